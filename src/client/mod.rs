@@ -1,1 +1,139 @@
-//! client
+//! A small Kafka client for any broker or cluster.
+//!
+//! [`Client`] finds leaders, keeps one connection to each broker, and retries what Kafka marks as
+//! retriable until its timeout. It works on whole record batches; `record` builds and reads them.
+
+mod connection;
+mod error;
+mod partitions;
+mod topics;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use kafka_protocol::protocol::Request;
+
+pub use connection::{Connection, RESPONSE_BYTES_MAX, decode_response, encode_request};
+pub use error::ClientError;
+use error::Patience;
+pub use partitions::{Fetched, Position, ProducerId, fetch_request, next_sequence};
+pub use topics::{NewTopic, Topic};
+
+/// Longer timeouts are cut to this, which fits Kafka's 32-bit milliseconds.
+const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub struct Client {
+    /// Where to ask for metadata: the bootstrap address, then the brokers it named.
+    seeds: Vec<String>,
+    idle: HashMap<String, Connection>,
+    timeout: Duration,
+}
+
+/// What one reply says about each partition in it.
+type Answers<T> = Vec<(i32, Result<T, ClientError>)>;
+
+impl Client {
+    /// Connects to `bootstrap` (`HOST:PORT`), failing at once if nothing listens there.
+    /// `timeout` bounds each request, and for how long an operation is tried again.
+    pub async fn connect(bootstrap: &str, timeout: Duration) -> Result<Client, ClientError> {
+        let timeout = timeout.min(TIMEOUT_MAX);
+        let connection = Connection::open(bootstrap, timeout).await?;
+        Ok(Client {
+            seeds: vec![bootstrap.into()],
+            idle: HashMap::from([(bootstrap.into(), connection)]),
+            timeout,
+        })
+    }
+
+    /// Sends one request to the broker at `address`, without retries.
+    pub async fn call<R: Request>(
+        &mut self,
+        address: &str,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, ClientError> {
+        let kept = self.idle.remove(address);
+        let (connection, reply) = call_on(kept, address, self.timeout, build).await?;
+        self.idle.insert(address.into(), connection);
+        Ok(reply)
+    }
+
+    /// Sends one request to any broker. After a failure the next call tries another.
+    pub async fn call_any<R: Request>(
+        &mut self,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, ClientError> {
+        let address = self.seeds[0].clone();
+        self.call(&address, build).await.inspect_err(|_| self.seeds.rotate_left(1))
+    }
+
+    fn timeout_ms(&self) -> i32 {
+        self.timeout.as_millis() as i32
+    }
+
+    /// Asks each partition's leader, all leaders at once, and asks again with fresh metadata for
+    /// the partitions that failed. The result has every partition of `pending`.
+    async fn call_leaders<R: Request, Ask, Answer>(
+        &mut self,
+        topic: &mut Topic,
+        mut pending: BTreeMap<i32, Ask>,
+        build: impl Fn(&Topic, &[(i32, &Ask)]) -> R,
+        split: impl Fn(&Topic, R::Response) -> Result<Answers<Answer>, ClientError>,
+    ) -> Result<BTreeMap<i32, Answer>, ClientError> {
+        let mut done = BTreeMap::new();
+        let mut patience = Patience::new(self.timeout);
+        loop {
+            let mut failures = Vec::new();
+            let mut by_leader = BTreeMap::<&str, Vec<_>>::new();
+            for (&partition, ask) in &pending {
+                match topic.leader(partition) {
+                    Ok(address) => by_leader.entry(address).or_default().push((partition, ask)),
+                    Err(error) => failures.push(error),
+                }
+            }
+            let calls = by_leader.iter().map(|(address, asks)| {
+                let request = build(topic, asks);
+                call_on(self.idle.remove(*address), address, self.timeout, |_| request)
+            });
+            for outcome in join_all(calls).await {
+                let answers = outcome.and_then(|(connection, reply)| {
+                    self.idle.insert(connection.address().into(), connection);
+                    split(topic, reply)
+                });
+                for (partition, answer) in answers.unwrap_or_else(|error| vec![(-1, Err(error))]) {
+                    match answer {
+                        Ok(answer) => {
+                            done.extend(pending.remove(&partition).map(|_| (partition, answer)));
+                        }
+                        Err(error) => failures.push(error),
+                    }
+                }
+            }
+            if pending.is_empty() {
+                return Ok(done);
+            }
+            let worst = failures.into_iter().min_by_key(ClientError::is_retriable);
+            let worst = worst.unwrap_or_else(|| ClientError::Protocol {
+                address: self.seeds[0].clone(),
+                cause: "a reply leaves out a partition that was asked for".into(),
+            });
+            patience.bear(worst).await?;
+            self.refresh(topic).await?;
+        }
+    }
+}
+
+/// The connection comes back only with a reply: after a failure its state is unknown.
+async fn call_on<R: Request>(
+    kept: Option<Connection>,
+    address: &str,
+    timeout: Duration,
+    build: impl FnOnce(i16) -> R,
+) -> Result<(Connection, R::Response), ClientError> {
+    let mut connection = match kept {
+        Some(connection) => connection,
+        None => Connection::open(address, timeout).await?,
+    };
+    let reply = connection.call(build).await?;
+    Ok((connection, reply))
+}

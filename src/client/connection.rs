@@ -1,0 +1,154 @@
+//! One connection to one broker: framing, version negotiation and timeouts.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::ClientError;
+
+/// A reply that claims to be larger is taken for another protocol.
+pub const RESPONSE_BYTES_MAX: usize = 256 << 20;
+const CLIENT_ID: &str = "weirlog";
+
+/// Appends a whole request frame, length prefix included.
+pub fn encode_request<R: Request>(
+    out: &mut BytesMut,
+    correlation_id: i32,
+    version: i16,
+    request: &R,
+) -> Result<(), ClientError> {
+    let header = RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(correlation_id)
+        .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)));
+    let start = out.len();
+    out.put_i32(0);
+    header
+        .encode(out, R::header_version(version))
+        .and_then(|()| request.encode(out, version))
+        .map_err(|error| ClientError::Encode(error.to_string()))?;
+    let length = i32::try_from(out.len() - start - 4)
+        .map_err(|_| ClientError::Encode("it is larger than 2 GiB".into()))?;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+/// Decodes the reply to an `R` from a frame without its length prefix.
+pub fn decode_response<R: Request>(
+    mut frame: Bytes,
+    correlation_id: i32,
+    version: i16,
+) -> anyhow::Result<R::Response> {
+    let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
+    anyhow::ensure!(header.correlation_id == correlation_id, "a reply matches no request");
+    R::Response::decode(&mut frame, version)
+}
+
+/// Carries one request at a time. Drop it after a failed or cancelled call.
+pub struct Connection {
+    stream: TcpStream,
+    address: String,
+    timeout: Duration,
+    served: Vec<ApiVersion>,
+    correlation_id: i32,
+}
+
+impl Connection {
+    /// Connects and learns which versions the broker serves. `limit` bounds each exchange.
+    pub async fn open(address: &str, limit: Duration) -> Result<Connection, ClientError> {
+        let failed = |cause| ClientError::Connect { address: address.into(), cause };
+        let stream = timeout(limit, TcpStream::connect(address))
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+            .map_err(failed)?;
+        stream.set_nodelay(true).map_err(failed)?;
+        let mut connection = Connection {
+            stream,
+            address: address.into(),
+            timeout: limit,
+            served: Vec::new(),
+            correlation_id: 0,
+        };
+        // Every broker answers version 0, so there is nothing to fall back from.
+        let reply = connection.call_at(0, &ApiVersionsRequest::default()).await?;
+        ClientError::check(reply.error_code, None, || format!("list the APIs of {address}"))?;
+        connection.served = reply.api_keys;
+        Ok(connection)
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// The newest version of `R` that both sides speak.
+    pub fn version<R: Request>(&self) -> Result<i16, ClientError> {
+        self.served
+            .iter()
+            .find(|api| api.api_key == R::KEY)
+            .filter(|api| api.min_version <= R::VERSIONS.max && R::VERSIONS.min <= api.max_version)
+            .map(|api| api.max_version.min(R::VERSIONS.max))
+            .ok_or_else(|| ClientError::Unsupported {
+                address: self.address.clone(),
+                api: ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |key| format!("{key:?}")),
+            })
+    }
+
+    /// Sends the request that `build` makes for the negotiated version and awaits its reply.
+    pub async fn call<R: Request>(
+        &mut self,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, ClientError> {
+        let version = self.version::<R>()?;
+        self.call_at(version, &build(version)).await
+    }
+
+    /// Gives up the socket, still non-blocking, to a caller that does its own I/O.
+    pub fn into_socket(self) -> io::Result<std::net::TcpStream> {
+        self.stream.into_std()
+    }
+
+    async fn call_at<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
+        let mut frame = BytesMut::new();
+        encode_request(&mut frame, self.correlation_id, version, request)?;
+        let outcome = timeout(self.timeout, self.exchange(&frame)).await;
+        let address = self.address.clone();
+        match outcome {
+            Ok(Ok(reply)) => decode_response::<R>(reply, self.correlation_id, version)
+                .map_err(|cause| ClientError::Protocol { address, cause: cause.to_string() }),
+            Ok(Err(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
+                Err(ClientError::Protocol { address, cause: cause.to_string() })
+            }
+            Ok(Err(cause)) => Err(ClientError::Disconnected { address, cause }),
+            Err(_) => Err(ClientError::Timeout { address, timeout: self.timeout }),
+        }
+    }
+
+    async fn exchange(&mut self, request: &[u8]) -> io::Result<Bytes> {
+        self.stream.write_all(request).await?;
+        let length = self.stream.read_u32().await? as usize;
+        if length > RESPONSE_BYTES_MAX {
+            let cause = format!("a reply claims to be {length} bytes long");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
+        let mut reply = BytesMut::with_capacity(length).limit(length);
+        while reply.has_remaining_mut() {
+            if self.stream.read_buf(&mut reply).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(reply.into_inner().freeze())
+    }
+}

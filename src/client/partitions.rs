@@ -1,0 +1,195 @@
+//! Writing to and reading from partitions. Each call takes and returns a map by partition.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{
+    FetchRequest, FetchResponse, InitProducerIdRequest, ListOffsetsRequest, ListOffsetsResponse,
+    ProduceRequest, ProduceResponse,
+};
+
+use super::{Client, ClientError, Patience, Topic};
+
+// The Java consumer's `fetch.max.bytes` and `max.partition.fetch.bytes`.
+const FETCH_BYTES_MAX: i32 = 50 << 20;
+const PARTITION_FETCH_BYTES_MAX: i32 = 1 << 20;
+
+/// With this and a sequence number in its header, a batch that is sent twice is stored once.
+#[derive(Clone, Copy, Debug)]
+pub struct ProducerId {
+    pub id: i64,
+    pub epoch: i16,
+}
+
+/// The sequence number after a batch of `records`. It wraps from `i32::MAX` to 0.
+pub fn next_sequence(base_sequence: i32, records: usize) -> i32 {
+    base_sequence.wrapping_add(records as i32) & i32::MAX
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Position {
+    Earliest,
+    Latest,
+    /// The first record stamped at or after this many milliseconds since 1970.
+    Time(i64),
+}
+
+pub struct Fetched {
+    /// Whole batches, perhaps followed by part of one. The first may start before the offset.
+    pub records: Bytes,
+    pub high_watermark: i64,
+}
+
+/// A fetch of `(partition, offset)` pairs with the Java consumer's default sizes and no session.
+pub fn fetch_request(
+    topic: &Topic,
+    offsets: impl Iterator<Item = (i32, i64)>,
+    wait: Duration,
+) -> FetchRequest {
+    let partitions: Vec<_> = offsets
+        .map(|(partition, offset)| {
+            FetchPartition::default()
+                .with_partition(partition)
+                .with_fetch_offset(offset)
+                .with_partition_max_bytes(PARTITION_FETCH_BYTES_MAX)
+        })
+        .collect();
+    let topics = (!partitions.is_empty()).then(|| {
+        FetchTopic::default()
+            .with_topic(topic.name.clone())
+            .with_topic_id(topic.id)
+            .with_partitions(partitions)
+    });
+    FetchRequest::default()
+        .with_max_wait_ms(wait.as_millis() as i32)
+        .with_min_bytes(1)
+        .with_max_bytes(FETCH_BYTES_MAX)
+        .with_topics(topics.into_iter().collect())
+}
+
+impl Client {
+    pub async fn new_producer_id(&mut self) -> Result<ProducerId, ClientError> {
+        let mut patience = Patience::new(self.timeout);
+        loop {
+            let request = InitProducerIdRequest::default().with_transactional_id(None);
+            let outcome = self.call_any(|_| request).await.and_then(|reply| {
+                ClientError::check(reply.error_code, None, || "get a producer id".into())?;
+                Ok(ProducerId { id: reply.producer_id.0, epoch: reply.producer_epoch })
+            });
+            match outcome {
+                Ok(producer) => return Ok(producer),
+                Err(error) => patience.bear(error).await?,
+            }
+        }
+    }
+
+    /// Writes one batch to each partition with `acks=all` and returns their base offsets.
+    /// Retries can duplicate a batch unless it carries a [`ProducerId`].
+    pub async fn produce(
+        &mut self,
+        topic: &mut Topic,
+        batches: BTreeMap<i32, Bytes>,
+    ) -> Result<BTreeMap<i32, i64>, ClientError> {
+        let timeout_ms = self.timeout_ms();
+        let build = |topic: &Topic, batches: &[(i32, &Bytes)]| {
+            let partitions = batches.iter().map(|&(index, batch)| {
+                PartitionProduceData::default().with_index(index).with_records(Some(batch.clone()))
+            });
+            let data = TopicProduceData::default()
+                .with_name(topic.name.clone())
+                .with_topic_id(topic.id)
+                .with_partition_data(partitions.collect());
+            ProduceRequest::default()
+                .with_acks(-1)
+                .with_timeout_ms(timeout_ms)
+                .with_topic_data(vec![data])
+        };
+        let split = |topic: &Topic, reply: ProduceResponse| {
+            let answers = reply.responses.into_iter().flat_map(|each| each.partition_responses);
+            let answers = answers.map(|answer| {
+                let action = || format!("write to {}", topic.describe(answer.index));
+                let detail = answer.record_errors.first().map(|bad| &bad.batch_index_error_message);
+                let message = detail.unwrap_or(&answer.error_message).as_ref();
+                let checked = ClientError::check(answer.error_code, message, action);
+                (answer.index, checked.map(|()| answer.base_offset))
+            });
+            Ok(answers.collect())
+        };
+        self.call_leaders(topic, batches, build, split).await
+    }
+
+    /// Reads from each partition's offset. Each leader waits up to `wait` for a first record.
+    pub async fn fetch(
+        &mut self,
+        topic: &mut Topic,
+        offsets: BTreeMap<i32, i64>,
+        wait: Duration,
+    ) -> Result<BTreeMap<i32, Fetched>, ClientError> {
+        let wait = wait.min(self.timeout / 2);
+        let build = |topic: &Topic, offsets: &[(i32, &i64)]| {
+            // A broker fills its reply in order, so a fixed order would starve the last partitions.
+            let (front, back) = offsets.split_at(fastrand::usize(..offsets.len()));
+            fetch_request(topic, back.iter().chain(front).map(|&(index, &at)| (index, at)), wait)
+        };
+        let split = |topic: &Topic, reply: FetchResponse| {
+            ClientError::check(reply.error_code, None, || {
+                format!("read {:?}", topic.name.as_str())
+            })?;
+            let answers = reply.responses.into_iter().flat_map(|each| each.partitions);
+            let answers = answers.map(|answer| {
+                let action = || format!("read {}", topic.describe(answer.partition_index));
+                let fetched = Fetched {
+                    records: answer.records.unwrap_or_default(),
+                    high_watermark: answer.high_watermark,
+                };
+                let checked = ClientError::check(answer.error_code, None, action);
+                (answer.partition_index, checked.map(|()| fetched))
+            });
+            Ok(answers.collect())
+        };
+        self.call_leaders(topic, offsets, build, split).await
+    }
+
+    /// The offset at `position` in each partition: -1 where no record is as late as a time.
+    pub async fn list_offsets(
+        &mut self,
+        topic: &mut Topic,
+        partitions: impl IntoIterator<Item = i32>,
+        position: Position,
+    ) -> Result<BTreeMap<i32, i64>, ClientError> {
+        let timeout_ms = self.timeout_ms();
+        let timestamp = match position {
+            Position::Earliest => -2,
+            Position::Latest => -1,
+            Position::Time(ms) => ms.max(0),
+        };
+        let build = |topic: &Topic, partitions: &[(i32, &())]| {
+            let partitions = partitions.iter().map(|&(index, _)| {
+                ListOffsetsPartition::default()
+                    .with_partition_index(index)
+                    .with_timestamp(timestamp)
+            });
+            let asked = ListOffsetsTopic::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect());
+            ListOffsetsRequest::default()
+                .with_replica_id((-1).into())
+                .with_timeout_ms(timeout_ms)
+                .with_topics(vec![asked])
+        };
+        let split = |topic: &Topic, reply: ListOffsetsResponse| {
+            let answers = reply.topics.into_iter().flat_map(|each| each.partitions).map(|answer| {
+                let index = answer.partition_index;
+                let action = || format!("find an offset in {}", topic.describe(index));
+                (index, ClientError::check(answer.error_code, None, action).map(|()| answer.offset))
+            });
+            Ok(answers.collect())
+        };
+        let asks = partitions.into_iter().map(|partition| (partition, ())).collect();
+        self.call_leaders(topic, asks, build, split).await
+    }
+}
