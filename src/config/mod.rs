@@ -1,1 +1,257 @@
-//! config
+//! The broker's settings: defaults, then the TOML file, then the command line.
+//! `docs/configuration.md` lists every key.
+
+mod address;
+mod document;
+mod file;
+#[cfg(test)]
+mod tests;
+pub mod topic;
+pub mod units;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::MIB;
+
+const FILE_BYTES_MAX: u64 = MIB;
+const DEFAULT_PORT: u16 = 9092;
+const SHARDS: RangeInclusive<usize> = 1..=256;
+const ONE_DIRECTORY: &str = "this version stores data in one directory, so give exactly one";
+
+/// Everything that `weirlog serve` is told.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub profile: Profile,
+    /// `None` is one shard for each core that the process may use.
+    pub shards: Option<usize>,
+    pub storage: Storage,
+    pub limits: Limits,
+    /// Never empty.
+    pub listeners: Vec<Listener>,
+    pub topic_defaults: TopicDefaults,
+}
+
+/// A named set of defaults. A key that is set wins over its profile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Profile {
+    #[default]
+    Balanced,
+    Throughput,
+    Latency,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Storage {
+    /// Exactly one.
+    pub dirs: Vec<PathBuf>,
+    /// How long a commit waits to gather more writes.
+    pub commit_delay: Duration,
+    pub io: IoChoice,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IoChoice {
+    /// io_uring where the kernel allows it, otherwise threads.
+    #[default]
+    Auto,
+    Uring,
+    Threads,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limits {
+    /// Bytes for requests in flight and buffered records.
+    pub memory: usize,
+    /// Bytes of one request.
+    pub request_size: usize,
+    pub connections: usize,
+    /// Over all topics.
+    pub partitions: usize,
+    pub open_segments: usize,
+    pub index_maps: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    /// The host (IPv6 without brackets) and port that clients are sent to. `None` is the local
+    /// address on which the client arrived.
+    pub advertise: Option<(String, u16)>,
+    pub allow_anonymous: bool,
+    /// Skipped where the address does not exist: the default `::1`, on a machine without IPv6.
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicDefaults {
+    pub partitions: i32,
+    /// `None` is forever.
+    pub retention: Option<Duration>,
+    pub segment_size: u64,
+    pub auto_create: bool,
+}
+
+/// The command line's flags, which win over the file.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub data_dirs: Vec<PathBuf>,
+    /// Replaces all of the file's listeners.
+    pub listen: Option<String>,
+    pub shards: Option<usize>,
+    /// Applies to every listener.
+    pub allow_anonymous: bool,
+}
+
+/// Displays as one sentence that names the place and the cause.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the config file {path:?}: {cause}")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{path:?}, line {line}: {problem}")]
+    File { path: PathBuf, line: usize, problem: String },
+    #[error("{flag}: {problem}")]
+    Flag { flag: &'static str, problem: String },
+}
+
+impl Config {
+    /// Reads and checks `file`, if there is one, and applies the flags over it.
+    pub fn load(file: Option<&Path>, overrides: &Overrides) -> Result<Config, ConfigError> {
+        let mut config = match file {
+            Some(path) => {
+                let text = read_text(path)
+                    .map_err(|cause| ConfigError::Unreadable { path: path.into(), cause })?;
+                file::parse(path, &text, overrides)?
+            }
+            None => Config::default(),
+        };
+        config.apply(overrides)?;
+        Ok(config)
+    }
+
+    fn apply(&mut self, overrides: &Overrides) -> Result<(), ConfigError> {
+        let refuse = |flag, problem| ConfigError::Flag { flag, problem };
+        match overrides.data_dirs.as_slice() {
+            [] => {}
+            [dir] => self.storage.dirs = vec![dir.clone()],
+            _ => return Err(refuse("--data-dir", ONE_DIRECTORY.into())),
+        }
+        if let Some(shards) = overrides.shards {
+            let shards = units::within(shards, &SHARDS, usize::to_string);
+            self.shards = Some(shards.map_err(|problem| refuse("--shards", problem))?);
+        }
+        if let Some(text) = &overrides.listen {
+            let address = address::listen(text).map_err(|problem| refuse("--listen", problem))?;
+            if !overrides.allow_anonymous {
+                address::require_loopback(address, "add --allow-anonymous")
+                    .map_err(|problem| refuse("--listen", problem))?;
+            }
+            self.listeners = vec![Listener::on(address)];
+        }
+        for listener in &mut self.listeners {
+            listener.allow_anonymous |= overrides.allow_anonymous;
+        }
+        Ok(())
+    }
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
+        return Err(io::Error::other(format!("it is larger than {FILE_BYTES_MAX} bytes")));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+}
+
+impl Profile {
+    fn commit_delay(self) -> Duration {
+        match self {
+            Profile::Balanced | Profile::Latency => Duration::ZERO,
+            Profile::Throughput => Duration::from_millis(2),
+        }
+    }
+}
+
+impl Listener {
+    fn on(address: SocketAddr) -> Listener {
+        Listener { address, advertise: None, allow_anonymous: false, optional: false }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            profile: Profile::default(),
+            shards: None,
+            storage: Storage::default(),
+            limits: Limits::default(),
+            // Both loopbacks, because clients resolve `localhost` to either.
+            listeners: vec![
+                Listener::on((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()),
+                Listener {
+                    optional: true,
+                    ..Listener::on((Ipv6Addr::LOCALHOST, DEFAULT_PORT).into())
+                },
+            ],
+            topic_defaults: TopicDefaults::default(),
+        }
+    }
+}
+
+impl Default for Storage {
+    fn default() -> Storage {
+        Storage {
+            dirs: vec!["./weirlog-data".into()],
+            commit_delay: Profile::default().commit_delay(),
+            io: IoChoice::default(),
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits {
+            memory: 256 << 20,
+            request_size: 100 << 20,
+            connections: 10_000,
+            partitions: 200_000,
+            open_segments: 8192,
+            index_maps: 4096,
+        }
+    }
+}
+
+impl Default for TopicDefaults {
+    fn default() -> TopicDefaults {
+        TopicDefaults {
+            partitions: 1,
+            retention: Some(Duration::from_hours(7 * 24)),
+            segment_size: 256 * MIB,
+            auto_create: true,
+        }
+    }
+}
+
+/// The known name that `typed` most plausibly stands for.
+fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Names are short, so a prefix decides, and a huge input costs no more than a small one.
+    let typed = typed.chars().take(64).collect::<String>().to_lowercase();
+    known
+        .into_iter()
+        .map(|name| (strsim::normalized_damerau_levenshtein(&typed, name), name))
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// Users' text for a message: quoted, with control characters escaped, and cut short.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,157 @@
+//! The keys of the config file and their ranges.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::{GIB, KIB, MIB, TIB};
+
+use super::document::{self, Problem, Schema, Table, Value};
+use super::{
+    Config, ConfigError, IoChoice, Limits, Listener, ONE_DIRECTORY, Overrides, Profile, SHARDS,
+    Storage, TopicDefaults, address, quoted,
+};
+
+const STORAGE: &str = "[storage]";
+const LIMITS: &str = "[limits]";
+const LISTENER: &str = "[[listener]]";
+const TOPIC_DEFAULTS: &str = "[topic_defaults]";
+
+pub const SCHEMA: &Schema = &[
+    ("", &["profile", "shards", "storage", "limits", "listener", "topic_defaults"]),
+    (STORAGE, &["dirs", "commit_delay", "io"]),
+    (LISTENER, &["address", "advertise", "allow_anonymous"]),
+    (TOPIC_DEFAULTS, &["partitions", "retention", "segment_size", "auto_create"]),
+    (
+        LIMITS,
+        &["memory", "request_size", "connections", "partitions", "open_segments", "index_maps"],
+    ),
+];
+
+const PROFILES: &[(&str, Profile)] = &[
+    ("balanced", Profile::Balanced),
+    ("throughput", Profile::Throughput),
+    ("latency", Profile::Latency),
+];
+const IO_CHOICES: &[(&str, IoChoice)] =
+    &[("auto", IoChoice::Auto), ("io_uring", IoChoice::Uring), ("threads", IoChoice::Threads)];
+const LISTENERS_MAX: usize = 16;
+const RETENTION_MAX: Duration = Duration::from_hours(36_500 * 24);
+
+/// Reads `text`, which came from `path`. The flags are consulted only for what they permit.
+pub fn parse(path: &Path, text: &str, overrides: &Overrides) -> Result<Config, ConfigError> {
+    let home = path.parent().unwrap_or(path);
+    // A listener that --listen replaces is never opened, so it needs no consent.
+    let consented = overrides.allow_anonymous || overrides.listen.is_some();
+    read_config(text, home, consented).map_err(|problem| ConfigError::File {
+        path: path.into(),
+        line: document::line_at(text, problem.position),
+        problem: problem.message,
+    })
+}
+
+fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Problem> {
+    let root = document::parse(text)?;
+    let root = Table::new(&root, "", SCHEMA)?;
+    let mut config = Config::default();
+    root.set("profile", &mut config.profile, |value| value.choice(PROFILES))?;
+    config.storage.commit_delay = config.profile.commit_delay();
+    root.set("shards", &mut config.shards, |value| value.count(SHARDS).map(Some))?;
+    if let Some(value) = root.get("storage") {
+        read_storage(&value.table(STORAGE, SCHEMA)?, home, &mut config.storage)?;
+    }
+    if let Some(value) = root.get("limits") {
+        read_limits(&value.table(LIMITS, SCHEMA)?, &mut config.limits)?;
+    }
+    root.set("listener", &mut config.listeners, |value| read_listeners(value, consented))?;
+    if let Some(value) = root.get("topic_defaults") {
+        let table = value.table(TOPIC_DEFAULTS, SCHEMA)?;
+        read_topic_defaults(&table, &config.limits, &mut config.topic_defaults)?;
+    }
+    Ok(config)
+}
+
+fn read_storage(table: &Table<'_>, home: &Path, storage: &mut Storage) -> Result<(), Problem> {
+    table.set("dirs", &mut storage.dirs, |value| match value.elements().as_slice() {
+        [dir] => Ok(vec![dir.read(|text| directory(text, home))?]),
+        _ => Err(value.problem(ONE_DIRECTORY)),
+    })?;
+    table.set("commit_delay", &mut storage.commit_delay, |value| {
+        value.duration(Duration::ZERO..=Duration::from_secs(10))
+    })?;
+    table.set("io", &mut storage.io, |value| value.choice(IO_CHOICES))
+}
+
+/// A relative path starts at the file, so that the data is found from any working directory.
+fn directory(text: &str, home: &Path) -> Result<PathBuf, String> {
+    if text.is_empty() || text.trim() != text {
+        return Err(format!("{} is empty, or has a space at one end", quoted(text)));
+    }
+    if text.starts_with(['~', '$']) {
+        return Err(format!("only a shell expands {}; write the full path", quoted(text)));
+    }
+    Ok(home.join(text))
+}
+
+fn read_limits(table: &Table<'_>, limits: &mut Limits) -> Result<(), Problem> {
+    let bytes = |size| usize::try_from(size).unwrap_or(usize::MAX);
+    table.set("memory", &mut limits.memory, |value| value.size(16 * MIB..=TIB).map(bytes))?;
+    table
+        .set("request_size", &mut limits.request_size, |value| value.size(KIB..=GIB).map(bytes))?;
+    table.set("connections", &mut limits.connections, |value| value.count(1..=1_000_000))?;
+    table.set("partitions", &mut limits.partitions, |value| value.count(1..=10_000_000))?;
+    table.set("open_segments", &mut limits.open_segments, |value| value.count(16..=1_000_000))?;
+    // Half of the kernel's default vm.max_map_count, which the allocator shares.
+    table.set("index_maps", &mut limits.index_maps, |value| value.count(16..=32_768))
+}
+
+fn read_listeners(list: Value<'_>, consented: bool) -> Result<Vec<Listener>, Problem> {
+    let entries = list.elements();
+    if !(1..=LISTENERS_MAX).contains(&entries.len()) {
+        return Err(list.problem(format!("give 1 to {LISTENERS_MAX} listeners")));
+    }
+    let mut listeners = Vec::<Listener>::new();
+    for entry in entries {
+        let table = entry.table(LISTENER, SCHEMA)?;
+        let place = table.get("address").ok_or_else(|| {
+            entry.problem("the key \"address\" is missing, such as address = \"127.0.0.1:9092\"")
+        })?;
+        let address = place.read(address::listen)?;
+        if address.port() != 0 && listeners.iter().any(|earlier| earlier.address == address) {
+            return Err(place.problem(format!("{address} already has a listener")));
+        }
+        let mut listener = Listener::on(address);
+        table.set("advertise", &mut listener.advertise, |value| {
+            value.read(address::advertised).map(Some)
+        })?;
+        table.set("allow_anonymous", &mut listener.allow_anonymous, Value::flag)?;
+        if !listener.allow_anonymous && !consented {
+            address::require_loopback(address, "set allow_anonymous = true on this listener")
+                .map_err(|cause| place.problem(cause))?;
+        }
+        listeners.push(listener);
+    }
+    Ok(listeners)
+}
+
+fn read_topic_defaults(
+    table: &Table<'_>,
+    limits: &Limits,
+    defaults: &mut TopicDefaults,
+) -> Result<(), Problem> {
+    table.set("partitions", &mut defaults.partitions, |value| {
+        value.count(1..=limits.partitions.min(10_000)).map(|count| count as i32)
+    })?;
+    table.set("retention", &mut defaults.retention, |value| {
+        // -1 is how Kafka spells it.
+        if value.choice(&[("forever", ()), ("-1", ())]).is_ok() {
+            return Ok(None);
+        }
+        let limited = value.duration(Duration::from_secs(1)..=RETENTION_MAX);
+        limited.map(Some).map_err(|problem| Problem {
+            message: format!("{} (\"forever\" is allowed too)", problem.message),
+            ..problem
+        })
+    })?;
+    table.set("segment_size", &mut defaults.segment_size, |value| value.size(MIB..=GIB))?;
+    table.set("auto_create", &mut defaults.auto_create, Value::flag)
+}

@@ -1,0 +1,244 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const PAGE: &str = include_str!("../../docs/configuration.md");
+const FULL: &str = r#"profile = "throughput"
+shards = 3
+
+[storage]
+dirs = ["/var/lib/weirlog"]
+commit_delay = "5ms"
+io = "threads"
+
+[limits]
+memory = "64 MiB"
+request_size = "2MB"
+connections = 1_000
+partitions = 500
+open_segments = 64
+index_maps = 32
+
+[[listener]]
+address = "localhost:9000"
+
+[[listener]]
+address = "0.0.0.0:9001"
+advertise = "gateway.local:19001"
+allow_anonymous = true
+
+[topic_defaults]
+partitions = 4
+retention = "Forever"
+segment_size = "1GiB"
+auto_create = false
+"#;
+
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
+fn load_with(content: impl AsRef<[u8]>, overrides: &Overrides) -> Result<Config, String> {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("weirlog.toml");
+    std::fs::write(&path, content).unwrap();
+    Config::load(Some(&path), overrides).map_err(|error| error.to_string())
+}
+
+fn load(content: impl AsRef<[u8]>) -> Result<Config, String> {
+    load_with(content, &Overrides::default())
+}
+
+fn listen(address: &str) -> Overrides {
+    Overrides { listen: Some(address.into()), ..Default::default() }
+}
+
+#[test]
+fn every_key_is_read_however_the_file_was_saved() {
+    let expected = Config {
+        profile: Profile::Throughput,
+        shards: Some(3),
+        storage: Storage {
+            dirs: vec!["/var/lib/weirlog".into()],
+            commit_delay: Duration::from_millis(5),
+            io: IoChoice::Threads,
+        },
+        limits: Limits {
+            memory: 64 << 20,
+            request_size: 2_000_000,
+            connections: 1000,
+            partitions: 500,
+            open_segments: 64,
+            index_maps: 32,
+        },
+        listeners: vec![
+            Listener::on("127.0.0.1:9000".parse().unwrap()),
+            Listener {
+                advertise: Some(("gateway.local".into(), 19001)),
+                allow_anonymous: true,
+                ..Listener::on("0.0.0.0:9001".parse().unwrap())
+            },
+        ],
+        topic_defaults: TopicDefaults {
+            partitions: 4,
+            retention: None,
+            segment_size: 1 << 30,
+            auto_create: false,
+        },
+    };
+    for text in [FULL, &FULL.replace('\n', "\r\n"), &format!("\u{feff}{FULL}"), FULL.trim_end()] {
+        assert_eq!(load(text).as_ref(), Ok(&expected));
+    }
+}
+
+#[test]
+fn an_empty_file_listens_on_both_loopbacks() {
+    let config = load("").unwrap();
+    assert_eq!(config, Config::default());
+    let listeners = config.listeners.iter().map(|one| format!("{} {}", one.address, one.optional));
+    assert_eq!(listeners.collect::<Vec<_>>(), ["127.0.0.1:9092 false", "[::1]:9092 true"]);
+}
+
+#[test]
+fn a_key_wins_over_its_profile() {
+    let delay = |text| load(text).unwrap().storage.commit_delay.as_millis();
+    assert_eq!(delay("profile = 'latency'"), 0);
+    assert_eq!(delay("profile = 'throughput'"), 2);
+    assert_eq!(delay("profile = 'throughput'\nstorage.commit_delay = 0"), 0);
+}
+
+#[test]
+fn a_relative_directory_starts_at_the_file() {
+    let text = "storage.dirs = 'data'";
+    let config = file::parse(Path::new("/etc/w/a.toml"), text, &Overrides::default()).unwrap();
+    assert_eq!(config.storage.dirs, [Path::new("/etc/w/data")]);
+}
+
+#[test]
+fn sizes_and_durations_are_read_as_people_type_them() {
+    for (text, bytes) in [
+        ("64MB", 64_000_000),
+        (" 64 MiB ", 64 << 20),
+        ("64mib", 64 << 20),
+        ("1.5GiB", 3 << 29),
+        ("268435456", 256 << 20),
+    ] {
+        assert_eq!(units::size(text), Ok(bytes), "{text}");
+    }
+    for text in ["7d", "7 days", "7 Days", "1w", "168h", "6d 24h", "6 days, 24 hours", "P7D"] {
+        assert_eq!(units::duration(text), Ok(Duration::from_hours(168)), "{text}");
+    }
+    assert_eq!(units::duration("0.5 ms"), Ok(Duration::from_micros(500)));
+}
+
+#[test]
+fn a_mistake_is_one_sentence_with_its_file_and_line() {
+    for (text, expected) in [
+        (
+            "[storage]\ncomit_delay = '1ms'",
+            "unknown key \"comit_delay\"; did you mean \"commit_delay\"?",
+        ),
+        ("\n[Storage]", "did you mean \"storage\"?"),
+        ("\n[[listeners]]", "did you mean \"listener\"?"),
+        ("[storage]\nmemory = '1GB'", "under [limits]"),
+        ("[storage]\nshards = 2", "at the top of the file"),
+        ("[storage]\n\"\\u001b\" = 2", r#""\u{1b}"; the keys here are dirs, commit_delay, io"#),
+        ("\nprofile = 'througput'", "did you mean \"throughput\"?"),
+        ("\nshards = 0", "shards: 0 is outside the allowed range of 1 to 256"),
+        ("\nshards = 1.5", "not a whole number"),
+        ("\nshards = [1]", "found a TOML array"),
+        ("shards = 1\nshards = 2", "duplicate key"),
+        ("[limits]\nmemory = 256MiB", "\"memory = 256MiB\" is not valid TOML"),
+        ("[limits]\nmemory = 256", "256 needs a unit"),
+        ("[limits]\nmemory = '1MiB'", "range of 16.0 MiB to 1.0 TiB"),
+        ("[limits]\nmemory = '1,5GB'", "is not a size"),
+        ("[storage]\ncommit_delay = 5", "needs a unit"),
+        ("[storage]\ncommit_delay = '1,500ms'", "without a comma"),
+        ("[storage]\ncommit_delay = '-1ms'", "is not a duration"),
+        ("[storage]\ndirs = ['a', 'b']", "give exactly one"),
+        ("[storage]\ndirs = ['~/data']", "write the full path"),
+        ("[topic_defaults]\nretention = '1M'", "minutes or months"),
+        ("[topic_defaults]\nretention = '1 year'", "number of days"),
+        ("[topic_defaults]\nretention = 0", "\"forever\" is allowed"),
+        ("limits.partitions = 2\ntopic_defaults.partitions = 3", "range of 1 to 2"),
+        ("\n[[listener]]", "\"address\" is missing"),
+        ("[[listener]]\naddress = 9092", "such as 127.0.0.1:9092"),
+        ("[[listener]]\naddress = '[::]:9092'", "set allow_anonymous = true"),
+        ("listener = [{address = 'localhost:1'},\n{address = '127.0.0.1:1'}]", "already has"),
+    ] {
+        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+            let message = load(text).unwrap_err();
+            assert!(message.contains("weirlog.toml\", line 2: "), "{message}");
+            assert!(message.contains(expected) && !message.contains(char::is_control), "{message}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_names_the_cause() {
+    assert!(load(b"\xff\xfes\0").unwrap_err().contains("save it as UTF-8"));
+    assert!(load(vec![b'#'; 2 << 20]).unwrap_err().contains("larger than"));
+    let missing = tempfile::tempdir().unwrap().path().join("none.toml");
+    let message = Config::load(Some(&missing), &Overrides::default()).unwrap_err().to_string();
+    assert!(message.contains("none.toml\": No such file"), "{message}");
+}
+
+#[test]
+fn an_address_that_no_client_can_use_is_never_advertised() {
+    for text in ["0.0.0.0:9092", "[::]:9092", "[::ffff:0.0.0.0]:1", "0:1", "box:0", "box", "a b:1"]
+    {
+        assert!(address::advertised(text).is_err(), "{text}");
+    }
+    assert_eq!(address::advertised("[fd00::1]:9"), Ok(("fd00::1".into(), 9)));
+}
+
+#[test]
+fn flags_win_over_the_file_and_are_checked_like_it() {
+    let flags = Overrides { data_dirs: vec!["d".into()], shards: Some(2), ..listen("LocalHost:0") };
+    let config = load_with(FULL, &flags).unwrap();
+    assert_eq!((config.shards, config.storage.dirs), (Some(2), flags.data_dirs));
+    assert_eq!(config.listeners, [Listener::on("127.0.0.1:0".parse().unwrap())]);
+
+    for (flags, expected) in [
+        (listen("0.0.0.0:9092"), "add --allow-anonymous"),
+        (listen("localhost:99999"), "--listen: \"localhost:99999\" is not"),
+        (Overrides { shards: Some(0), ..Default::default() }, "--shards: 0 is outside"),
+        (
+            Overrides { data_dirs: vec!["a".into(), "b".into()], ..Default::default() },
+            "exactly one",
+        ),
+    ] {
+        let message = load_with("", &flags).unwrap_err();
+        assert!(message.contains(expected), "{message}");
+    }
+    for flags in [Overrides::default(), listen("0.0.0.0:9092")] {
+        let flags = Overrides { allow_anonymous: true, ..flags };
+        let config = load_with("[[listener]]\naddress = '[::]:1'", &flags).unwrap();
+        assert!(config.listeners[0].allow_anonymous);
+    }
+}
+
+#[test]
+fn the_documented_examples_load_and_every_key_is_documented() {
+    let examples: Vec<_> = PAGE.split("```toml").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        load(example.split("```").next().unwrap()).unwrap();
+    }
+    for key in file::SCHEMA.iter().flat_map(|(_, keys)| *keys) {
+        assert!(PAGE.contains(&format!("{key}`")) || PAGE.contains(&format!("[{key}]")), "{key}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_damaged_file_loads_or_gives_one_line(at in 0..FULL.len(), cut in 0..9usize, new in ".{0,4}") {
+        let text = format!("{}{new}{}", &FULL[..at], &FULL[FULL.len().min(at + cut)..]);
+        if let Err(message) = load(text) {
+            prop_assert!(message.contains(", line ") && !message.contains(char::is_control));
+        }
+    }
+}
