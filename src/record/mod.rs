@@ -1,1 +1,29 @@
-//! record
+//! Kafka's record batch, format 2: reading, checking and writing it in every codec.
+//!
+//! A batch is a 61-byte [`Header`] and then its records, compressed as one piece or not at all.
+//! Batches are stored and served as the producer sent them, so [`validate`] lets through only what
+//! every consumer can read.
+
+mod builder;
+mod codec;
+mod header;
+mod invalid;
+mod partitioner;
+mod plain;
+mod validate;
+pub(crate) mod varint;
+mod walk;
+
+pub use builder::Builder;
+pub use codec::{Codec, UnknownCodec};
+pub use header::{HEADER_LEN, Header, batches, crc_matches, crc32c};
+pub use invalid::Invalid;
+pub use partitioner::partition_for_key;
+pub use validate::{Checked, Rules, validate};
+pub use walk::{Record, for_each_record};
+
+/// The most that the records of one batch may expand to.
+pub const PLAIN_BYTES_MAX: usize = 128 << 20;
+
+/// The timestamp of a record that has none.
+pub const NO_TIMESTAMP: i64 = -1;

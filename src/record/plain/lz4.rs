@@ -1,0 +1,129 @@
+//! One LZ4 frame, in the subset that Kafka's Java client reads.
+//!
+//! The frame is read here so that each block goes straight into the scratch buffer. Kafka skips
+//! the content's size and checksum, but liblz4 does not, so a wrong one would stop librdkafka.
+
+use std::io::{self, Write};
+
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+use twox_hash::XxHash32;
+
+use super::{Chunk, Fault, Input, Scratch, require};
+
+const MAGIC: [u8; 4] = 0x184d_2204_u32.to_le_bytes();
+
+const VERSION_MASK: u8 = 0b1100_0000;
+const VERSION_1: u8 = 1 << 6;
+const INDEPENDENT_BLOCKS: u8 = 1 << 5;
+const HAS_BLOCK_CHECKSUMS: u8 = 1 << 4;
+const HAS_CONTENT_SIZE: u8 = 1 << 3;
+const HAS_CONTENT_CHECKSUM: u8 = 1 << 2;
+const RESERVED_OR_DICTIONARY: u8 = 0b11;
+
+/// Set in the length of a block that is not compressed.
+const STORED: u32 = 1 << 31;
+
+pub struct Decoder<'a> {
+    input: Input<'a>,
+    /// `None` until the frame's header has been read.
+    frame: Option<Frame>,
+}
+
+struct Frame {
+    block_bytes_max: usize,
+    has_block_checksums: bool,
+    stated_size: Option<u64>,
+    size: u64,
+    content_hash: Option<XxHash32>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(input: Input<'a>) -> Self {
+        Decoder { input, frame: None }
+    }
+
+    pub fn next(&mut self, scratch: &mut Scratch) -> Result<Option<Chunk<'a>>, Fault> {
+        let input = &mut self.input;
+        let frame = match &mut self.frame {
+            Some(frame) => frame,
+            unread => unread.insert(Frame::start(input)?),
+        };
+        let word = u32::from_le_bytes(input.array()?);
+        if word == 0 {
+            return frame.finish(input).map(|()| None);
+        }
+        let len = (word & !STORED) as usize;
+        // Java takes an empty stored block for the end of the frame, and other readers do not.
+        require((1..=frame.block_bytes_max).contains(&len), "a block's size is out of range")?;
+        let block = input.take(len)?;
+        if frame.has_block_checksums {
+            let hash = XxHash32::oneshot(0, block);
+            require(input.array()? == hash.to_le_bytes(), "a block does not match its checksum")?;
+        }
+        let chunk = match word & STORED {
+            0 => Chunk::Decoded(decompress_block(block, scratch.room(frame.block_bytes_max))?),
+            _ => Chunk::Stored(block),
+        };
+        let bytes = chunk.bytes(scratch);
+        frame.size += bytes.len() as u64;
+        if let Some(hash) = &mut frame.content_hash {
+            std::hash::Hasher::write(hash, bytes);
+        }
+        Ok(Some(chunk))
+    }
+}
+
+impl Frame {
+    fn start(input: &mut Input<'_>) -> Result<Frame, Fault> {
+        require(input.array()? == MAGIC, "the magic number is wrong")?;
+        let descriptor = input.0;
+        let [flags, block_size] = input.array()?;
+        require(flags & VERSION_MASK == VERSION_1, "the frame's version is unknown")?;
+        require(
+            flags & RESERVED_OR_DICTIONARY == 0,
+            "it needs a dictionary or sets a reserved flag",
+        )?;
+        require(
+            flags & INDEPENDENT_BLOCKS != 0,
+            "its blocks are linked, which Java clients cannot read",
+        )?;
+        require(matches!(block_size, 0x40 | 0x50 | 0x60 | 0x70), "the block size is unknown")?;
+        let stated_size = match flags & HAS_CONTENT_SIZE {
+            0 => None,
+            _ => Some(u64::from_le_bytes(input.array()?)),
+        };
+        let hash = XxHash32::oneshot(0, &descriptor[..descriptor.len() - input.0.len()]);
+        require(input.array()? == [(hash >> 8) as u8], "the header does not match its checksum")?;
+        Ok(Frame {
+            block_bytes_max: 1 << (8 + 2 * (block_size >> 4)),
+            has_block_checksums: flags & HAS_BLOCK_CHECKSUMS != 0,
+            // liblz4 reads a size of zero as unknown.
+            stated_size: stated_size.filter(|&size| size != 0),
+            size: 0,
+            content_hash: (flags & HAS_CONTENT_CHECKSUM != 0).then(|| XxHash32::with_seed(0)),
+        })
+    }
+
+    fn finish(&self, input: &mut Input<'_>) -> Result<(), Fault> {
+        if let Some(hash) = &self.content_hash {
+            let matches = input.array()? == hash.finish_32().to_le_bytes();
+            require(matches, "the content does not match its checksum")?;
+        }
+        require(
+            self.stated_size.is_none_or(|size| size == self.size),
+            "the content is not of its stated size",
+        )?;
+        require(input.0.is_empty(), "bytes follow the frame")
+    }
+}
+
+fn decompress_block(block: &[u8], room: &mut [u8]) -> Result<usize, Fault> {
+    lz4_flex::block::decompress_into(block, room).map_err(|_| Fault::Corrupt("a block is damaged"))
+}
+
+pub fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    let format = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
+    let mut encoder = FrameEncoder::with_frame_info(format, out);
+    encoder.write_all(plain)?;
+    Ok(encoder.try_finish()?)
+}
