@@ -117,8 +117,22 @@ impl Frame {
     }
 }
 
+/// By liblz4, which decodes JSON records markedly faster than lz4_flex does.
+#[allow(unsafe_code)]
 fn decompress_block(block: &[u8], room: &mut [u8]) -> Result<usize, Fault> {
-    lz4_flex::block::decompress_into(block, room).map_err(|_| Fault::Corrupt("a block is damaged"))
+    let [block_len, room_len] =
+        [block.len(), room.len()].map(|len| i32::try_from(len).expect("a block is 4 MiB at most"));
+    // SAFETY: each pointer comes with the length of its slice, and the slices cannot overlap.
+    // `LZ4_decompress_safe` stays within both, whatever the block holds.
+    let len = unsafe {
+        lz4_sys::LZ4_decompress_safe(
+            block.as_ptr().cast(),
+            room.as_mut_ptr().cast(),
+            block_len,
+            room_len,
+        )
+    };
+    usize::try_from(len).map_err(|_| Fault::Corrupt("a block is damaged"))
 }
 
 pub fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {

@@ -1,0 +1,40 @@
+//! The APIs that the broker serves, each at the versions that Kafka 4.4 does.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::ApiKey;
+
+#[derive(Debug)]
+pub struct Api {
+    pub key: ApiKey,
+    pub name: &'static str,
+    /// The versions that are served.
+    pub versions: RangeInclusive<i16>,
+    /// The lowest version that ApiVersions names.
+    pub advertised_min: i16,
+}
+
+const fn api(key: ApiKey, name: &'static str, versions: RangeInclusive<i16>) -> Api {
+    Api { key, name, advertised_min: *versions.start(), versions }
+}
+
+/// In key order.
+pub const SERVED: &[Api] = &[
+    // librdkafka before 2.11.1 stops compressing unless it sees version 0 (KAFKA-18659).
+    Api { advertised_min: 0, ..api(ApiKey::Produce, "Produce", 3..=13) },
+    api(ApiKey::Fetch, "Fetch", 4..=18),
+    api(ApiKey::ListOffsets, "ListOffsets", 1..=11),
+    api(ApiKey::Metadata, "Metadata", 0..=13),
+    api(ApiKey::ApiVersions, "ApiVersions", 0..=5),
+    api(ApiKey::CreateTopics, "CreateTopics", 2..=7),
+    api(ApiKey::DeleteTopics, "DeleteTopics", 1..=6),
+    api(ApiKey::InitProducerId, "InitProducerId", 0..=5),
+    api(ApiKey::OffsetForLeaderEpoch, "OffsetForLeaderEpoch", 2..=4),
+    api(ApiKey::CreatePartitions, "CreatePartitions", 0..=3),
+    api(ApiKey::DescribeCluster, "DescribeCluster", 0..=2),
+    api(ApiKey::DescribeTopicPartitions, "DescribeTopicPartitions", 0..=0),
+];
+
+pub fn find(key: i16) -> Option<&'static Api> {
+    SERVED.iter().find(|api| api.key as i16 == key)
+}
