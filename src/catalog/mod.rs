@@ -1,1 +1,184 @@
-//! catalog
+//! Which topics exist, which deletions are unfinished and which producer ids are taken.
+//!
+//! A request is first *planned*, which changes nothing and yields [`Change`] records. The caller
+//! makes them durable and then applies them, exactly as it does when it replays them at start-up.
+//! Plan the next request only once the last plan is applied or given up.
+
+mod error;
+mod name;
+mod plan;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::{Config, TopicDefaults, topic};
+pub use error::CatalogError;
+pub use name::{NameError, check_name};
+pub use plan::{Assignment, Growth, NewTopic, Plan, TopicRef};
+pub use snapshot::{Placement, Snapshot, Topic};
+
+/// The only node, and so the only one that a manual assignment may name.
+pub const NODE_ID: i32 = 1;
+
+/// Producer ids that one durable record reserves.
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+/// A record of the catalog's state log. Each states a result and not a step, so applying one
+/// again changes nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum Change {
+    Created {
+        id: Uuid,
+        name: Arc<str>,
+        partitions: i32,
+        replication_factor: i16,
+        overrides: topic::Overrides,
+    },
+    /// The topic has at least this many partitions.
+    Grown { id: Uuid, partitions: i32 },
+    /// The topic is gone for clients. Its files may remain until `Purged`.
+    Deleted { id: Uuid },
+    /// No file of the deleted topic remains.
+    Purged { id: Uuid },
+    /// Every producer id below `end` may have been given out.
+    ProducerIdsReserved { end: i64 },
+}
+
+/// All collections are persistent, so a clone costs nothing and a change a logarithm.
+#[derive(Clone)]
+pub struct Catalog {
+    topics: Snapshot,
+    /// Names that contain '.' or '_', by their [`name::collision_key`].
+    lookalikes: imbl::HashMap<String, Arc<str>>,
+    deleting: imbl::OrdSet<Uuid>,
+    producer_ids_end: i64,
+    defaults: TopicDefaults,
+    partitions_max: usize,
+    shards: u16,
+    next_shard: u16,
+    first_epoch: i32,
+}
+
+impl Catalog {
+    /// An empty catalog whose new partitions start at leader epoch `first_epoch`.
+    pub fn new(config: &Config, shards: usize, first_epoch: i32) -> Catalog {
+        Catalog {
+            topics: Snapshot::default(),
+            lookalikes: imbl::HashMap::new(),
+            deleting: imbl::OrdSet::new(),
+            producer_ids_end: 0,
+            defaults: config.topic_defaults.clone(),
+            partitions_max: config.limits.partitions,
+            shards: u16::try_from(shards).unwrap_or(u16::MAX).max(1),
+            next_shard: 0,
+            first_epoch,
+        }
+    }
+
+    /// Limits are not checked here: what was once accepted must load under any configuration.
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Created { id, name, partitions, replication_factor, overrides } => {
+                if self.topics.by_id(*id).is_none() && !self.deleting.contains(id) {
+                    self.add(Topic {
+                        id: *id,
+                        name: name.clone(),
+                        partitions: Vec::new(),
+                        replication_factor: *replication_factor,
+                        overrides: overrides.clone(),
+                        settings: topic::Settings::resolve(&self.defaults, overrides),
+                    });
+                }
+                self.grow(*id, *partitions);
+            }
+            Change::Grown { id, partitions } => self.grow(*id, *partitions),
+            Change::Deleted { id } => {
+                let removed = self.topics.remove(*id);
+                if let Some(key) = removed.and_then(|topic| name::collision_key(&topic.name)) {
+                    self.lookalikes.remove(&key);
+                }
+                self.deleting.insert(*id);
+            }
+            Change::Purged { id } => {
+                self.deleting.remove(id);
+            }
+            Change::ProducerIdsReserved { end } => {
+                self.producer_ids_end = self.producer_ids_end.max(*end);
+            }
+        }
+    }
+
+    fn add(&mut self, topic: Topic) {
+        if let Some(key) = name::collision_key(&topic.name) {
+            self.lookalikes.insert(key, topic.name.clone());
+        }
+        self.topics.insert(topic);
+    }
+
+    fn grow(&mut self, id: Uuid, partitions: i32) {
+        let Some(topic) = self.topics.by_id(id).filter(|t| t.partition_count() < partitions) else {
+            return;
+        };
+        let mut topic = Topic::clone(topic);
+        topic.partitions.resize_with(partitions as usize, || {
+            let shard = self.next_shard;
+            self.next_shard = (shard + 1) % self.shards;
+            Placement { shard, leader_epoch: self.first_epoch }
+        });
+        self.topics.insert(topic);
+    }
+
+    /// Records the epochs that recovery found, each as (topic, partition, epoch). Those of
+    /// partitions that do not exist are ignored.
+    pub fn set_leader_epochs(&mut self, epochs: impl Iterator<Item = (Uuid, i32, i32)>) {
+        // Each topic is copied once, however many of its partitions are named.
+        let mut edited: HashMap<Uuid, Topic> = HashMap::new();
+        for (id, partition, epoch) in epochs {
+            if let Some(topic) = self.topics.by_id(id).filter(|t| t.partition(partition).is_some())
+            {
+                let topic = edited.entry(id).or_insert_with(|| Topic::clone(topic));
+                topic.partitions[partition as usize].leader_epoch = epoch;
+            }
+        }
+        for topic in edited.into_values() {
+            self.topics.insert(topic);
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.topics.clone()
+    }
+
+    /// The records that build the present state from nothing.
+    pub fn as_changes(&self) -> Vec<Change> {
+        let reserved = Change::ProducerIdsReserved { end: self.producer_ids_end };
+        let deleted = self.deleting.iter().map(|&id| Change::Deleted { id });
+        let created = self.topics.topics().map(|topic| Change::Created {
+            id: topic.id,
+            name: topic.name.clone(),
+            partitions: topic.partition_count(),
+            replication_factor: topic.replication_factor,
+            overrides: topic.overrides.clone(),
+        });
+        [reserved].into_iter().chain(deleted).chain(created).collect()
+    }
+
+    /// Deleted topics whose files may still exist.
+    pub fn deleting(&self) -> Vec<Uuid> {
+        self.deleting.iter().copied().collect()
+    }
+
+    /// The next block of producer ids, which may be given out once the change is durable.
+    pub fn plan_producer_ids(&self) -> (Range<i64>, Change) {
+        let end = self.producer_ids_end + PRODUCER_ID_BLOCK;
+        (self.producer_ids_end..end, Change::ProducerIdsReserved { end })
+    }
+}

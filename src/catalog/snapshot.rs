@@ -1,0 +1,94 @@
+//! The immutable view of all topics that requests read.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use crate::config::topic;
+
+#[derive(Clone, Debug)]
+pub struct Topic {
+    /// Never zero and never reused: a topic created again under its old name has a new id.
+    pub id: Uuid,
+    pub name: Arc<str>,
+    pub partitions: Vec<Placement>,
+    /// As asked, which may be more copies than there are disks.
+    pub replication_factor: i16,
+    pub overrides: topic::Overrides,
+    pub settings: topic::Settings,
+}
+
+/// Where a partition lives in this run of the process. It is not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub shard: u16,
+    pub leader_epoch: i32,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<Placement> {
+        self.partitions.get(usize::try_from(index).ok()?).copied()
+    }
+
+    pub fn partition_count(&self) -> i32 {
+        // Every count comes from an `i32`.
+        self.partitions.len() as i32
+    }
+}
+
+/// Cheap to clone, and unaffected by later changes to the catalog.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    by_name: imbl::OrdMap<Arc<str>, Arc<Topic>>,
+    by_id: imbl::OrdMap<Uuid, Arc<Topic>>,
+    partition_count: usize,
+}
+
+impl Snapshot {
+    pub fn by_name(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// In name order.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    /// In name order, from `first` or else the name after it.
+    pub fn topics_from<'a>(&'a self, first: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let names = (Bound::Included(first), Bound::Unbounded);
+        self.by_name.range::<_, str>(names).map(|(_, topic)| topic)
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    /// Of all topics together.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// Takes the place of any topic of that name.
+    pub(super) fn insert(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        if let Some(replaced) = self.by_name.insert(topic.name.clone(), topic.clone()) {
+            self.by_id.remove(&replaced.id);
+            self.partition_count -= replaced.partitions.len();
+        }
+        self.partition_count += topic.partitions.len();
+        self.by_id.insert(topic.id, topic);
+    }
+
+    pub(super) fn remove(&mut self, id: Uuid) -> Option<Arc<Topic>> {
+        let topic = self.by_id.remove(&id)?;
+        self.by_name.remove(&topic.name);
+        self.partition_count -= topic.partitions.len();
+        Some(topic)
+    }
+}
