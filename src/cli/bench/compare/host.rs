@@ -1,0 +1,142 @@
+//! Putting the machine in the same state for every run: cores, network, free memory, children.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use memmap2::{Advice, MmapMut};
+use procfs::{Current, Meminfo};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{CpuSet, UnshareFlags, sched_getaffinity, sched_setaffinity};
+
+use super::super::interrupt;
+
+const RESERVE_BYTES_MAX: u64 = 4 << 30;
+const CHUNK_BYTES: u64 = 64 << 20;
+const PAGE_BYTES: usize = 4096;
+
+/// The first and the last core that this process may use: the client's and the broker's.
+pub fn two_cores() -> Result<(usize, usize)> {
+    let allowed = sched_getaffinity(None)?;
+    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    cores.next().zip(cores.next_back()).context("a comparison needs two cores")
+}
+
+pub fn pin_to(core: usize) -> rustix::io::Result<()> {
+    let mut cores = CpuSet::new();
+    cores.set(core);
+    sched_setaffinity(None, &cores)
+}
+
+/// Moves this thread, and so its later children, to a loopback of its own that uses cubic.
+/// BBR makes large loopback transfers several times dearer. On failure nothing has changed.
+pub fn enter_private_network() -> Result<()> {
+    fn enter() -> Result<()> {
+        #[allow(unsafe_code)]
+        // SAFETY: only unsharing the descriptor table is unsafe, and this leaves it shared.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
+            .context("cannot make a network namespace")?;
+        for words in
+            ["link set lo up", "route replace local 127.0.0.1 dev lo table local congctl cubic"]
+        {
+            let output =
+                Command::new("ip").args(words.split(' ')).output().context("cannot run ip")?;
+            ensure!(output.status.success(), "`ip {words}` failed");
+        }
+        Ok(())
+    }
+    // There is no way back from half-way, so a spare thread tries first.
+    std::thread::spawn(enter).join().map_err(|_| anyhow!("the trial thread failed"))??;
+    enter()
+}
+
+/// Memory held between runs and freed just before one. On a virtual machine, pages that lay free
+/// for seconds go back to the host, and a buffered write into them costs several times as much.
+pub struct WarmMemory {
+    chunks: Vec<MmapMut>,
+    chunks_max: usize,
+}
+
+impl WarmMemory {
+    pub fn new(run_bytes_max: u64) -> Result<WarmMemory> {
+        let bytes = run_bytes_max.min(RESERVE_BYTES_MAX).min(Meminfo::current()?.mem_total / 4);
+        Ok(WarmMemory { chunks: Vec::new(), chunks_max: bytes.div_ceil(CHUNK_BYTES) as usize })
+    }
+
+    pub fn refill(&mut self) -> Result<()> {
+        while self.chunks.len() < self.chunks_max {
+            interrupt::check()?;
+            let mut chunk =
+                MmapMut::map_anon(CHUNK_BYTES as usize).context("cannot warm memory")?;
+            // Huge pages only make this quicker.
+            let _ = chunk.advise(Advice::HugePage);
+            chunk.iter_mut().step_by(PAGE_BYTES).for_each(|byte| *byte = 1);
+            self.chunks.push(chunk);
+        }
+        Ok(())
+    }
+
+    pub fn release(&mut self, bytes: u64) {
+        self.chunks
+            .truncate(self.chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES) as usize));
+    }
+}
+
+/// Writes out every dirty page of the file system that holds `dir`.
+pub fn sync(dir: &Path) -> Result<()> {
+    Ok(rustix::fs::syncfs(std::fs::File::open(dir)?)?)
+}
+
+/// A child that is killed when this is dropped, or if this process dies first.
+pub struct Process(pub Child);
+
+impl Process {
+    /// Starts `command` with its output appended to `log`, on one core if that is given.
+    pub fn start(mut command: Command, log: &Path, core: Option<usize>) -> Result<Process> {
+        let log = std::fs::File::options().create(true).append(true).open(log)?;
+        // In its own group, it does not get the terminal's Ctrl-C.
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
+        let prepare = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            Ok(core.map_or(Ok(()), pin_to)?)
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: `prepare` makes two system calls, and neither allocates nor takes a lock.
+        unsafe {
+            command.pre_exec(prepare);
+        }
+        let program = command.get_program().display().to_string();
+        Ok(Process(command.spawn().with_context(|| format!("cannot run {program}"))?))
+    }
+
+    /// Runs `command` to its end. A failure quotes `log`.
+    pub fn complete(command: Command, log: &Path) -> Result<()> {
+        let mut process = Process::start(command, log, None)?;
+        loop {
+            if let Some(status) = process.0.try_wait()? {
+                ensure!(status.success(), "{status}: {}", last_words(log));
+                return Ok(());
+            }
+            interrupt::check()?;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // These fail only if it is already gone.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The line of a child's log that best says why it ended.
+pub fn last_words(log: &Path) -> String {
+    let bytes = std::fs::read(log).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    let alarming = text.lines().find(|line| line.contains("ERROR") || line.contains("Exception"));
+    alarming.or(text.lines().next_back()).unwrap_or("it printed nothing").into()
+}

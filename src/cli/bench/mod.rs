@@ -1,0 +1,101 @@
+//! `weirlog bench`: a load generator for any Kafka broker, light enough to saturate one.
+
+mod compare;
+mod engine;
+mod frames;
+mod interrupt;
+mod meter;
+mod payload;
+mod reader;
+mod report;
+mod socket;
+mod target;
+mod usage;
+mod workload;
+mod writer;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::args::{self, BrokerArgs};
+use target::Target;
+use workload::{Changes, Length, Preset, run_time};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The workload to start from
+    #[arg(default_value = "stream", ignore_case = true)]
+    workload: Preset,
+    #[command(flatten)]
+    broker: BrokerArgs,
+    /// The length of the timed part
+    #[arg(short, long, value_name = "DURATION", default_value = "10s", value_parser = run_time)]
+    duration: Duration,
+    /// The same load before it, not counted
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = run_time)]
+    warm_up: Duration,
+    /// End early after writing this much, of which the warm-up takes at most a quarter
+    #[arg(long, value_name = "SIZE", default_value = "8GiB", value_parser = args::size)]
+    max_bytes: u64,
+    /// The broker's process, to report its CPU time and memory
+    #[arg(long, value_parser = clap::value_parser!(i32).range(1..))]
+    pid: Option<i32>,
+    /// Name the topic, which must not exist yet, and keep it afterwards
+    #[arg(long, value_name = "NAME")]
+    topic: Option<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the workloads against weirlog and Apache Kafka in turn, and print the ratios
+    Compare(compare::Args),
+}
+
+pub fn run(args: Args) -> Result<()> {
+    interrupt::watch()?;
+    // `fleet` needs about as many descriptors as the usual soft limit allows.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    match &args.command {
+        Some(Command::Compare(args)) => compare::run(args),
+        None => super::runtime()?.block_on(bench(&args)),
+    }
+}
+
+async fn bench(args: &Args) -> Result<()> {
+    let workload = args.changes.apply(args.workload.workload())?;
+    let length = Length { warm_up: args.warm_up, timed: args.duration, bytes_max: args.max_bytes };
+    args.pid.map(usage::cpu).transpose()?;
+    let name = args.topic.clone().unwrap_or_else(|| topic_name(args.workload));
+    let BrokerArgs { bootstrap, timeout } = &args.broker;
+    let mut target = Target::create(bootstrap, &name, workload, *timeout, args.pid).await?;
+
+    let outcome = async {
+        target.prepare().await?;
+        target.run(length, || ()).await
+    };
+    let outcome = outcome.await;
+    if args.topic.is_none()
+        && let Err(error) = target.delete().await
+    {
+        super::note(format_args!("Topic {name} is left behind: {error:#}"));
+    }
+    let report = outcome?;
+    let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn topic_name(preset: Preset) -> String {
+    format!("weirlog-bench-{}-{:08x}", preset.name(), fastrand::u32(..))
+}
