@@ -1,0 +1,59 @@
+//! ApiVersions: what is served, from the table in `wire`.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use crate::kafka::{Context, NODE_ID};
+use crate::wire::api::{self, Api};
+
+fn own_api() -> Option<&'static Api> {
+    api::find(ApiKey::ApiVersions as i16)
+}
+
+pub fn is_served(version: i16) -> bool {
+    own_api().is_some_and(|api| api.versions.contains(&version))
+}
+
+/// Tells the client at which versions it may ask again.
+pub fn unsupported_version() -> ApiVersionsResponse {
+    ApiVersionsResponse::default()
+        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_api_keys(own_api().into_iter().map(advertised).collect())
+}
+
+pub async fn answer(context: &Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let response = ApiVersionsResponse::default();
+    match check(context, &request) {
+        Ok(()) => response.with_api_keys(api::SERVED.iter().map(advertised).collect()),
+        Err(error) => response.with_error_code(error.code()),
+    }
+}
+
+fn advertised(api: &Api) -> ApiVersion {
+    ApiVersion::default()
+        .with_api_key(api.key as i16)
+        .with_min_version(api.advertised_min)
+        .with_max_version(*api.versions.end())
+}
+
+fn check(context: &Context<'_>, request: &ApiVersionsRequest) -> Result<(), ResponseError> {
+    let labels = [&request.client_software_name, &request.client_software_version];
+    if context.version >= 3 && !labels.iter().all(|label| is_software_label(label)) {
+        return Err(ResponseError::InvalidRequest);
+    }
+    // A client may say whom it means to reach, in case the address has passed to another broker.
+    match (request.cluster_id.as_deref(), request.node_id) {
+        (None, -1) => Ok(()),
+        (None, _) | (_, -1) => Err(ResponseError::InvalidRequest),
+        (Some(cluster), NODE_ID) if cluster == context.broker.cluster_id() => Ok(()),
+        _ => Err(ResponseError::RebootstrapRequired),
+    }
+}
+
+/// Letters and digits, with '-' and '.' allowed between them.
+fn is_software_label(label: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    let inner = |c: char| plain(c) || c == '-' || c == '.';
+    label.starts_with(plain) && label.ends_with(plain) && label.chars().all(inner)
+}

@@ -1,0 +1,38 @@
+//! CreatePartitions.
+
+use kafka_protocol::messages::create_partitions_request::{
+    CreatePartitionsAssignment, CreatePartitionsTopic,
+};
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+
+use super::distinct;
+use super::refusal::Refusal;
+use crate::catalog::Growth;
+use crate::kafka::Context;
+
+pub async fn answer(
+    context: &Context<'_>,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let growths = request.topics.iter().map(growth).collect();
+    let outcomes = context.broker.grow_topics(context.caller, growths, request.validate_only).await;
+    let outcomes = request.topics.into_iter().map(|topic| topic.name).zip(outcomes);
+    let results = distinct(outcomes, |(name, _)| name.clone()).map(|(name, outcome)| {
+        let result = CreatePartitionsTopicResult::default().with_name(name);
+        match outcome.map_err(Refusal::from) {
+            Ok(_) => result,
+            Err(no) => result.with_error_code(no.code).with_error_message(Some(no.message)),
+        }
+    });
+    CreatePartitionsResponse::default().with_results(results.collect())
+}
+
+fn growth(asked: &CreatePartitionsTopic) -> Growth {
+    let nodes = |a: &CreatePartitionsAssignment| a.broker_ids.iter().map(|node| node.0).collect();
+    Growth {
+        name: asked.name.to_string(),
+        partitions: asked.count,
+        assignments: asked.assignments.as_ref().map(|all| all.iter().map(nodes).collect()),
+    }
+}

@@ -1,0 +1,95 @@
+//! Every served API but Produce and Fetch: decode, ask the broker, encode.
+//!
+//! A reply grows only with its request and with the catalog, never with their product: a topic or
+//! partition that is named many times is looked up once.
+
+mod api_versions;
+mod cluster;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_topic_partitions;
+mod init_producer_id;
+mod metadata;
+mod offsets;
+mod refusal;
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::{ApiKey, TopicName};
+use kafka_protocol::protocol::{Request, StrBytes};
+
+use super::Context;
+use crate::wire::{self, Malformed, RequestHeader};
+
+/// The most topics that one request may create. The reply lists every setting of each.
+const NEW_TOPICS_MAX: usize = 10_000;
+
+/// Appends the reply frame to `out`. An error means that the connection must be closed.
+pub async fn answer(
+    context: &Context<'_>,
+    header: &RequestHeader,
+    body: Bytes,
+    out: &mut BytesMut,
+) -> Result<(), Malformed> {
+    let exchange = Exchange { context, header, body, out };
+    match ApiKey::try_from(header.api_key) {
+        Ok(ApiKey::ApiVersions) if !api_versions::is_served(header.version) => {
+            // The body may have any shape, so it is not read. Every client can read version 0.
+            let response = api_versions::unsupported_version();
+            wire::encode_response(exchange.out, header.correlation_id, 0, &response)
+        }
+        Ok(ApiKey::ApiVersions) => exchange.run(api_versions::answer).await,
+        Ok(ApiKey::Metadata) => exchange.run(metadata::answer).await,
+        Ok(ApiKey::ListOffsets) => exchange.run(offsets::list).await,
+        Ok(ApiKey::OffsetForLeaderEpoch) => exchange.run(offsets::for_leader_epoch).await,
+        Ok(ApiKey::InitProducerId) => exchange.run(init_producer_id::answer).await,
+        Ok(ApiKey::CreateTopics) => exchange.run(create_topics::answer).await,
+        Ok(ApiKey::DeleteTopics) => exchange.run(delete_topics::answer).await,
+        Ok(ApiKey::CreatePartitions) => exchange.run(create_partitions::answer).await,
+        Ok(ApiKey::DescribeCluster) => exchange.run(cluster::describe).await,
+        Ok(ApiKey::DescribeTopicPartitions) => {
+            exchange.run(describe_topic_partitions::answer).await
+        }
+        _ => Err(Malformed::new(format!("API key {} is not served", header.api_key))),
+    }
+}
+
+/// One request, and the place for its reply.
+struct Exchange<'a> {
+    context: &'a Context<'a>,
+    header: &'a RequestHeader,
+    body: Bytes,
+    out: &'a mut BytesMut,
+}
+
+impl<'a> Exchange<'a> {
+    async fn run<R: Request, F: Future<Output = R::Response>>(
+        mut self,
+        handler: impl FnOnce(&'a Context<'a>, R) -> F,
+    ) -> Result<(), Malformed> {
+        let RequestHeader { version, correlation_id, .. } = *self.header;
+        let request = wire::decode(&mut self.body, version)?;
+        let response = handler(self.context, request).await;
+        wire::encode_response(self.out, correlation_id, version, &response)
+    }
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+/// Keeps the first item with each key. Kafka answers once for a topic, however often it is named.
+fn distinct<T, K: Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(move |item| seen.insert(key(item)))
+}

@@ -1,0 +1,46 @@
+//! Kafka's error code and a message, for the replies that carry both.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+use super::text;
+use crate::catalog::CatalogError;
+
+/// A message may quote a client's text, and older versions cannot encode a long string.
+const MESSAGE_BYTES_MAX: usize = 1024;
+
+#[derive(Clone)]
+pub struct Refusal {
+    pub code: i16,
+    pub message: StrBytes,
+}
+
+impl Refusal {
+    pub fn new(error: ResponseError, message: &str) -> Refusal {
+        let message = text(&message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)]);
+        Refusal { code: error.code(), message }
+    }
+}
+
+impl From<CatalogError> for Refusal {
+    fn from(error: CatalogError) -> Refusal {
+        Refusal::new(catalog_error(&error), &error.to_string())
+    }
+}
+
+pub fn catalog_error(error: &CatalogError) -> ResponseError {
+    use CatalogError::*;
+    match error {
+        InvalidName(_) | NameCollision(_) => ResponseError::InvalidTopicException,
+        AlreadyExists(_) => ResponseError::TopicAlreadyExists,
+        UnknownName => ResponseError::UnknownTopicOrPartition,
+        UnknownId => ResponseError::UnknownTopicId,
+        Duplicate | AssignmentWithCounts => ResponseError::InvalidRequest,
+        InvalidPartitions(_) | NoGrowth { .. } => ResponseError::InvalidPartitions,
+        InvalidReplicationFactor(_) => ResponseError::InvalidReplicationFactor,
+        InvalidAssignment(_) => ResponseError::InvalidReplicaAssignment,
+        InvalidSetting(_) => ResponseError::InvalidConfig,
+        PartitionLimit { .. } => ResponseError::PolicyViolation,
+        Storage(_) => ResponseError::KafkaStorageError,
+    }
+}
