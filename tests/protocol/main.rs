@@ -1,0 +1,23 @@
+//! Black-box tests of the Kafka protocol, over raw connections to the real binary.
+//!
+//! With `WEIRLOG_TEST_KAFKA=HOST:PORT` they run against a one-node Apache Kafka with node id 1
+//! instead, which shows that they expect Kafka's own answers. Tests that need a broker of their
+//! own (restarts, configuration, hostile input, intended differences) then return at once.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod bad_input;
+mod batches;
+mod cluster;
+mod connections;
+mod create_topics;
+mod delete_and_grow;
+mod fetch;
+mod fetch_sessions;
+mod idempotence;
+mod metadata;
+mod offsets;
+mod peer;
+mod produce;
+mod restarts;
