@@ -57,6 +57,7 @@ impl Invalid {
     pub fn record_index(&self) -> Option<i32> {
         match *self {
             Invalid::MissingKey { index } | Invalid::Timestamp { index, .. } => Some(index),
+            Invalid::LogAppendTime => Some(0),
             _ => None,
         }
     }

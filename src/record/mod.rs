@@ -2,7 +2,8 @@
 //!
 //! A batch is a 61-byte [`Header`] and then its records, compressed as one piece or not at all.
 //! Batches are stored and served as the producer sent them, so [`validate`] lets through only what
-//! every consumer can read.
+//! every consumer can read. It is stricter than Kafka in refusing offset deltas that do not count
+//! up from zero, stray bytes after a batch or a compressed stream, and a false record length.
 
 mod builder;
 mod codec;
@@ -10,6 +11,8 @@ mod header;
 mod invalid;
 mod partitioner;
 mod plain;
+#[cfg(test)]
+mod tests;
 mod validate;
 pub(crate) mod varint;
 mod walk;

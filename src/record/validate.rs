@@ -104,7 +104,8 @@ pub fn validate(batch: &Bytes, rules: &Rules) -> Result<Checked, Invalid> {
         Checked { header: *header.0, payload: batch.slice(HEADER_LEN..), plain_bytes };
     match rules.log_append_time {
         Some(now) => checked.set_time(now, header.attributes() | attribute::LOG_APPEND_TIME),
-        None => checked.set_time(checker.max_timestamp, header.attributes()),
+        None => checked
+            .set_time(checker.max_timestamp, header.attributes() & !attribute::LOG_APPEND_TIME),
     }
     Ok(checked)
 }
@@ -137,7 +138,8 @@ fn check_header<'a>(batch: &'a [u8], rules: &Rules) -> Result<Header<'a>, Invali
     if header.producer_id() >= 0 && header.base_sequence() < 0 {
         return Err(Invalid::Sequence(header.base_sequence()));
     }
-    if header.has_log_append_time() && rules.log_append_time.is_none() {
+    // Where the topic keeps the producer's times, Kafka clears the mark and takes the batch.
+    if header.has_log_append_time() && rules.log_append_time.is_some() {
         return Err(Invalid::LogAppendTime);
     }
     Ok(header)

@@ -6,6 +6,8 @@ pub mod api;
 pub mod fetch;
 pub mod produce;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -98,7 +100,8 @@ fn name_of<M>() -> &'static str {
     path.rsplit_once("::").map_or(path, |(_, name)| name)
 }
 
-/// What Kafka answers to such a batch.
+/// What Kafka answers to such a batch. Where Kafka has only UNKNOWN_SERVER_ERROR, as for a damaged
+/// compressed stream, this is INVALID_RECORD, which clients do not retry either.
 pub fn error_code(invalid: &Invalid) -> ResponseError {
     match invalid {
         Invalid::Length(_) | Invalid::UnknownFormat(_) | Invalid::Crc => {

@@ -259,6 +259,13 @@ impl Workspace {
     }
 }
 
+/// The memory that this thread holds between batches.
+#[cfg(test)]
+pub(super) fn kept_bytes() -> usize {
+    let workspace = WORKSPACE.take().unwrap_or_default();
+    workspace.scratch.0.len() + workspace.contexts.zstd.map_or(0, |context| context.sizeof())
+}
+
 /// Appends `plain` to `out`, compressed in the form that every client reads.
 pub(super) fn compress(codec: Codec, plain: &[u8], out: &mut Vec<u8>) {
     match codec {
