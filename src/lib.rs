@@ -1,8 +1,15 @@
 //! A Kafka-compatible log appliance for one Linux machine. `docs/architecture.md` is the map.
 
+pub mod broker;
 pub mod catalog;
 pub mod cli;
 pub mod client;
 pub mod config;
+pub mod disk;
+pub mod kafka;
+pub mod log;
+pub mod node;
 pub mod record;
+pub mod shard;
+pub mod stats;
 pub mod wire;

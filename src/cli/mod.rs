@@ -5,6 +5,8 @@ mod bench;
 mod consume;
 mod json;
 mod produce;
+mod serve;
+mod status;
 mod text;
 
 use std::io::{self, Write};
@@ -22,6 +24,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the broker
+    Serve(serve::Args),
+    /// Show the running broker's counters and events
+    Status(status::Args),
     /// Write lines to a topic, one record each
     Produce(produce::Args),
     /// Print a topic's records
@@ -32,6 +38,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::run(args),
+        Command::Status(args) => status::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(*args),

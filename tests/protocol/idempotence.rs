@@ -152,15 +152,14 @@ fn an_unknown_producer_starts_at_any_sequence() {
     assert_eq!(producer.at_epoch(3).send(&mut c, &topic, 7, 1), Ok(1));
 }
 
-/// Kafka 4.4 takes the later batch, and then refuses the retry of the first for good.
+/// So a producer outlives the deletion and re-creation of its topic.
 #[test]
-fn a_partition_never_written_has_forgotten_nobody_and_so_demands_sequence_zero() {
-    let Some(broker) = own_broker("") else { return };
-    let mut c = broker.connect();
-    let (topic, producer) = (c.create_topic("t", 1, &[]), Producer::new(&mut c));
-    assert_eq!(producer.send(&mut c, &topic, 1, 1), Err(OutOfOrderSequenceNumber));
-    assert_eq!(producer.send(&mut c, &topic, 0, 1), Ok(0));
-    assert_eq!(producer.send(&mut c, &topic, 1, 1), Ok(1));
+fn a_partition_never_written_takes_any_first_sequence() {
+    let (peer, mut c) = Peer::start();
+    let (topic, producer) = (peer.topic(1), Producer::new(&mut c));
+    assert_eq!(producer.send(&mut c, &topic, 7, 1), Ok(0));
+    assert_eq!(producer.send(&mut c, &topic, 0, 1), Err(OutOfOrderSequenceNumber));
+    assert_eq!(producer.send(&mut c, &topic, 8, 1), Ok(1));
 }
 
 #[test]

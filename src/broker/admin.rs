@@ -1,0 +1,184 @@
+//! Changes to the catalog. One shard makes them, one at a time, and each is durable before any
+//! client can see it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify};
+use tokio::task::spawn_local;
+use uuid::Uuid;
+
+use super::{AppendError, Broker, CATALOG_SHARD, Caller};
+use crate::catalog::{Catalog, CatalogError, Change, Growth, NewTopic, Plan, Topic, TopicRef};
+use crate::log::{LogId, Update};
+use crate::shard::StateLog;
+use crate::stats::EventKind;
+
+const PURGE_RETRY: Duration = Duration::from_secs(5);
+
+type Outcomes = Vec<Result<Arc<Topic>, CatalogError>>;
+
+pub(super) struct Admin {
+    /// Held from the plan of a change until it is applied.
+    catalog: Mutex<Catalog>,
+    log: StateLog,
+    producer_ids: Mutex<Range<i64>>,
+    topics_deleted: Notify,
+}
+
+impl Admin {
+    pub fn start(broker: &Rc<Broker>, catalog: Catalog) {
+        broker.admin.get_or_init(|| Admin {
+            catalog: Mutex::new(catalog),
+            log: StateLog::open(broker.shard.clone(), LogId::CATALOG),
+            producer_ids: Mutex::new(0..0),
+            topics_deleted: Notify::new(),
+        });
+        spawn_local(broker.clone().purge_deleted_topics());
+    }
+}
+
+impl Broker {
+    pub async fn create_topics(
+        &self,
+        caller: &Caller,
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    ) -> Outcomes {
+        let (count, fs) = (topics.len(), self.shared.stores[0].fs.clone());
+        let plan = move |catalog: &Catalog| catalog.plan_create(topics, || fs.new_id());
+        self.change(caller, "created", count, validate_only, plan).await
+    }
+
+    pub async fn delete_topics(&self, caller: &Caller, topics: Vec<TopicRef>) -> Outcomes {
+        let count = topics.len();
+        self.change(caller, "deleted", count, false, |catalog| catalog.plan_delete(topics)).await
+    }
+
+    pub async fn grow_topics(
+        &self,
+        caller: &Caller,
+        topics: Vec<Growth>,
+        validate_only: bool,
+    ) -> Outcomes {
+        let count = topics.len();
+        let plan = |catalog: &Catalog| catalog.plan_grow(topics);
+        self.change(caller, "given more partitions", count, validate_only, plan).await
+    }
+
+    /// An id that has never been given out, restarts included.
+    pub async fn new_producer_id(&self, _caller: &Caller) -> Result<i64, CatalogError> {
+        let reply = self.shared.send(CATALOG_SHARD, async |broker: Rc<Broker>| {
+            let mut ids = broker.admin().producer_ids.lock().await;
+            loop {
+                if let Some(id) = ids.next() {
+                    return Ok(id);
+                }
+                let mut catalog = broker.admin().catalog.lock().await;
+                let (block, change) = catalog.plan_producer_ids();
+                broker.commit(&mut catalog, &[change]).await?;
+                *ids = block;
+            }
+        });
+        reply.await.await.unwrap_or(Err(AppendError::Stopping)).map_err(storage_error)
+    }
+
+    async fn change(
+        &self,
+        caller: &Caller,
+        verb: &'static str,
+        count: usize,
+        validate_only: bool,
+        plan: impl FnOnce(&Catalog) -> Plan + Send + 'static,
+    ) -> Outcomes {
+        let address = caller.address;
+        let reply = self.shared.send(CATALOG_SHARD, async move |broker: Rc<Broker>| {
+            let mut catalog = broker.admin().catalog.lock().await;
+            let Plan { changes, outcomes } = plan(&catalog);
+            if validate_only || changes.is_empty() {
+                return outcomes;
+            }
+            let committed = broker.commit(&mut catalog, &changes).await.map_err(storage_error);
+            broker.admin().topics_deleted.notify_one();
+            let conclude = |outcome: Result<Arc<Topic>, CatalogError>| {
+                let topic = committed.clone().and(outcome)?;
+                let message =
+                    format!("topic {} ({}) was {verb} by {address}", topic.name, topic.id.simple());
+                broker.stats().report(EventKind::Topic, message);
+                Ok(topic)
+            };
+            outcomes.into_iter().map(conclude).collect()
+        });
+        reply.await.await.unwrap_or_else(|_| vec![Err(storage_error(AppendError::Stopping)); count])
+    }
+
+    fn admin(&self) -> &Admin {
+        self.admin.get().expect("this is the catalog's shard")
+    }
+
+    async fn commit(&self, catalog: &mut Catalog, changes: &[Change]) -> Result<(), AppendError> {
+        let log = &self.admin().log;
+        log.append(&encode(changes))?.await?;
+        changes.iter().for_each(|change| catalog.apply(change));
+        self.shared.catalog.store(Arc::new(catalog.snapshot()));
+        if log.wants_snapshot() {
+            // If it fails the log stays longer, and the disk's trouble has been reported.
+            spawn_local(log.snapshot(&encode(&catalog.as_changes())));
+        }
+        Ok(())
+    }
+
+    async fn purge_deleted_topics(self: Rc<Self>) {
+        loop {
+            let topics = BTreeSet::from_iter(self.admin().catalog.lock().await.deleting());
+            if topics.is_empty() {
+                self.admin().topics_deleted.notified().await;
+                continue;
+            }
+            match self.purge(Arc::new(topics)).await {
+                Ok(()) => {}
+                Err(AppendError::DiskFull) => tokio::time::sleep(PURGE_RETRY).await,
+                // The next start takes it up again.
+                Err(_) => return,
+            }
+        }
+    }
+
+    /// Removes the files first, since a checkpoint may need the room. The deletion is forgotten only
+    /// when neither a journal nor a checkpoint can bring the logs back.
+    async fn purge(&self, topics: Arc<BTreeSet<Uuid>>) -> Result<(), AppendError> {
+        let shards = 0..self.shared.shard_count() as u16;
+        let mut logs = Vec::new();
+        for shard in shards.clone() {
+            let topics = topics.clone();
+            let drop = async move |broker: Rc<Broker>| broker.shard.drop_topics(&topics).await;
+            logs.extend(self.shared.send(shard, drop).await.await.or(Err(AppendError::Stopping))?);
+        }
+        for store in &self.shared.stores {
+            logs.extend(topics.iter().flat_map(|&topic| store.logs_of(topic)));
+        }
+        logs.sort_unstable();
+        logs.dedup();
+        let removed = logs.clone();
+        self.shard.on_each_disk(move |store| store.remove_logs(&removed)).await?;
+        for shard in shards {
+            let checkpoint = async |broker: Rc<Broker>| broker.shard.checkpoint().await;
+            self.shared.send(shard, checkpoint).await.await.or(Err(AppendError::Stopping))??;
+        }
+        let update = move || Update { removed: logs.clone(), ..Update::default() };
+        self.shard.on_each_disk(move |store| store.save(update(), &[], true)).await?;
+        let changes: Vec<_> = topics.iter().map(|&id| Change::Purged { id }).collect();
+        self.commit(&mut *self.admin().catalog.lock().await, &changes).await
+    }
+}
+
+fn encode(changes: &[Change]) -> Vec<Vec<u8>> {
+    changes.iter().map(|change| serde_json::to_vec(change).expect("its keys are text")).collect()
+}
+
+fn storage_error(error: AppendError) -> CatalogError {
+    CatalogError::Storage(error.to_string())
+}

@@ -1,0 +1,204 @@
+//! Appends, in two stages: an ordered hand-off, and a completion that a door can wait for while it
+//! takes in more.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::{AppendError, Broker, Caller, Reply};
+use crate::catalog::Topic;
+use crate::config::topic::Settings;
+use crate::log::{LogId, Roll};
+use crate::record::{self, Checked, Invalid, NO_TIMESTAMP, PLAIN_BYTES_MAX, Rules};
+use crate::shard::Commit;
+use crate::stats::{Counter, wall_clock_ms};
+
+/// The most that a shard decompresses in one go. A batch that expands further is checked on an
+/// I/O thread.
+const PLAIN_BYTES_ON_SHARD: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Appended {
+    pub base_offset: i64,
+    /// -1 unless the topic stamps records with the broker's time.
+    pub log_append_time: i64,
+    pub log_start_offset: i64,
+}
+
+type Outcome = Result<Appended, AppendError>;
+
+struct Append {
+    log: LogId,
+    batch: Checked,
+    roll: Roll,
+    stamped: bool,
+}
+
+/// The batches of one request, on their way to their partitions.
+pub struct Appending<'a> {
+    broker: &'a Broker,
+    now_ms: i64,
+    pending: Pending,
+    /// For each other shard, its batches and their places in the request.
+    remote: Vec<(u16, Vec<usize>, Vec<Append>)>,
+    /// Checked since other tasks last had a turn.
+    unyielded_bytes: usize,
+}
+
+/// Resolves to one outcome for each batch, in order, when all are durable or refused.
+#[derive(Default)]
+pub struct Pending {
+    outcomes: SmallVec<[Outcome; 1]>,
+    commits: SmallVec<[(usize, Commit); 1]>,
+    replies: Vec<(Vec<usize>, Reply<SmallVec<[Outcome; 1]>>)>,
+}
+
+impl Broker {
+    pub fn begin_append(&self, _caller: &Caller, batches: usize) -> Appending<'_> {
+        let (outcomes, commits) =
+            (SmallVec::with_capacity(batches), SmallVec::with_capacity(batches));
+        let pending = Pending { outcomes, commits, replies: Vec::new() };
+        Appending {
+            broker: self,
+            now_ms: wall_clock_ms(),
+            pending,
+            remote: Vec::new(),
+            unyielded_bytes: 0,
+        }
+    }
+
+    fn append_here(&self, append: Append, now_ms: i64, pending: &mut Pending) {
+        let Append { log, batch, roll, stamped } = append;
+        let counts = [
+            (Counter::BatchesIn, 1),
+            (Counter::RecordsIn, batch.header().record_count() as u64),
+            (Counter::BytesIn, batch.size() as u64),
+            (Counter::PlainBytesIn, batch.plain_bytes() as u64),
+        ];
+        let partition = self.shard.partition(log).ok_or(AppendError::UnknownPartition);
+        let outcome = partition.and_then(|partition| {
+            let log_start_offset = partition.start_offset();
+            let (admission, commit) = self.shard.append(partition, batch, roll, now_ms)?;
+            if !admission.duplicate {
+                counts.into_iter().for_each(|(counter, amount)| self.stats().add(counter, amount));
+            }
+            pending.commits.push((pending.outcomes.len(), commit));
+            let log_append_time = if stamped { admission.max_timestamp } else { NO_TIMESTAMP };
+            Ok(Appended { base_offset: admission.base_offset, log_append_time, log_start_offset })
+        });
+        pending.outcomes.push(outcome);
+    }
+}
+
+impl Appending<'_> {
+    /// Checks a batch and hands it on. `zstd_allowed` is false for clients too old to know it.
+    pub async fn add(&mut self, topic: &Topic, partition: i32, records: Bytes, zstd_allowed: bool) {
+        let Some(placement) = topic.partition(partition) else {
+            return self.refuse(AppendError::UnknownPartition);
+        };
+        let settings = &topic.settings;
+        let mut rules = rules(settings, zstd_allowed, self.now_ms);
+        let checked = match record::validate(&records, &rules) {
+            Err(Invalid::ExpandsPastLimit { .. }) => {
+                rules.plain_bytes_max = PLAIN_BYTES_MAX;
+                let _alone = self.broker.shared.large_check.acquire().await;
+                self.broker.shard.io.run(move || record::validate(&records, &rules)).await
+            }
+            checked => checked,
+        };
+        self.unyielded_bytes +=
+            checked.as_ref().map_or(PLAIN_BYTES_ON_SHARD / 64, Checked::plain_bytes);
+        match checked {
+            Ok(batch) => {
+                let roll = Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms };
+                let log = LogId { topic: topic.id, partition };
+                self.route(
+                    placement.shard,
+                    Append { log, batch, roll, stamped: settings.log_append_time },
+                );
+            }
+            Err(invalid) => self.refuse(invalid.into()),
+        }
+        if self.unyielded_bytes > PLAIN_BYTES_ON_SHARD {
+            self.unyielded_bytes = 0;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Takes the place of a batch that cannot be appended.
+    pub fn refuse(&mut self, error: AppendError) {
+        self.pending.outcomes.push(Err(error));
+    }
+
+    fn route(&mut self, shard: u16, append: Append) {
+        if shard == self.broker.index {
+            return self.broker.append_here(append, self.now_ms, &mut self.pending);
+        }
+        let group = self.remote.iter().position(|group| group.0 == shard).unwrap_or_else(|| {
+            self.remote.push((shard, Vec::new(), Vec::new()));
+            self.remote.len() - 1
+        });
+        let (_, places, appends) = &mut self.remote[group];
+        places.push(self.pending.outcomes.len());
+        appends.push(append);
+        // This stands if the other shard never answers.
+        self.refuse(AppendError::Stopping);
+    }
+
+    /// Sends one message to each other shard. The next request may begin when this returns.
+    pub async fn dispatch(mut self) -> Pending {
+        let now_ms = self.now_ms;
+        for (shard, places, appends) in self.remote {
+            let append_all = move |broker: Rc<Broker>| {
+                let mut pending = Pending::default();
+                for append in appends {
+                    broker.append_here(append, now_ms, &mut pending);
+                }
+                pending
+            };
+            self.pending.replies.push((places, self.broker.shared.send(shard, append_all).await));
+        }
+        self.pending
+    }
+}
+
+fn rules(settings: &Settings, zstd_allowed: bool, now_ms: i64) -> Rules {
+    // The largest difference means no bound at all, even on a record from before 1970.
+    let earliest = match settings.timestamp_before_max_ms {
+        i64::MAX => i64::MIN,
+        most => now_ms.saturating_sub(most),
+    };
+    Rules {
+        batch_bytes_max: settings.max_message_bytes,
+        plain_bytes_max: PLAIN_BYTES_ON_SHARD,
+        keys_required: settings.compact,
+        zstd_allowed,
+        log_append_time: settings.log_append_time.then_some(now_ms),
+        timestamps: earliest..=now_ms.saturating_add(settings.timestamp_after_max_ms),
+    }
+}
+
+impl Future for Pending {
+    type Output = SmallVec<[Outcome; 1]>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Pending { outcomes, commits, replies } = self.get_mut();
+        while let Some((place, commit)) = commits.last_mut() {
+            if let Err(error) = ready!(Pin::new(commit).poll(context)) {
+                outcomes[*place] = Err(error);
+            }
+            commits.pop();
+        }
+        while let Some((places, reply)) = replies.last_mut() {
+            let answers = ready!(Pin::new(reply).poll(context)).unwrap_or_default();
+            for (&place, answer) in places.iter().zip(answers) {
+                outcomes[place] = answer;
+            }
+            replies.pop();
+        }
+        Poll::Ready(std::mem::take(outcomes))
+    }
+}

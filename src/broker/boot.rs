@@ -1,0 +1,95 @@
+//! From data directories to running brokers.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use smallvec::smallvec;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::admin::Admin;
+use super::{Broker, INBOX_MESSAGES_MAX, Memory, Message, Shared};
+use crate::catalog::{Catalog, Change};
+use crate::config::Config;
+use crate::disk::{FileSystem, Io};
+use crate::log::{DiskId, LogId, Recovery, StartError, Tuning};
+use crate::shard::{Shard, StateLog};
+use crate::stats::{EventKind, Stats, wall_clock_ms};
+
+/// What one shard's thread needs to start its broker.
+pub struct Seed {
+    shared: Arc<Shared>,
+    index: u16,
+    inbox: mpsc::Receiver<Message>,
+    catalog: Option<Catalog>,
+}
+
+/// Recovers the disk. It blocks. There will be one shard for each of `stats`.
+pub fn boot(
+    config: Config,
+    fs: Arc<dyn FileSystem>,
+    tuning: Tuning,
+    stats: Vec<Arc<Stats>>,
+) -> Result<(Arc<Shared>, Vec<Seed>), StartError> {
+    let mut recovery = Recovery::begin(fs, tuning, &config.limits, &stats[0], wall_clock_ms())?;
+    let mut catalog = Catalog::new(&config, stats.len(), recovery.first_epoch());
+    StateLog::replay(&mut recovery, LogId::CATALOG, |record| {
+        let change = serde_json::from_slice::<Change>(record);
+        catalog.apply(&change.map_err(|error| StartError::UnknownRecord(error.to_string()))?);
+        Ok(())
+    })?;
+    let deleted = catalog.deleting().into_iter().collect();
+    let (store, mut epochs) = recovery.finish(&deleted, stats.len())?;
+    let topics = catalog.snapshot();
+    epochs.retain(|(log, _)| !log.is_state_log() && !deleted.contains(&log.topic));
+    for (log, _) in &epochs {
+        if topics.by_id(log.topic).and_then(|topic| topic.partition(log.partition)).is_none() {
+            let message = format!("log {log} belongs to no known topic; its files are kept");
+            stats[0].report(EventKind::Damage, message);
+        }
+    }
+    catalog.set_leader_epochs(epochs.iter().map(|&(log, epoch)| (log.topic, log.partition, epoch)));
+
+    let (inboxes, receivers): (Vec<_>, Vec<_>) =
+        stats.iter().map(|_| mpsc::channel(INBOX_MESSAGES_MAX)).unzip();
+    let shared = Arc::new(Shared {
+        // The other half is for tail buffers, journal rounds and bookkeeping.
+        memory: Memory::new(config.limits.memory / 2),
+        config: ArcSwap::from_pointee(config),
+        catalog: ArcSwap::from_pointee(catalog.snapshot()),
+        cluster_id: BASE64_URL_SAFE_NO_PAD.encode(store.node_id()),
+        stores: vec![Arc::new(store)],
+        stats,
+        inboxes,
+        large_check: Semaphore::new(1),
+    });
+    let mut catalog = Some(catalog);
+    let seed =
+        |(index, inbox)| Seed { shared: shared.clone(), index, inbox, catalog: catalog.take() };
+    let seeds = (0..).zip(receivers).map(seed).collect();
+    Ok((shared, seeds))
+}
+
+impl Seed {
+    /// Spawns the broker's tasks on the current thread's runtime.
+    pub fn start(self, io: Io) -> Rc<Broker> {
+        let Seed { shared, index, inbox, catalog } = self;
+        let known = shared.clone();
+        let locate = Box::new(move |log: LogId| {
+            let in_catalog = || known.catalog.load().by_id(log.topic)?.partition(log.partition);
+            (log.is_state_log() || in_catalog().is_some()).then(|| smallvec![DiskId(0)])
+        });
+        let stats = shared.stats[usize::from(index)].clone();
+        let commit_delay = shared.config.load().storage.commit_delay;
+        let shard = Shard::start(index, io, stats, &shared.stores, commit_delay, locate);
+        let broker = Rc::new(Broker { shared, shard, index, admin: OnceCell::new() });
+        if let Some(catalog) = catalog {
+            Admin::start(&broker, catalog);
+        }
+        tokio::task::spawn_local(broker.clone().serve_inbox(inbox));
+        broker
+    }
+}

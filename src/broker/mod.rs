@@ -1,0 +1,129 @@
+//! What every door calls: append, read and admin changes. Each shard has its own [`Broker`], which
+//! does the work of its own partitions and sends the rest to their shards.
+
+mod admin;
+mod append;
+mod boot;
+mod memory;
+mod read;
+#[cfg(test)]
+mod simulation;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use crate::catalog::Snapshot;
+use crate::config::Config;
+use crate::log::Store;
+use crate::shard::Shard;
+use crate::stats::{Counter, Stats};
+
+pub use crate::log::{AppendError, FoundOffset, ReadError};
+pub use crate::shard::OffsetQuery;
+pub use append::{Appended, Appending, Pending};
+pub use boot::{Seed, boot};
+pub use memory::{Memory, Reservation};
+
+/// Messages that may wait for one shard. A sender past it waits too.
+const INBOX_MESSAGES_MAX: usize = 1024;
+/// The shard that owns the catalog's state log.
+const CATALOG_SHARD: u16 = 0;
+
+/// Runs on the receiving shard, in the order sent. It must not block.
+type Message = Box<dyn FnOnce(&Rc<Broker>) + Send>;
+
+/// Whom a request acts for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Principal {
+    Anonymous,
+}
+
+/// The sender of a request.
+pub struct Caller {
+    pub principal: Principal,
+    pub address: std::net::SocketAddr,
+}
+
+/// What all shards share.
+pub struct Shared {
+    pub config: ArcSwap<Config>,
+    pub catalog: ArcSwap<Snapshot>,
+    pub cluster_id: String,
+    pub memory: Arc<Memory>,
+    /// By disk.
+    pub stores: Vec<Arc<Store>>,
+    /// By shard.
+    pub stats: Vec<Arc<Stats>>,
+    inboxes: Vec<mpsc::Sender<Message>>,
+    /// Batches that expand too far for a shard to check are checked one at a time.
+    large_check: Semaphore,
+}
+
+/// The answer of another shard. It fails only if that shard has stopped.
+pub type Reply<T> = oneshot::Receiver<T>;
+
+impl Shared {
+    pub fn shard_count(&self) -> usize {
+        self.inboxes.len()
+    }
+
+    /// Sends `start` to a shard, which calls it on arrival and runs the future that it returns.
+    /// Returns once the message is in the inbox, so two calls in a row arrive in that order.
+    pub async fn send<T, F>(
+        &self,
+        shard: u16,
+        start: impl FnOnce(Rc<Broker>) -> F + Send + 'static,
+    ) -> Reply<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+    {
+        let (reply, receiver) = oneshot::channel();
+        let message: Message = Box::new(move |broker| {
+            let work = start(broker.clone());
+            tokio::task::spawn_local(async move {
+                let _ = reply.send(work.await);
+            });
+        });
+        let _ = self.inboxes[usize::from(shard)].send(message).await;
+        receiver
+    }
+}
+
+pub struct Broker {
+    pub shared: Arc<Shared>,
+    pub shard: Rc<Shard>,
+    index: u16,
+    /// Only on the catalog's shard.
+    admin: OnceCell<admin::Admin>,
+}
+
+impl Broker {
+    pub fn catalog(&self) -> Arc<Snapshot> {
+        self.shared.catalog.load_full()
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.shared.config.load_full()
+    }
+
+    pub fn cluster_id(&self) -> &str {
+        &self.shared.cluster_id
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.shard.stats
+    }
+
+    async fn serve_inbox(self: Rc<Self>, mut inbox: mpsc::Receiver<Message>) {
+        let mut messages = Vec::new();
+        while inbox.recv_many(&mut messages, INBOX_MESSAGES_MAX).await > 0 {
+            self.stats().add(Counter::ShardMessages, messages.len() as u64);
+            messages.drain(..).for_each(|message| message(&self));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Reads and lookups across shards, with one message for each shard.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Broker, Caller, FoundOffset, OffsetQuery, ReadError};
+use crate::catalog::Topic;
+use crate::log::{Limit, LogId};
+use crate::shard::{Fetched, Read};
+
+impl Broker {
+    /// Each read comes with its partition's shard. Together the results may exceed `total`.
+    pub async fn read(
+        &self,
+        _caller: &Caller,
+        reads: Vec<(u16, Read)>,
+        total: Limit,
+    ) -> Vec<Result<Fetched, ReadError>> {
+        self.scatter(reads, move |broker, reads| {
+            let shard = broker.shard.clone();
+            async move { shard.read(reads, total).await }
+        })
+        .await
+    }
+
+    /// The partitions must exist in their topics.
+    pub async fn find_offsets(
+        &self,
+        _caller: &Caller,
+        queries: Vec<(Arc<Topic>, i32, OffsetQuery)>,
+    ) -> Vec<Result<Option<FoundOffset>, ReadError>> {
+        let place = |(topic, partition, query): (Arc<Topic>, i32, OffsetQuery)| {
+            let shard = topic.partition(partition).map_or(self.index, |placement| placement.shard);
+            (shard, (LogId { topic: topic.id, partition }, query))
+        };
+        self.scatter(queries.into_iter().map(place).collect(), |broker, queries| {
+            let shard = broker.shard.clone();
+            async move {
+                let mut found = Vec::with_capacity(queries.len());
+                for (log, query) in queries {
+                    found.push(shard.find_offset(log, query).await);
+                }
+                found
+            }
+        })
+        .await
+    }
+
+    /// Has each shard do `work` on its items, all at once, and puts the results in the items' order.
+    async fn scatter<I, T, F>(
+        &self,
+        items: Vec<(u16, I)>,
+        work: impl Fn(&Broker, Vec<I>) -> F + Copy + Send + 'static,
+    ) -> Vec<Result<T, ReadError>>
+    where
+        I: Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Vec<Result<T, ReadError>>> + 'static,
+    {
+        let order: Vec<u16> = items.iter().map(|&(shard, _)| shard).collect();
+        let mut groups = BTreeMap::<u16, Vec<I>>::new();
+        for (shard, item) in items {
+            groups.entry(shard).or_default().push(item);
+        }
+        let local = groups.remove(&self.index);
+        let mut replies = Vec::new();
+        for (shard, group) in groups {
+            let start = move |broker: Rc<Broker>| work(&broker, group);
+            replies.push((shard, self.shared.send(shard, start).await));
+        }
+        let mut answers = BTreeMap::new();
+        if let Some(group) = local {
+            answers.insert(self.index, work(self, group).await.into_iter());
+        }
+        for (shard, reply) in replies {
+            answers.insert(shard, reply.await.unwrap_or_default().into_iter());
+        }
+        let mut next = |shard| answers.get_mut(&shard).and_then(Iterator::next);
+        order.into_iter().map(|shard| next(shard).unwrap_or(Err(ReadError::Stopping))).collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! A disk that fails, fills or hangs.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::{Node, batch, run};
+use crate::broker::AppendError;
+use crate::catalog::TopicRef;
+use crate::disk::sim::{Image, SimulatedDisk};
+use crate::stats::EventKind;
+
+#[test]
+fn after_one_failed_sync_nothing_more_is_acknowledged() {
+    // The larger batch skips the journal.
+    for size in [100, 20_000] {
+        let disk = SimulatedDisk::new(Image::default(), 1);
+        let fail = async |node: &Node| {
+            let topic = node.create("t", 2).await;
+            for partition in 0..2 {
+                node.append(&topic, partition, batch(1, size, None)).await.unwrap();
+            }
+            sleep(Duration::from_secs(2)).await;
+            disk.state().fail_next_sync = true;
+            for partition in [0, 0, 1] {
+                let refused = node.append(&topic, partition, batch(2, size, None)).await;
+                assert_eq!(refused, Err(AppendError::DiskFailed));
+            }
+            assert_eq!(node.read_all(&topic, 0).await, Ok(vec![Some(1)]));
+            assert!(!node.events(EventKind::DiskFailed).is_empty());
+        };
+        run(&disk, 0, 2, fail).unwrap();
+        let image = disk.state().image.cut_power(&mut fastrand::Rng::with_seed(1));
+        let read = async |node: &Node| node.read_all(&node.topic("t"), 0).await.unwrap()[0];
+        assert_eq!(run(&SimulatedDisk::new(image, 2), 0, 2, read), Ok(Some(1)));
+    }
+}
+
+#[test]
+fn a_full_disk_refuses_producers_serves_readers_and_recovers_by_itself() {
+    let disk = SimulatedDisk::new(Image::default(), 3);
+    let fill = async |node: &Node| {
+        let (topic, doomed) = (node.create("t", 1).await, node.create("doomed", 1).await);
+        node.append(&doomed, 0, batch(0, 20_000, None)).await.unwrap();
+        sleep(Duration::from_secs(2)).await;
+        disk.state().full = true;
+        let mut stored = Vec::new();
+        let refusal = loop {
+            match node.append(&topic, 0, batch(stored.len() as u64, 2000, None)).await {
+                Ok(_) => stored.push(Some(stored.len() as u64)),
+                Err(error) => break error,
+            }
+        };
+        assert_eq!(refusal, AppendError::DiskFull);
+        sleep(Duration::from_secs(10)).await;
+        assert!(!stored.is_empty() && node.read_all(&topic, 0).await == Ok(stored.clone()));
+
+        node.broker()
+            .delete_topics(&node.caller, vec![TopicRef::Id(doomed.id)])
+            .await
+            .remove(0)
+            .unwrap();
+        sleep(Duration::from_secs(3)).await;
+        let id = doomed.id.simple().to_string();
+        assert!(!disk.state().image.files().any(|(path, _)| path.to_str().unwrap().contains(&id)));
+
+        disk.state().full = false;
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!(node.append(&topic, 0, batch(99, 10, None)).await, Ok(2 * stored.len() as i64));
+        assert!(node.events(EventKind::DiskFailed).is_empty());
+    };
+    run(&disk, 0, 1, fill).unwrap();
+}
+
+#[test]
+fn while_a_sync_hangs_readers_are_served_and_see_only_durable_records() {
+    let disk = SimulatedDisk::new(Image::default(), 4);
+    let hang = async |node: &Node| {
+        let topic = node.create("t", 1).await;
+        node.append(&topic, 0, batch(1, 100, Some((7, 0)))).await.unwrap();
+        disk.state().stalled = true;
+        // The second is a retry, which must wait for its original.
+        for _ in 0..2 {
+            let append = node.append(&topic, 0, batch(2, 100, Some((7, 2))));
+            assert!(timeout(Duration::from_secs(5), append).await.is_err());
+        }
+        assert_eq!(node.read_all(&topic, 0).await, Ok(vec![Some(1)]));
+        disk.state().stalled = false;
+        assert_eq!(node.append(&topic, 0, batch(2, 100, Some((7, 2)))).await, Ok(2));
+    };
+    run(&disk, 0, 2, hang).unwrap();
+}

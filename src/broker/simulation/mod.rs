@@ -1,0 +1,183 @@
+//! Whole brokers on the simulated disk, in simulated time. A seed decides everything.
+
+mod damage;
+mod faults;
+mod ledger;
+mod power_cuts;
+mod workload;
+
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{AppendError, Broker, Caller, Principal, ReadError, boot};
+use crate::catalog::{NewTopic, Topic};
+use crate::config::Config;
+use crate::disk::Io;
+use crate::disk::sim::SimulatedDisk;
+use crate::log::{Limit, LogId, Piece, Tuning};
+use crate::record::{self, Builder, Codec};
+use crate::shard::{Read, Watch};
+use crate::stats::{Event, EventKind, Stats};
+
+const KIB: u64 = 1 << 10;
+
+/// Small enough that a short run rolls, recycles, checkpoints and evicts many times.
+fn tuning(seed: u64) -> Tuning {
+    Tuning {
+        journal_file_bytes: 64 * KIB,
+        journal_files_max: 4,
+        round_bytes: 8 << 10,
+        direct_commit_bytes: 12 * KIB,
+        flush_bytes: 10 * KIB,
+        uncached_write_bytes: 4 * KIB,
+        tail_bytes_max: 64 << 10,
+        tail_kept_bytes: 4 * KIB,
+        checkpoint_bytes: 200 * KIB,
+        checkpoint_interval: Duration::from_millis(300),
+        logs_synced_singly_max: [64, 1][seed as usize % 2],
+        index_interval: 2 * KIB,
+        state_log_bytes: KIB,
+    }
+}
+
+struct Node {
+    brokers: Vec<Rc<Broker>>,
+    caller: Caller,
+}
+
+/// Starts a node, runs `work`, and then drops the node as a kill would.
+fn run<T>(
+    disk: &Arc<SimulatedDisk>,
+    seed: u64,
+    shards: usize,
+    work: impl AsyncFnOnce(&Node) -> T,
+) -> Result<T, String> {
+    let mut config = Config::default();
+    config.topic_defaults.segment_size = 40 * KIB;
+    (config.limits.open_segments, config.limits.index_maps) = (3, 2);
+    let stats = (0..shards).map(|_| Arc::new(Stats::new(None))).collect();
+    let (_, seeds) = boot(config, disk.clone(), tuning(seed), stats).map_err(|e| e.to_string())?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    tokio::task::LocalSet::new().block_on(&runtime.unwrap(), async {
+        let brokers =
+            seeds.into_iter().map(|seed| seed.start(Io::simulated(disk.clone()))).collect();
+        let caller =
+            Caller { principal: Principal::Anonymous, address: ([127, 0, 0, 1], 0).into() };
+        let node = Node { brokers, caller };
+        tokio::time::timeout(Duration::from_secs(600), work(&node)).await.or(Err("it hangs".into()))
+    })
+}
+
+/// A batch of two records, both made from `id`.
+fn batch(id: u64, size: usize, producer: Option<(i64, i32)>) -> Bytes {
+    let mut builder = Builder::new(Codec::None);
+    if let Some((producer, sequence)) = producer {
+        builder.producer(producer, 0, sequence);
+    }
+    let mut value = vec![0; size];
+    fastrand::Rng::with_seed(id).fill(&mut value);
+    builder.push(id as i64, Some(&id.to_be_bytes()), Some(&value), &[]);
+    builder.push(id as i64, None, None, &[]);
+    builder.finish()
+}
+
+/// The base offset and the id of each batch. A reader that checks nothing would trust them all.
+fn batch_ids(bytes: &[u8]) -> Vec<(i64, u64)> {
+    let id = |batch: &[u8]| {
+        assert!(record::crc_matches(batch), "a damaged batch reached a reader");
+        let mut first = None;
+        let visit = |record: record::Record| {
+            first =
+                Some((record.offset, u64::from_be_bytes(record.key.unwrap().try_into().unwrap())));
+            ControlFlow::Break(())
+        };
+        record::for_each_record(batch, visit).unwrap();
+        first.unwrap()
+    };
+    assert_eq!(record::batches(bytes).map(<[u8]>::len).sum::<usize>(), bytes.len());
+    record::batches(bytes).map(id).collect()
+}
+
+impl Node {
+    /// The last shard, so that work crosses between shards where there are several.
+    fn broker(&self) -> &Broker {
+        &self.brokers[self.brokers.len() - 1]
+    }
+
+    async fn create(&self, name: &str, partitions: i32) -> Arc<Topic> {
+        let topic = NewTopic { partitions: Some(partitions), ..NewTopic::named(name) };
+        self.broker().create_topics(&self.caller, vec![topic], false).await.remove(0).unwrap()
+    }
+
+    fn topic(&self, name: &str) -> Arc<Topic> {
+        self.broker().catalog().by_name(name).expect("the topic exists").clone()
+    }
+
+    async fn append(
+        &self,
+        topic: &Topic,
+        partition: i32,
+        batch: Bytes,
+    ) -> Result<i64, AppendError> {
+        let mut appending = self.broker().begin_append(&self.caller, 1);
+        appending.add(topic, partition, batch, true).await;
+        appending.dispatch().await.await.remove(0).map(|appended| appended.base_offset)
+    }
+
+    /// The bytes of one read, and the high watermark.
+    async fn read(
+        &self,
+        topic: &Topic,
+        partition: i32,
+        offset: i64,
+        max_bytes: u64,
+    ) -> Result<(Vec<u8>, i64), ReadError> {
+        let (log, watch) = (LogId { topic: topic.id, partition }, Watch::new(0, Arc::default()));
+        let read =
+            (topic.partitions[partition as usize].shard, Read { log, offset, max_bytes, watch });
+        let total = Limit { bytes: max_bytes, first_batch_whole: true };
+        let fetched = self.broker().read(&self.caller, vec![read], total).await.remove(0)?;
+        let bytes = |piece| match piece {
+            Piece::Memory(bytes) => bytes,
+            Piece::File(range) => range.file().read_range(range.positions()).unwrap(),
+        };
+        let pieces: Vec<_> = fetched.records.pieces.into_iter().map(bytes).collect();
+        Ok((pieces.concat(), fetched.high_watermark))
+    }
+
+    /// The id of each batch in the partition, in order. `None` stands for a damaged one.
+    async fn read_all(&self, topic: &Topic, partition: i32) -> Result<Vec<Option<u64>>, ReadError> {
+        let mut ids = Vec::new();
+        loop {
+            match self.read(topic, partition, 2 * ids.len() as i64, 36 * KIB).await {
+                Err(ReadError::Damaged) => ids.push(None),
+                Err(error) => return Err(error),
+                Ok((_, end)) if end == 2 * ids.len() as i64 => return Ok(ids),
+                Ok((bytes, _)) => {
+                    assert!(!bytes.is_empty(), "a reader is stuck");
+                    for (offset, id) in batch_ids(&bytes) {
+                        assert_eq!(offset, 2 * ids.len() as i64);
+                        ids.push(Some(id));
+                    }
+                }
+            }
+        }
+    }
+
+    fn events(&self, kind: EventKind) -> Vec<Event> {
+        let all = self.broker().shared.stats.iter().flat_map(|stats| stats.events());
+        all.filter(|event| event.kind == kind).collect()
+    }
+
+    async fn stop(&self) {
+        for broker in &self.brokers {
+            broker.shard.stop().await.unwrap();
+        }
+        self.broker().shared.stores[0].close().unwrap();
+    }
+}

@@ -1,0 +1,40 @@
+//! `weirlog serve`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use crate::config::{Config, Overrides};
+use crate::node;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A TOML file of settings. Flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to keep data [default: ./weirlog-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Vec<PathBuf>,
+    /// The address to listen on [default: port 9092 of both loopbacks]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Let anyone who can reach an address beyond loopback read and write everything
+    #[arg(long)]
+    allow_anonymous: bool,
+    /// How many pinned threads serve [default: one for each core]
+    #[arg(long, value_name = "N")]
+    shards: Option<usize>,
+    /// Where to make the admin socket [default: admin.sock in the data directory]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let Args { config, data_dir: data_dirs, listen, allow_anonymous, shards, socket } = args;
+    let overrides = Overrides { data_dirs, listen, shards, allow_anonymous };
+    node::run(Config::load(config.as_deref(), &overrides)?, socket, |addresses| {
+        let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+        // A broker that nobody watches still serves.
+        let _ = writeln!(std::io::stdout(), "weirlog is ready on {}", addresses.join(", "));
+    })?;
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! File I/O for a shard, on whichever back end it runs.
+
+use std::io::{ErrorKind, Result};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rustix::pipe::SpliceFlags;
+
+use super::ring::{self, Ring};
+use super::{File, SyncSite};
+
+/// The most I/O threads of one shard that has no ring. They start on demand and end when idle.
+const THREADS_MAX: usize = 32;
+
+/// A single-threaded runtime, for one shard.
+pub struct Runtime(Engine);
+
+enum Engine {
+    Uring(ring::Runtime, Ring),
+    Threads(tokio::runtime::Runtime),
+}
+
+impl Runtime {
+    /// Fails where the kernel or a sandbox refuses io_uring.
+    pub fn uring() -> Result<Runtime> {
+        Ring::start().map(|(runtime, ring)| Runtime(Engine::Uring(runtime, ring)))
+    }
+
+    pub fn threads() -> Result<Runtime> {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_all().max_blocking_threads(THREADS_MAX).thread_name("weirlog-io");
+        Ok(Runtime(Engine::Threads(builder.build()?)))
+    }
+
+    pub fn block_on<T>(self, main: impl AsyncFnOnce(Io) -> T) -> T {
+        match self.0 {
+            Engine::Uring(runtime, ring) => runtime.block_on(main(Io(Backend::Uring(ring)))),
+            Engine::Threads(runtime) => {
+                tokio::task::LocalSet::new().block_on(&runtime, main(Io(Backend::Threads)))
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Io(Backend);
+
+#[derive(Clone)]
+enum Backend {
+    Uring(Ring),
+    Threads,
+    #[cfg(test)]
+    Simulated(Arc<super::sim::SimulatedDisk>),
+}
+
+impl Io {
+    #[cfg(test)]
+    pub fn simulated(disk: Arc<super::sim::SimulatedDisk>) -> Io {
+        Io(Backend::Simulated(disk))
+    }
+
+    pub fn is_uring(&self) -> bool {
+        matches!(self.0, Backend::Uring(_))
+    }
+
+    /// Runs blocking or lengthy work on an I/O thread.
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        #[cfg(test)]
+        if let Backend::Simulated(disk) = &self.0 {
+            disk.delay().await;
+            let result = work();
+            disk.delay().await;
+            return result;
+        }
+        match tokio::task::spawn_blocking(work).await {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and is about to drop this task.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// Writes all of `parts`, and with `sync` makes them durable in the same step.
+    pub async fn write(
+        &self,
+        file: &Arc<dyn File>,
+        parts: Vec<Bytes>,
+        position: u64,
+        sync: Option<SyncSite>,
+    ) -> Result<()> {
+        if let Backend::Uring(ring) = self.0 {
+            return ring.write(file, parts, position, sync.is_some()).await;
+        }
+        let file = file.clone();
+        self.run(move || {
+            file.write_at(&parts, position)?;
+            sync.map_or(Ok(()), |site| file.sync(site))
+        })
+        .await
+    }
+
+    pub async fn sync(&self, file: &Arc<dyn File>, site: SyncSite) -> Result<()> {
+        if let Backend::Uring(ring) = self.0 {
+            return ring.sync(file).await;
+        }
+        let file = file.clone();
+        self.run(move || file.sync(site)).await
+    }
+
+    /// Moves up to `length` bytes of `file` into an empty pipe, and returns how many it moved.
+    pub async fn splice(
+        &self,
+        file: &Arc<dyn File>,
+        mut position: u64,
+        pipe: &Arc<OwnedFd>,
+        length: usize,
+    ) -> Result<usize> {
+        if let Backend::Uring(ring) = self.0 {
+            return ring.splice(file, position, pipe, length).await;
+        }
+        let (file, pipe) = (file.clone(), pipe.clone());
+        self.run(move || {
+            let source = file.descriptor().ok_or(ErrorKind::Unsupported)?;
+            let flags = SpliceFlags::empty();
+            Ok(rustix::pipe::splice(source, Some(&mut position), &*pipe, None, length, flags)?)
+        })
+        .await
+    }
+}

@@ -1,0 +1,106 @@
+//! The file I/O seam. [`FileSystem`] and [`File`] block, and serve start-up and the I/O threads;
+//! [`Io`] is how a shard reaches them without blocking.
+
+mod io;
+mod page;
+mod real;
+mod ring;
+#[cfg(test)]
+pub mod sim;
+
+use std::io::{ErrorKind, Result};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::panic::Location;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use io::{Io, Runtime};
+pub use page::Page;
+pub use real::RealFileSystem;
+
+/// The alignment of direct I/O, in memory and in the file.
+pub const BLOCK: usize = 4096;
+
+pub fn block_floor(position: u64) -> u64 {
+    position - position % BLOCK as u64
+}
+
+/// The place in the source that asks for a sync. The simulated disk ignores one place at a time,
+/// to prove that the power-cut test depends on each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SyncSite(&'static Location<'static>);
+
+impl SyncSite {
+    #[track_caller]
+    pub fn here() -> SyncSite {
+        SyncSite(Location::caller())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Open {
+    Existing,
+    Create,
+    /// As `Create`, and past the page cache where the file system allows it. Transfers must be
+    /// aligned to [`BLOCK`].
+    Direct,
+}
+
+/// One data directory. Paths are relative to it.
+pub trait FileSystem: Send + Sync {
+    fn root(&self) -> &Path;
+    fn open(&self, path: &Path, how: Open) -> Result<Arc<dyn File>>;
+    /// Succeeds if the directory exists.
+    fn create_dir(&self, path: &Path) -> Result<()>;
+    fn list(&self, dir: &Path) -> Result<Vec<String>>;
+    fn rename(&self, from: &Path, to: &Path) -> Result<()>;
+    fn remove_file(&self, path: &Path) -> Result<()>;
+    fn remove_dir_all(&self, path: &Path) -> Result<()>;
+    fn sync_dir(&self, path: &Path, site: SyncSite) -> Result<()>;
+    /// Makes every file and directory durable, for the price of about one sync.
+    fn sync_everything(&self, site: SyncSite) -> Result<()>;
+    /// The size of the file system in bytes.
+    fn capacity(&self) -> Result<u64>;
+    /// A random id. It comes through this seam so that a simulation repeats from its seed.
+    fn new_id(&self) -> uuid::Uuid;
+}
+
+pub trait File: Send + Sync {
+    /// Fills `buffer`, or as much of it as the file holds.
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize>;
+    fn write_at(&self, parts: &[Bytes], position: u64) -> Result<()>;
+    fn sync(&self, site: SyncSite) -> Result<()>;
+    fn size(&self) -> Result<u64>;
+    fn set_size(&self, size: u64) -> Result<()>;
+    /// Reserves blocks, so that writing the first `size` bytes cannot run out of space.
+    fn allocate(&self, size: u64) -> Result<()>;
+    /// Whether the page cache is known to hold all of `range`.
+    fn is_resident(&self, range: Range<u64>) -> bool;
+    /// Maps the file and brings in its pages. The file must never shrink while it is mapped.
+    fn map(&self) -> Result<Bytes>;
+    /// `None` on the simulated disk.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+
+    fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
+        let length = self.read_at(&mut bytes, range.start)?;
+        bytes.truncate(length);
+        Ok(bytes.into())
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Whether an open or a write failed for want of space or descriptors, and may succeed later.
+pub fn is_shortage(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EMFILE | libc::ENFILE))
+}

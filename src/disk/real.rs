@@ -1,0 +1,181 @@
+//! The seam over a real directory.
+
+use std::fs;
+use std::io::{self, ErrorKind, IoSlice, Result};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rustix::fs::{Access, FallocateFlags};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::{File, FileSystem, Open, SyncSite};
+
+const DIRECTORY_MODE: u32 = 0o750;
+const FILE_MODE: u32 = 0o600;
+
+pub struct RealFileSystem {
+    root: PathBuf,
+    /// Holds the lock. `syncfs` reports the write errors that came after this was opened.
+    directory: fs::File,
+}
+
+impl RealFileSystem {
+    /// Creates the directory if need be, and locks it. A lock held elsewhere is `WouldBlock`.
+    pub fn open(root: &Path) -> Result<RealFileSystem> {
+        let root = std::path::absolute(root)?;
+        let missing = root.ancestors().take_while(|path| !path.exists()).count();
+        fs::DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(&root)?;
+        for parent in root.ancestors().skip(1).take(missing) {
+            fs::File::open(parent)?.sync_all()?;
+        }
+        rustix::fs::access(&root, Access::WRITE_OK)?;
+        let directory = fs::File::open(&root)?;
+        directory.try_lock()?;
+        Ok(RealFileSystem { root, directory })
+    }
+}
+
+impl FileSystem for RealFileSystem {
+    fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn open(&self, path: &Path, how: Open) -> Result<Arc<dyn File>> {
+        let mut options = fs::File::options();
+        options.read(true).write(true).create(how != Open::Existing).mode(FILE_MODE);
+        if how == Open::Direct {
+            options.custom_flags(libc::O_DIRECT);
+        }
+        match options.open(self.root.join(path)) {
+            Err(error) if how == Open::Direct && error.kind() == ErrorKind::InvalidInput => {
+                self.open(path, Open::Create)
+            }
+            file => Ok(Arc::new(RealFile(file?))),
+        }
+    }
+
+    fn create_dir(&self, path: &Path) -> Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(self.root.join(path))
+    }
+
+    fn list(&self, dir: &Path) -> Result<Vec<String>> {
+        fs::read_dir(self.root.join(dir))?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        fs::rename(self.root.join(from), self.root.join(to))
+    }
+
+    fn remove_file(&self, path: &Path) -> Result<()> {
+        fs::remove_file(self.root.join(path))
+    }
+
+    fn remove_dir_all(&self, path: &Path) -> Result<()> {
+        fs::remove_dir_all(self.root.join(path))
+    }
+
+    fn sync_dir(&self, path: &Path, _: SyncSite) -> Result<()> {
+        fs::File::open(self.root.join(path))?.sync_all()
+    }
+
+    fn sync_everything(&self, _: SyncSite) -> Result<()> {
+        rustix::fs::syncfs(&self.directory)?;
+        // On ext4 without a journal, syncfs writes the last metadata after it flushes the device.
+        self.directory.sync_all()
+    }
+
+    fn capacity(&self) -> Result<u64> {
+        let statistics = rustix::fs::fstatvfs(&self.directory)?;
+        Ok(statistics.f_blocks.saturating_mul(statistics.f_frsize))
+    }
+
+    fn new_id(&self) -> uuid::Uuid {
+        uuid::Uuid::new_v4()
+    }
+}
+
+struct RealFile(fs::File);
+
+impl File for RealFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.0.read_at(&mut buffer[filled..], position + filled as u64) {
+                Ok(0) => break,
+                Ok(length) => filled += length,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&self, parts: &[Bytes], mut position: u64) -> Result<()> {
+        let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+        let mut slices = &mut slices[..];
+        IoSlice::advance_slices(&mut slices, 0);
+        while !slices.is_empty() {
+            let written = retry_on_intr(|| rustix::io::pwritev(&self.0, slices, position))?;
+            if written == 0 {
+                return Err(ErrorKind::WriteZero.into());
+            }
+            position += written as u64;
+            IoSlice::advance_slices(&mut slices, written);
+        }
+        Ok(())
+    }
+
+    fn sync(&self, _: SyncSite) -> Result<()> {
+        self.0.sync_data()
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.0.set_len(size)
+    }
+
+    fn allocate(&self, size: u64) -> Result<()> {
+        match retry_on_intr(|| rustix::fs::fallocate(&self.0, FallocateFlags::empty(), 0, size)) {
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    #[allow(unsafe_code)]
+    fn is_resident(&self, range: Range<u64>) -> bool {
+        /// The same on every architecture; Linux 6.5 and later.
+        const SYS_CACHESTAT: libc::c_long = 451;
+        let page = rustix::param::page_size() as u64;
+        let asked = [range.start, range.end - range.start];
+        let mut counts = [0u64; 5];
+        // SAFETY: the arrays have the layouts of `struct cachestat_range` and `struct cachestat`.
+        let result = unsafe {
+            libc::syscall(SYS_CACHESTAT, self.0.as_raw_fd(), asked.as_ptr(), counts.as_mut_ptr(), 0)
+        };
+        result == 0 && counts[0] >= range.end.div_ceil(page) - range.start / page
+    }
+
+    #[allow(unsafe_code)]
+    fn map(&self) -> Result<Bytes> {
+        // SAFETY: the directory is locked, and mapped files only grow or are replaced by a rename.
+        let map = unsafe { memmap2::Mmap::map(&self.0)? };
+        // Unlike a page fault, this reports a bad disk as an error. Linux before 5.14 refuses it.
+        match map.advise(memmap2::Advice::PopulateRead) {
+            Err(error) if error.kind() != io::ErrorKind::InvalidInput => Err(error),
+            _ => Ok(Bytes::from_owner(map)),
+        }
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.0.as_fd())
+    }
+}

@@ -1,0 +1,238 @@
+//! One client's connection. Consecutive Produce requests overlap; any other request starts when
+//! those before it have completed. All are answered in order.
+
+use std::collections::VecDeque;
+use std::future::{pending, poll_fn};
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use tokio::net::TcpStream;
+
+use super::fetch_session::Sessions;
+use super::frames::Frames;
+use super::{Context, control, fetch, produce, send};
+use crate::broker::{Broker, Caller, Principal, Reservation};
+use crate::stats::{Counter, EventKind};
+use crate::wire::{self, Malformed, RequestHeader};
+
+/// Produce requests in flight on one connection. Past it, the connection is not read.
+const IN_FLIGHT_MAX: usize = 1024;
+/// A decoded request and its reply take up to this many times the request's size.
+const DECODED_FACTOR: usize = 32;
+const CLIENT_ID_BYTES_KEPT: usize = 128;
+/// A larger reply buffer is not kept between requests.
+const OUT_BYTES_KEPT: usize = 4 << 10;
+
+#[derive(Debug, thiserror::Error)]
+enum Closed {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a produce with acks=0 failed")]
+    Unanswerable,
+}
+
+struct Connection {
+    broker: Rc<Broker>,
+    caller: Caller,
+    advertised: (String, u16),
+    client_id: Vec<u8>,
+    in_flight: VecDeque<produce::InFlight>,
+    sessions: Sessions,
+    /// Replies that have not been sent.
+    out: BytesMut,
+}
+
+/// Serves a client until either side closes. Without `advertised`, the client is told the address
+/// on which it arrived.
+pub async fn serve(
+    broker: Rc<Broker>,
+    stream: std::net::TcpStream,
+    advertised: Option<(String, u16)>,
+) {
+    let (Ok(local), Ok(address), Ok(mut stream)) =
+        (stream.local_addr(), stream.peer_addr(), TcpStream::from_std(stream))
+    else {
+        return;
+    };
+    let mut connection = Connection {
+        broker: broker.clone(),
+        caller: Caller { principal: Principal::Anonymous, address },
+        advertised: advertised
+            .unwrap_or_else(|| (local.ip().to_canonical().to_string(), local.port())),
+        client_id: Vec::new(),
+        in_flight: VecDeque::new(),
+        sessions: Sessions::default(),
+        out: BytesMut::new(),
+    };
+    broker.stats().add(Counter::ConnectionsOpened, 1);
+    match connection.run(&mut stream).await {
+        Ok(()) => {}
+        Err(Closed::Io(error))
+            if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {}
+        Err(cause) => {
+            connection.report(format_args!("the connection is closed: {cause}"));
+            // Requests that came before a bad one are still owed their replies.
+            if let Closed::Malformed(_) = cause {
+                let _ = connection.finish_in_flight(&stream).await;
+            }
+        }
+    }
+    // Batches keep their memory until they are durable, even if their sender has gone.
+    while !connection.in_flight.is_empty() {
+        let _ = connection.complete_some().await;
+    }
+    broker.stats().add(Counter::ConnectionsClosed, 1);
+}
+
+impl Connection {
+    async fn run(&mut self, stream: &mut TcpStream) -> Result<(), Closed> {
+        let mut frames =
+            Frames::new(&self.broker.shared.memory, self.broker.config().limits.request_size);
+        loop {
+            while self.in_flight.len() < IN_FLIGHT_MAX
+                && let Some((frame, memory)) = frames.next()?
+            {
+                self.handle(stream, frame, memory).await?;
+            }
+            let (idle, has_room) =
+                (self.in_flight.is_empty(), self.in_flight.len() < IN_FLIGHT_MAX);
+            tokio::select! {
+                biased;
+                completed = self.complete_some(), if !idle => {
+                    self.flush(stream).await?;
+                    completed?;
+                }
+                open = frames.fill(stream, idle), if has_room => {
+                    if !open? {
+                        return self.finish_in_flight(stream).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn handle(
+        &mut self,
+        stream: &TcpStream,
+        mut frame: Bytes,
+        memory: Reservation,
+    ) -> Result<(), Closed> {
+        let mut header = wire::request_header(&mut frame)?;
+        let client_id = header.client_id.take().unwrap_or_default();
+        self.client_id.clear();
+        self.client_id.extend_from_slice(&client_id[..client_id.len().min(CLIENT_ID_BYTES_KEPT)]);
+        drop(client_id);
+        let api = wire::api::find(header.api_key).expect("frames of other APIs are refused");
+        // A client finds our versions by asking at its own newest.
+        let known = (api.advertised_min..=*api.versions.end()).contains(&header.version);
+        if !known && api.key != ApiKey::ApiVersions {
+            return Err(Malformed(format!(
+                "{} version {} is not served",
+                api.name, header.version
+            ))
+            .into());
+        }
+        if api.key == ApiKey::Produce {
+            let request = produce::begin(&self.context(&header), &header, frame, memory).await?;
+            self.in_flight.push_back(request);
+            return Ok(());
+        }
+        // A request may wait for long, and should not keep the read buffer meanwhile.
+        let body = Bytes::copy_from_slice(&std::mem::take(&mut frame));
+        Box::pin(self.handle_alone(stream, header, body, memory)).await
+    }
+
+    async fn handle_alone(
+        &mut self,
+        stream: &TcpStream,
+        header: RequestHeader,
+        body: Bytes,
+        mut memory: Reservation,
+    ) -> Result<(), Closed> {
+        self.finish_in_flight(stream).await?;
+        let started = Instant::now();
+        if body.len() > OUT_BYTES_KEPT {
+            memory.wait_to_grow().await;
+        }
+        memory.grow(body.len() * DECODED_FACTOR);
+        let (mut sessions, mut out) = (std::mem::take(&mut self.sessions), BytesMut::new());
+        let context = self.context(&header);
+        let pieces = if header.api_key == ApiKey::Fetch as i16 {
+            fetch::answer(&context, &mut sessions, &header, body, &mut memory, hung_up(stream))
+                .await?
+        } else {
+            control::answer(&context, &header, body, &mut out).await?;
+            memory.resize(out.capacity());
+            vec![crate::log::Piece::Memory(out.freeze())]
+        };
+        self.sessions = sessions;
+        self.broker.stats().requests(header.api_key).record(started.elapsed());
+        memory.end_overdraft();
+        Ok(send::pieces(&self.broker, stream, pieces).await?)
+    }
+
+    fn context(&self, header: &RequestHeader) -> Context<'_> {
+        let (host, port) = (self.advertised.0.as_str(), self.advertised.1);
+        Context { broker: &self.broker, caller: &self.caller, version: header.version, host, port }
+    }
+
+    /// Waits for the oldest request in flight, and takes with it all that are complete behind it.
+    async fn complete_some(&mut self) -> Result<(), Closed> {
+        poll_fn(|context| {
+            let mut progress = Poll::Pending;
+            while let Some(oldest) = self.in_flight.front_mut()
+                && let Poll::Ready(completed) =
+                    oldest.poll(context, self.broker.stats(), &mut self.out)
+            {
+                self.in_flight.pop_front();
+                progress = Poll::Ready(Ok(()));
+                if let Some(failure) = completed.failure {
+                    self.report(failure);
+                    if completed.unanswered {
+                        return Poll::Ready(Err(Closed::Unanswerable));
+                    }
+                }
+            }
+            progress
+        })
+        .await
+    }
+
+    async fn finish_in_flight(&mut self, stream: &TcpStream) -> Result<(), Closed> {
+        while !self.in_flight.is_empty() {
+            let completed = self.complete_some().await;
+            self.flush(stream).await?;
+            completed?;
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self, stream: &TcpStream) -> io::Result<()> {
+        send::bytes(stream, &self.out).await?;
+        self.out.clear();
+        if self.out.capacity() > OUT_BYTES_KEPT {
+            self.out = BytesMut::new();
+        }
+        Ok(())
+    }
+
+    fn report(&self, what: impl std::fmt::Display) {
+        let (id, host) = (String::from_utf8_lossy(&self.client_id), self.caller.address.ip());
+        self.broker
+            .stats()
+            .report(EventKind::Refused, format_args!("client {id:?} at {host}: {what}"));
+    }
+}
+
+/// Resolves if the client closes its side without having sent anything more.
+async fn hung_up(stream: &TcpStream) {
+    if stream.peek(&mut [0]).await.is_ok_and(|length| length > 0) {
+        pending().await
+    }
+}

@@ -1,0 +1,55 @@
+//! The broker's errors as Kafka's codes.
+
+use kafka_protocol::ResponseError;
+
+use crate::broker::{AppendError, ReadError};
+use crate::wire::{self, TopicKey};
+
+pub fn append_error(error: &AppendError) -> ResponseError {
+    match error {
+        AppendError::UnknownPartition => ResponseError::UnknownTopicOrPartition,
+        AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
+        AppendError::OldProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+        AppendError::NoTransaction => ResponseError::InvalidTxnState,
+        AppendError::DiskFull | AppendError::DiskFailed => ResponseError::KafkaStorageError,
+        AppendError::Stopping => ResponseError::NotLeaderOrFollower,
+        AppendError::Invalid(invalid) => wire::error_code(invalid),
+    }
+}
+
+pub fn read_error(error: &ReadError) -> ResponseError {
+    match error {
+        ReadError::UnknownPartition => ResponseError::UnknownTopicOrPartition,
+        ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
+        ReadError::Damaged => ResponseError::CorruptMessage,
+        ReadError::Storage(_) => ResponseError::KafkaStorageError,
+        ReadError::Stopping => ResponseError::NotLeaderOrFollower,
+    }
+}
+
+pub fn unknown_topic(key: &TopicKey) -> ResponseError {
+    match key {
+        TopicKey::Name(_) => ResponseError::UnknownTopicOrPartition,
+        TopicKey::Id(_) => ResponseError::UnknownTopicId,
+    }
+}
+
+/// Clients from before the storage error would take it for a fatal one.
+pub fn code(error: ResponseError, knows_storage_error: bool) -> i16 {
+    match error {
+        ResponseError::KafkaStorageError if !knows_storage_error => {
+            ResponseError::NotLeaderOrFollower.code()
+        }
+        _ => error.code(),
+    }
+}
+
+/// A claim of -1 asks for no check.
+pub fn check_leader_epoch(current: i32, claimed: i32) -> Result<(), ResponseError> {
+    match claimed {
+        -1 => Ok(()),
+        _ if claimed < current => Err(ResponseError::FencedLeaderEpoch),
+        _ if claimed > current => Err(ResponseError::UnknownLeaderEpoch),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,263 @@
+//! Fetch: gathers records until there are enough, a limit is reached or the time is up.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use hashlink::{LinkedHashMap, LinkedHashSet};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use tokio::time::{Instant, sleep_until};
+
+use super::fetch_session::{Session, Sessions, Slot, SlotId};
+use super::{Context, errors, find_topic};
+use crate::broker::Reservation;
+use crate::catalog::Snapshot;
+use crate::log::{Limit, LogId, Piece};
+use crate::shard::{Fetched, Read};
+use crate::stats::Counter;
+use crate::wire::{self, Malformed, RequestHeader};
+
+/// Kafka's `fetch.max.bytes`.
+const REPLY_BYTES_MAX: u64 = 55 << 20;
+/// The same, while memory is short.
+const REPLY_BYTES_SHORT: u64 = 256 << 10;
+const STORAGE_ERROR_SINCE: i16 = 6;
+
+/// What one partition has to tell.
+struct Answer {
+    /// The high watermark and the start offset.
+    bounds: Result<(i64, i64), ResponseError>,
+    pieces: Vec<Piece>,
+    bytes: u64,
+    next_offset: i64,
+}
+
+struct Gathering {
+    answers: LinkedHashMap<SlotId, Answer>,
+    bytes: u64,
+    bytes_max: u64,
+    /// An error or a full partition makes waiting pointless.
+    finished: bool,
+    /// The first slot whose records did not fit, because other shards had used the same room. It is
+    /// read again for what is left.
+    squeezed: Option<SlotId>,
+}
+
+/// `hung_up` ends the wait early. The memory of the reply is added to `memory`.
+pub async fn answer(
+    context: &Context<'_>,
+    sessions: &mut Sessions,
+    header: &RequestHeader,
+    mut body: Bytes,
+    memory: &mut Reservation,
+    hung_up: impl Future<Output = ()>,
+) -> Result<Vec<Piece>, Malformed> {
+    let request: FetchRequest = wire::decode(&mut body, header.version)?;
+    let (read_committed, pool) = (request.isolation_level == 1, &context.broker.shared.memory);
+    let mut session = match sessions.take(&request, header.version, pool) {
+        Ok(session) => session,
+        Err(error) => return Ok(encode(header, error.code(), 0, read_committed, Vec::new())),
+    };
+    let allowed = if pool.has_room() { REPLY_BYTES_MAX } else { REPLY_BYTES_SHORT };
+    let bytes_max = (request.max_bytes.max(0) as u64).min(allowed);
+    let bytes_min = (request.min_bytes.max(0) as u64).min(bytes_max.max(1));
+    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    drop((request, body));
+    memory.resize(0);
+    memory.end_overdraft();
+
+    let finished = session.is_empty();
+    let mut gathering =
+        Gathering { answers: LinkedHashMap::new(), bytes: 0, bytes_max, finished, squeezed: None };
+    let (mut unread, mut time_up) = (
+        session.take_waiting(),
+        pin!(async {
+            tokio::select! { () = sleep_until(deadline) => {}, () = hung_up => {} }
+        }),
+    );
+    loop {
+        unread = gathering.read(context, &mut session, unread, memory).await;
+        if let Some(id) = gathering.squeezed.take() {
+            gathering.read(context, &mut session, [id].into_iter().collect(), memory).await;
+        }
+        if gathering.finished || gathering.bytes >= bytes_min || Instant::now() >= deadline {
+            break;
+        }
+        session.add_changed(&mut unread);
+        if unread.is_empty() {
+            tokio::select! {
+                biased;
+                () = session.mailbox.wait() => session.add_changed(&mut unread),
+                () = &mut time_up => break,
+            }
+        }
+    }
+    let told = gathering.conclude(context, &mut session);
+    let reply = encode(header, 0, session.id, read_committed, told);
+    sessions.keep(session);
+    Ok(reply)
+}
+
+impl Gathering {
+    /// Reads on from where each slot stands. Returns those that are worth reading again at once.
+    async fn read(
+        &mut self,
+        context: &Context<'_>,
+        session: &mut Session,
+        slots: LinkedHashSet<SlotId>,
+        memory: &mut Reservation,
+    ) -> LinkedHashSet<SlotId> {
+        let (catalog, mut asked, mut reads) = (context.broker.catalog(), Vec::new(), Vec::new());
+        for id in slots {
+            let slot = session.slot(id);
+            if !self.answers.contains_key(&id) {
+                let fresh = Answer {
+                    bounds: Ok((0, 0)),
+                    pieces: Vec::new(),
+                    bytes: 0,
+                    next_offset: slot.offset,
+                };
+                self.answers.insert(id, fresh);
+            }
+            match plan(&catalog, slot, &self.answers[&id]) {
+                Ok(read) => {
+                    asked.push((id, read.1.max_bytes));
+                    reads.push(read);
+                }
+                Err(error) => self.fail(id, error),
+            }
+        }
+        let total = Limit { bytes: self.room(), first_batch_whole: self.bytes == 0 };
+        let results = context.broker.read(context.caller, reads, total).await;
+        let mut again = LinkedHashSet::new();
+        for ((id, max_bytes), result) in asked.into_iter().zip(results) {
+            match result {
+                Ok(fetched) => {
+                    let caught_up = fetched.records.next_offset == fetched.high_watermark;
+                    if self.take(id, fetched, max_bytes, memory)
+                        && !(caught_up && session.slot(id).watch.is_armed())
+                    {
+                        again.insert(id);
+                    }
+                }
+                Err(error) => self.fail(id, errors::read_error(&error)),
+            }
+        }
+        again
+    }
+
+    fn room(&self) -> u64 {
+        self.bytes_max.saturating_sub(self.bytes)
+    }
+
+    /// Returns whether any records were taken.
+    fn take(
+        &mut self,
+        id: SlotId,
+        fetched: Fetched,
+        max_bytes: u64,
+        memory: &mut Reservation,
+    ) -> bool {
+        let Fetched { high_watermark, start_offset, records } = fetched;
+        let fits = self.bytes == 0 || records.bytes <= max_bytes.min(self.room());
+        if !fits {
+            self.squeezed.get_or_insert(id);
+        }
+        let answer = &mut self.answers[&id];
+        answer.bounds = Ok((high_watermark, start_offset));
+        if records.bytes == 0 || self.squeezed.is_some() {
+            self.finished |= answer.next_offset < high_watermark;
+            return false;
+        }
+        memory.grow(records.pieces.iter().map(Piece::memory_bytes).sum());
+        (answer.bytes, answer.next_offset) = (answer.bytes + records.bytes, records.next_offset);
+        answer.pieces.extend(records.pieces);
+        self.bytes += records.bytes;
+        true
+    }
+
+    /// Records that came before the error are sent, and the next fetch meets the error.
+    fn fail(&mut self, id: SlotId, error: ResponseError) {
+        let answer = &mut self.answers[&id];
+        if answer.bytes == 0 {
+            answer.bounds = Err(error);
+        }
+        self.finished = true;
+    }
+
+    /// The partitions that the client has not already been told about.
+    fn conclude(
+        self,
+        context: &Context<'_>,
+        session: &mut Session,
+    ) -> Vec<(wire::fetch::Partition, Vec<Piece>)> {
+        // Those that were served go to the back, so that none can starve the others.
+        for served in [false, true] {
+            let answers = self.answers.iter().filter(|(_, answer)| (answer.bytes > 0) == served);
+            answers.for_each(|(&id, _)| session.look_again(id));
+        }
+        let tell = |(id, answer): (SlotId, Answer)| {
+            let slot = session.slot(id);
+            let before = std::mem::replace(&mut slot.told, answer.bounds.ok());
+            let (high_watermark, log_start_offset) = answer.bounds.unwrap_or((-1, -1));
+            let error = answer.bounds.err().map_or(0, |error| {
+                context.broker.stats().add(Counter::FailedReads, 1);
+                errors::code(error, context.version >= STORAGE_ERROR_SINCE)
+            });
+            (answer.bytes > 0 || error != 0 || before != slot.told).then(|| {
+                let partition = wire::fetch::Partition {
+                    topic: slot.topic.clone(),
+                    index: slot.index,
+                    error,
+                    high_watermark,
+                    last_stable_offset: high_watermark,
+                    log_start_offset,
+                    records_len: answer.bytes as usize,
+                };
+                (partition, answer.pieces)
+            })
+        };
+        self.answers.into_iter().filter_map(tell).collect()
+    }
+}
+
+/// The read that continues `answer`, and the shard to ask.
+fn plan(catalog: &Snapshot, slot: &Slot, answer: &Answer) -> Result<(u16, Read), ResponseError> {
+    let topic = find_topic(catalog, &slot.topic).ok_or(errors::unknown_topic(&slot.topic))?;
+    let placement = topic.partition(slot.index).ok_or(ResponseError::UnknownTopicOrPartition)?;
+    errors::check_leader_epoch(placement.leader_epoch, slot.leader_epoch)?;
+    let read = Read {
+        log: LogId { topic: topic.id, partition: slot.index },
+        offset: answer.next_offset,
+        max_bytes: slot.max_bytes.saturating_sub(answer.bytes),
+        watch: slot.watch.clone(),
+    };
+    Ok((placement.shard, read))
+}
+
+/// The reply as pieces of its frame, with each partition's records between them.
+fn encode(
+    header: &RequestHeader,
+    error: i16,
+    session_id: i32,
+    read_committed: bool,
+    told: Vec<(wire::fetch::Partition, Vec<Piece>)>,
+) -> Vec<Piece> {
+    let (partitions, records): (Vec<_>, Vec<_>) = told.into_iter().unzip();
+    let response =
+        wire::fetch::Response { error, session_id, read_committed, partitions: &partitions };
+    let mut frame = BytesMut::with_capacity(64 + partitions.len() * 64);
+    let positions =
+        wire::fetch::encode(&mut frame, header.correlation_id, header.version, &response);
+    let (frame, mut pieces, mut sent) = (frame.freeze(), Vec::new(), 0);
+    for (position, records) in
+        positions.into_iter().zip(records).filter(|(_, records)| !records.is_empty())
+    {
+        pieces.push(Piece::Memory(frame.slice(sent..position)));
+        pieces.extend(records);
+        sent = position;
+    }
+    pieces.push(Piece::Memory(frame.slice(sent..)));
+    pieces
+}

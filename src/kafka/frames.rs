@@ -1,0 +1,165 @@
+//! Cuts a connection's bytes into requests, within the memory limit. An idle connection has no
+//! buffer.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+
+use crate::broker::{Memory, Reservation};
+use crate::wire::{self, Malformed};
+
+const PREFIX_LEN: usize = 4;
+/// The API key, the version, the correlation id and the length of the client id.
+const FRAME_BYTES_MIN: usize = 10;
+/// Decoding can multiply a request's size, so only Produce may be large.
+const CONTROL_BYTES_MAX: usize = 1 << 20;
+/// For requests that list partitions: over 100,000 of them.
+const LISTING_BYTES_MAX: usize = 4 << 20;
+/// A connection with nothing in flight may read this much past the memory limit, so that small
+/// requests are answered whatever producers do.
+const READ_BYTES_MIN: usize = 4 << 10;
+const READ_AHEAD_BYTES_MAX: usize = 128 << 10;
+/// Memory is taken for a request in steps, each no larger than this or than what has arrived.
+const STEP_BYTES: usize = 2 << 20;
+/// How long a client may pause in the middle of a request.
+const STALL: Duration = Duration::from_secs(30);
+/// The same, while it holds the one turn to overdraw memory.
+const STALL_OVERDRAWN: Duration = Duration::from_secs(2);
+
+pub struct Frames {
+    buffer: BytesMut,
+    /// Covers exactly the bytes in `buffer`.
+    held: Reservation,
+    produce_bytes_max: usize,
+    read_ahead: usize,
+    /// Since when we have been waiting for the rest of a request.
+    waiting_since: Option<Instant>,
+}
+
+impl Frames {
+    pub fn new(memory: &Arc<Memory>, produce_bytes_max: usize) -> Frames {
+        let (buffer, held) = (BytesMut::new(), memory.reservation());
+        Frames { buffer, held, produce_bytes_max, read_ahead: READ_BYTES_MIN, waiting_since: None }
+    }
+
+    /// The next whole request, without its length prefix.
+    pub fn next(&mut self) -> Result<Option<(Bytes, Reservation)>, Malformed> {
+        let Some(size) = self.frame_size()?.filter(|&size| size <= self.buffer.len()) else {
+            return Ok(None);
+        };
+        let mut frame = match size == self.buffer.len() {
+            true => std::mem::take(&mut self.buffer),
+            false => self.buffer.split_to(size),
+        };
+        frame.advance(PREFIX_LEN);
+        Ok(Some((frame.freeze(), self.held.split(size))))
+    }
+
+    /// With its prefix. A frame that cannot be a request is refused from its first bytes.
+    fn frame_size(&self) -> Result<Option<usize>, Malformed> {
+        let mut start = &self.buffer[..];
+        let Ok(stated) = start.try_get_i32() else { return Ok(None) };
+        let limit = match start.try_get_i16().ok().map(|key| wire::api::find(key).ok_or(key)) {
+            None => self.produce_bytes_max,
+            Some(Ok(api)) => match api.key {
+                ApiKey::Produce => self.produce_bytes_max,
+                ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::OffsetForLeaderEpoch => {
+                    LISTING_BYTES_MAX
+                }
+                _ => CONTROL_BYTES_MAX,
+            },
+            Some(Err(key)) => return Err(Malformed::new(format!("API key {key} is not served"))),
+        };
+        let sizes = FRAME_BYTES_MIN..=limit.min(self.produce_bytes_max);
+        match usize::try_from(stated) {
+            Ok(size) if sizes.contains(&size) => Ok(Some(PREFIX_LEN + size)),
+            _ => Err(Malformed::new(format!(
+                "a request of {stated} bytes is outside the limits of {} to {}",
+                sizes.start(),
+                sizes.end()
+            ))),
+        }
+    }
+
+    /// Reads more, and returns false at the end of the stream. It is safe to cancel. `idle` says
+    /// that no request of this connection is in flight.
+    pub async fn fill(&mut self, stream: &mut TcpStream, idle: bool) -> io::Result<bool> {
+        loop {
+            self.wait_for_bytes(stream).await?;
+            let free = if idle { READ_BYTES_MIN.saturating_sub(self.buffer.len()) } else { 0 };
+            let most = match self.held.may_grow() {
+                true => usize::MAX,
+                false if free > 0 => free,
+                false => {
+                    self.waiting_since = None;
+                    self.held.wait_to_grow().await;
+                    usize::MAX
+                }
+            };
+            self.make_room();
+            let room = most.min(self.buffer.capacity() - self.buffer.len());
+            let mut limited = (&mut self.buffer).limit(room);
+            // Unlike `try_read`, this takes a short read as proof that the socket is empty.
+            match poll_once(stream.read_buf(&mut limited)).await {
+                Some(Ok(length)) => {
+                    self.held.grow(length);
+                    self.waiting_since = None;
+                    let wanted = (length * 2).max(self.read_ahead - self.read_ahead / 8);
+                    self.read_ahead = wanted.clamp(READ_BYTES_MIN, READ_AHEAD_BYTES_MAX);
+                    return Ok(length > 0);
+                }
+                Some(Err(error)) => return Err(error),
+                None if self.buffer.is_empty() => {
+                    self.buffer = BytesMut::new();
+                    self.held.end_overdraft();
+                }
+                None => {}
+            }
+        }
+    }
+
+    async fn wait_for_bytes(&mut self, stream: &TcpStream) -> io::Result<()> {
+        let readable = || std::future::poll_fn(|context| stream.poll_read_ready(context));
+        if self.buffer.is_empty() {
+            return readable().await;
+        }
+        let patience = if self.held.is_overdrawing() { STALL_OVERDRAWN } else { STALL };
+        let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + patience;
+        timeout_at(deadline, readable()).await.unwrap_or_else(|_| {
+            Err(io::Error::new(io::ErrorKind::TimedOut, "it stopped in the middle of a request"))
+        })
+    }
+
+    fn make_room(&mut self) {
+        let length = self.buffer.len();
+        let missing =
+            self.frame_size().ok().flatten().map_or(0, |size| size.saturating_sub(length));
+        let spare = self.buffer.capacity() - length;
+        if spare >= missing.clamp(PREFIX_LEN, READ_BYTES_MIN)
+            && (length < PREFIX_LEN || spare >= missing.min(length))
+        {
+            return;
+        }
+        // A large request is read with just the start of the next, which then needs no moving.
+        let wanted = match length + missing > READ_AHEAD_BYTES_MAX / 4 {
+            true => (missing + PREFIX_LEN + 2).min(STEP_BYTES.max(length)),
+            false => self.read_ahead.max(missing),
+        };
+        let mut larger = BytesMut::with_capacity(length + wanted);
+        larger.extend_from_slice(&self.buffer);
+        self.buffer = larger;
+    }
+}
+
+async fn poll_once<T>(future: impl Future<Output = T>) -> Option<T> {
+    match futures_util::poll!(std::pin::pin!(future)) {
+        std::task::Poll::Ready(value) => Some(value),
+        std::task::Poll::Pending => None,
+    }
+}

@@ -1,0 +1,174 @@
+//! Produce, in two stages so that a connection can have many in flight.
+
+use std::pin::Pin;
+use std::task::{Poll, ready};
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::ResponseError;
+use smallvec::SmallVec;
+
+use super::{Context, detached, errors, find_topic};
+use crate::broker::{AppendError, Appended, Pending, Reservation};
+use crate::stats::{Counter, Stats};
+use crate::wire::produce::{self, Outcome, Topic, ZSTD_SINCE};
+use crate::wire::{Malformed, RequestHeader, TopicKey};
+
+const STORAGE_ERROR_SINCE: i16 = 4;
+/// What a partition costs until its reply is sent, besides its records.
+const PARTITION_BYTES: usize = 256;
+
+/// A request whose batches have been handed to their partitions.
+pub struct InFlight {
+    correlation_id: i32,
+    version: i16,
+    acks: i16,
+    transactional: bool,
+    started: Instant,
+    topics: SmallVec<[Topic; 1]>,
+    /// Each partition's index, and its error if it never reached the broker.
+    partitions: SmallVec<[(i32, Option<ResponseError>); 1]>,
+    pending: Pending,
+    _memory: Reservation,
+}
+
+pub struct Completed {
+    /// The client takes no reply, so only a closed connection can tell it of a failure.
+    pub unanswered: bool,
+    /// The first failure, for the operator.
+    pub failure: Option<String>,
+}
+
+pub async fn begin(
+    context: &Context<'_>,
+    header: &RequestHeader,
+    body: Bytes,
+    mut memory: Reservation,
+) -> Result<InFlight, Malformed> {
+    let (started, version) = (Instant::now(), header.version);
+    let produce::Request { acks, mut topics, partitions, transactional } =
+        produce::decode(body, version)?;
+    memory.grow((partitions.len() + topics.len()) * PARTITION_BYTES);
+    let catalog = context.broker.catalog();
+    let mut appending = context.broker.begin_append(context.caller, partitions.len());
+    let mut indexes = SmallVec::with_capacity(partitions.len());
+    let mut partitions = partitions.into_iter();
+    for entry in &mut topics {
+        entry.key = detached(&entry.key);
+        let topic = match find_topic(&catalog, &entry.key) {
+            None => Err(errors::unknown_topic(&entry.key)),
+            Some(_) if !(-1..=1).contains(&acks) => Err(ResponseError::InvalidRequiredAcks),
+            Some(topic) => Ok(topic),
+        };
+        for partition in partitions.by_ref().take(entry.partition_count) {
+            indexes.push((partition.index, topic.err()));
+            if let Ok(topic) = topic {
+                appending
+                    .add(topic, partition.index, partition.records, version >= ZSTD_SINCE)
+                    .await;
+            }
+        }
+    }
+    let (correlation_id, pending) = (header.correlation_id, appending.dispatch().await);
+    Ok(InFlight {
+        correlation_id,
+        version,
+        acks,
+        transactional,
+        started,
+        topics,
+        partitions: indexes,
+        pending,
+        _memory: memory,
+    })
+}
+
+impl InFlight {
+    /// Appends the reply to `out` once every batch is durable or refused.
+    pub fn poll(
+        &mut self,
+        context: &mut std::task::Context<'_>,
+        stats: &Stats,
+        out: &mut BytesMut,
+    ) -> Poll<Completed> {
+        let mut results = ready!(Pin::new(&mut self.pending).poll(context)).into_iter();
+        let (version, mut failure) = (self.version, None);
+        let keys = self
+            .topics
+            .iter()
+            .flat_map(|topic| std::iter::repeat_n(&topic.key, topic.partition_count));
+        let outcomes = self.partitions.iter().zip(keys).map(|(&(index, refusal), key)| {
+            let outcome = match refusal {
+                Some(error) => failed(index, error, version),
+                None => match results.next().unwrap_or(Err(AppendError::Stopping)) {
+                    Err(AppendError::NoTransaction) if !self.transactional => {
+                        failed(index, ResponseError::TransactionalIdAuthorizationFailed, version)
+                    }
+                    result => outcome(index, result, version),
+                },
+            };
+            if outcome.error != 0 {
+                stats.add(Counter::RefusedBatches, 1);
+                failure.get_or_insert_with(|| describe(key, &outcome));
+            }
+            outcome
+        });
+        if self.acks == 0 {
+            outcomes.for_each(drop);
+        } else {
+            produce::encode(out, self.correlation_id, version, &self.topics, outcomes);
+        }
+        stats
+            .requests(kafka_protocol::messages::ApiKey::Produce as i16)
+            .record(self.started.elapsed());
+        Poll::Ready(Completed { unanswered: self.acks == 0, failure })
+    }
+}
+
+fn outcome(index: i32, result: Result<Appended, AppendError>, version: i16) -> Outcome {
+    match result {
+        Ok(Appended { base_offset, log_append_time, log_start_offset }) => Outcome {
+            index,
+            error: 0,
+            base_offset,
+            log_append_time,
+            log_start_offset,
+            message: None,
+            bad_record: None,
+        },
+        Err(error) => Outcome {
+            message: Some(error.to_string()),
+            bad_record: match &error {
+                AppendError::Invalid(invalid) => invalid.record_index(),
+                _ => None,
+            },
+            log_start_offset: match error {
+                AppendError::OutOfOrder { log_start_offset, .. } => log_start_offset,
+                _ => -1,
+            },
+            ..failed(index, errors::append_error(&error), version)
+        },
+    }
+}
+
+fn failed(index: i32, error: ResponseError, version: i16) -> Outcome {
+    Outcome {
+        index,
+        error: errors::code(error, version >= STORAGE_ERROR_SINCE),
+        base_offset: -1,
+        log_append_time: -1,
+        log_start_offset: -1,
+        message: None,
+        bad_record: None,
+    }
+}
+
+fn describe(key: &TopicKey, outcome: &Outcome) -> String {
+    let topic = match key {
+        TopicKey::Name(name) => format!("{:?}", String::from_utf8_lossy(name)),
+        TopicKey::Id(id) => id.simple().to_string(),
+    };
+    let code = || ResponseError::try_from_code(outcome.error).map(|error| error.to_string());
+    let cause = outcome.message.clone().or_else(code).unwrap_or_default();
+    format!("a batch for partition {} of topic {topic} was refused: {cause}", outcome.index)
+}

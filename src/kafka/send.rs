@@ -1,0 +1,139 @@
+//! Sends replies: memory by `writev`, and file ranges by `sendfile` or `splice`.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustix::pipe::{PipeFlags, SpliceFlags};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+use crate::broker::Broker;
+use crate::log::{FileRange, Piece};
+use crate::stats::Counter;
+
+/// For this long after its check, a range is taken to be still in the page cache.
+const FRESH: Duration = Duration::from_millis(250);
+/// How long a client may take nothing of a reply. Kafka closes idle connections after as long.
+const STALL: Duration = Duration::from_secs(600);
+const PIPE_BYTES: usize = 1 << 20;
+const VECTORS_MAX: usize = 1024;
+
+pub async fn bytes(stream: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        let send = || Ok(rustix::net::send(stream, bytes, rustix::net::SendFlags::NOSIGNAL)?);
+        bytes = &bytes[when_writable(stream, send).await?..];
+    }
+    Ok(())
+}
+
+pub async fn pieces(broker: &Broker, stream: &TcpStream, pieces: Vec<Piece>) -> io::Result<()> {
+    // Without the cork, each small header between two file ranges would be a packet of its own.
+    let corked = pieces.iter().any(|piece| matches!(piece, Piece::File(_)));
+    if corked {
+        rustix::net::sockopt::set_tcp_cork(stream, true)?;
+    }
+    let (mut run, mut pipe) = (Vec::new(), None);
+    for piece in pieces {
+        match piece {
+            Piece::Memory(bytes) => run.push(bytes),
+            Piece::File(range) => {
+                vectored(broker, stream, &std::mem::take(&mut run)).await?;
+                file(broker, stream, range, &mut pipe).await?;
+            }
+        }
+    }
+    vectored(broker, stream, &run).await?;
+    if corked {
+        rustix::net::sockopt::set_tcp_cork(stream, false)?;
+    }
+    Ok(())
+}
+
+async fn vectored(broker: &Broker, stream: &TcpStream, parts: &[Bytes]) -> io::Result<()> {
+    let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+    let mut slices = &mut slices[..];
+    IoSlice::advance_slices(&mut slices, 0);
+    while !slices.is_empty() {
+        let write = || Ok(rustix::io::writev(stream, &slices[..slices.len().min(VECTORS_MAX)])?);
+        let written = when_writable(stream, write).await?;
+        broker.stats().add(Counter::WritevBytes, written as u64);
+        IoSlice::advance_slices(&mut slices, written);
+    }
+    Ok(())
+}
+
+/// The reading and the writing end.
+type Pipe = (OwnedFd, Arc<OwnedFd>);
+
+async fn file(
+    broker: &Broker,
+    stream: &TcpStream,
+    range: FileRange,
+    pipe: &mut Option<Pipe>,
+) -> io::Result<()> {
+    let source = range.file().descriptor().ok_or(ErrorKind::Unsupported)?;
+    let std::ops::Range { start: mut position, end } = range.positions();
+    // `sendfile` would block the shard on a page that has left memory while the client was slow.
+    while position < end {
+        let send = || match range.checked.elapsed() < FRESH {
+            true => {
+                let count = (end - position) as usize;
+                Ok(Some(rustix::fs::sendfile(stream, source, Some(&mut position), count)?))
+            }
+            false => Ok(None),
+        };
+        let Some(sent) = when_writable(stream, send).await? else { break };
+        broker.stats().add(Counter::SendfileBytes, progress(sent)? as u64);
+    }
+    while position < end {
+        // Waiting comes first, so that little time passes between the check and the read.
+        when_writable(stream, || Ok(())).await?;
+        let (io, again) = (&broker.shard.io, range.clone());
+        if !io.run(move || again.is_still_sound()).await? {
+            return Err(io::Error::other("records were damaged while they waited to be sent"));
+        }
+        let (from_pipe, into_pipe) = match pipe {
+            Some(pipe) => pipe,
+            None => pipe.insert(new_pipe()?),
+        };
+        let wanted = PIPE_BYTES.min((end - position) as usize);
+        let mut piped = progress(io.splice(range.file(), position, into_pipe, wanted).await?)?;
+        position += piped as u64;
+        broker.stats().add(Counter::SpliceBytes, piped as u64);
+        while piped > 0 {
+            let flags = SpliceFlags::NONBLOCK;
+            let drain = || Ok(rustix::pipe::splice(&*from_pipe, None, stream, None, piped, flags)?);
+            piped -= progress(when_writable(stream, drain).await?)?;
+        }
+    }
+    Ok(())
+}
+
+fn new_pipe() -> io::Result<Pipe> {
+    let (reading, writing) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    // A smaller pipe only means more steps.
+    let _ = rustix::pipe::fcntl_setpipe_size(&writing, PIPE_BYTES);
+    Ok((reading, Arc::new(writing)))
+}
+
+fn progress(bytes: usize) -> io::Result<usize> {
+    (bytes > 0).then_some(bytes).ok_or_else(|| io::Error::other("a segment file has shrunk"))
+}
+
+async fn when_writable<T>(
+    stream: &TcpStream,
+    mut write: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    match stream.try_io(Interest::WRITABLE, &mut write) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            let waited =
+                tokio::time::timeout(STALL, stream.async_io(Interest::WRITABLE, write)).await;
+            waited
+                .unwrap_or_else(|_| Err(io::Error::new(ErrorKind::TimedOut, "it stopped reading")))
+        }
+        result => result,
+    }
+}

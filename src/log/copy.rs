@@ -1,0 +1,296 @@
+//! One copy of a log on one disk: its segments, and how far each has come on its way to the disk.
+//! This decides what to write and where to read; it does no I/O.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+
+use super::index::{Entry, IndexAppend, IndexEnd};
+use super::segment::Segment;
+use super::tail::Tail;
+use super::{Epochs, Limit, LogId, Piece, Point, Records, Roll, SegmentFile, SegmentView};
+use crate::disk::block_floor;
+use crate::record::Checked;
+
+pub struct LogCopy {
+    id: LogId,
+    index_interval: u64,
+    segments: Vec<Segment>,
+    /// One for each of the last segments, as far back as any has changed since a checkpoint.
+    changed: Vec<Changed>,
+}
+
+struct Changed {
+    base_offset: i64,
+    tail: Tail,
+    /// A journal round, perhaps still in flight, vouches for the bytes before this position.
+    journaled: u64,
+    written: u64,
+    synced: u64,
+    stored_index: IndexEnd,
+    new_entries: Vec<Entry>,
+    file: Weak<SegmentFile>,
+}
+
+/// What the journal must hold to make a segment durable up to `end`.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub base_offset: i64,
+    pub position: u64,
+    pub end: Point,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// Leaves out a partial last block, so that the next write starts aligned.
+    WholeBlocks,
+    Everything,
+}
+
+pub struct PlannedWrite {
+    pub base_offset: i64,
+    pub range: Range<u64>,
+    /// How much of the file is durable. If nothing is, its name may not be either.
+    pub synced: u64,
+    pub file: Option<Arc<SegmentFile>>,
+}
+
+pub enum Source {
+    Memory(Records),
+    File(SegmentView),
+}
+
+impl LogCopy {
+    pub fn new(id: LogId, segments: Vec<Segment>, index_interval: u64) -> LogCopy {
+        LogCopy { id, index_interval, segments, changed: Vec::new() }
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    pub fn end_offset(&self) -> i64 {
+        self.segments.last().map_or(0, |segment| segment.end.offset)
+    }
+
+    pub fn changed_segments(&self) -> usize {
+        self.changed.len()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.changed.iter().map(|changed| changed.tail.held_bytes()).sum()
+    }
+
+    pub fn unwritten_bytes(&self) -> u64 {
+        self.changed.iter().map(|changed| changed.tail.end().position - changed.written).sum()
+    }
+
+    pub fn uncommitted_bytes(&self) -> u64 {
+        let bytes = |changed: &Changed| changed.tail.end().position - changed.committed();
+        self.changed.iter().map(bytes).sum()
+    }
+
+    pub fn append(&mut self, batch: &Checked, roll: Roll, now_ms: i64) {
+        let header = batch.header();
+        let rolls = self.segments.last().is_none_or(|s| s.must_roll(batch.size(), roll, now_ms));
+        if rolls {
+            self.segments.push(Segment::new(header.base_offset(), now_ms));
+        }
+        let segment = self.segments.last_mut().expect("a segment was just ensured");
+        if rolls || self.changed.is_empty() {
+            self.changed.reserve_exact(1);
+            self.changed.push(Changed::new(segment));
+        }
+        let changed = self.changed.last_mut().expect("the last segment was just marked");
+        changed.new_entries.extend(segment.extend(
+            header,
+            batch.size(),
+            now_ms,
+            self.index_interval,
+        ));
+        changed.tail.push(batch.parts(), header.next_offset());
+    }
+
+    /// Hands the journal what it needs to make the offsets below `through` durable.
+    pub fn take_spans(&mut self, through: i64) -> impl Iterator<Item = Span> {
+        self.changed.iter_mut().filter_map(move |changed| {
+            let end = changed.tail.boundary(through);
+            (end.position > changed.journaled).then(|| {
+                let position = changed.committed().min(end.position);
+                changed.journaled = end.position;
+                Span { base_offset: changed.base_offset, position, end }
+            })
+        })
+    }
+
+    pub fn span_bytes(&self, span: &Span) -> impl Iterator<Item = &[u8]> {
+        let tail = self.changed(span.base_offset).map(|changed| &changed.tail);
+        tail.expect("only durable bytes leave").slices(span.position..span.end.position)
+    }
+
+    /// What to write so that the segments hold the offsets below `through`.
+    pub fn plan_writes(&self, through: i64, extent: Extent) -> Vec<PlannedWrite> {
+        let active = self.segments.last().map(|segment| segment.base_offset);
+        let plan = |changed: &Changed| {
+            let mut end = changed.tail.boundary(through).position;
+            if extent == Extent::WholeBlocks && Some(changed.base_offset) == active {
+                end = block_floor(end);
+            }
+            PlannedWrite {
+                base_offset: changed.base_offset,
+                range: changed.written..end.max(changed.written),
+                synced: changed.synced,
+                file: changed.file.upgrade(),
+            }
+        };
+        self.changed.iter().filter(|changed| changed.base_offset < through).map(plan).collect()
+    }
+
+    pub fn unwritten_parts(&self, base_offset: i64, range: Range<u64>) -> Vec<Bytes> {
+        let changed = self.changed(base_offset).expect("only written bytes leave");
+        changed.tail.share(range).collect()
+    }
+
+    pub fn note_written(&mut self, write: &PlannedWrite, file: &Arc<SegmentFile>, synced: bool) {
+        let is_target = |changed: &&mut Changed| changed.base_offset == write.base_offset;
+        if let Some(changed) = self.changed.iter_mut().find(is_target) {
+            changed.written = write.range.end;
+            changed.file = Arc::downgrade(file);
+            if synced {
+                changed.synced = write.range.end;
+            }
+        }
+    }
+
+    /// Frees the batches that are both written and readable, but for about `kept_bytes`.
+    pub fn release(&mut self, high_watermark: i64, mut kept_bytes: u64) {
+        for changed in self.changed.iter_mut().rev() {
+            let readable = changed.tail.boundary(high_watermark).position;
+            let position = changed.written.min(readable.saturating_sub(kept_bytes));
+            changed.tail.release(Point { position, offset: high_watermark });
+            kept_bytes = kept_bytes.saturating_sub(readable);
+        }
+    }
+
+    /// The index entries that a checkpoint taken now counts on.
+    pub fn index_appends(&self) -> impl Iterator<Item = IndexAppend> {
+        let grown = self.changed.iter().filter(|changed| !changed.new_entries.is_empty());
+        grown.map(|changed| IndexAppend {
+            log: self.id,
+            base_offset: changed.base_offset,
+            after: changed.stored_index,
+            entries: changed.new_entries.clone(),
+        })
+    }
+
+    /// Forgets what a checkpoint at offset `through` has made durable in the segments.
+    pub fn settle(&mut self, through: i64, high_watermark: i64) {
+        self.release(high_watermark, 0);
+        for changed in &mut self.changed {
+            let stored = changed.new_entries.partition_point(|entry| entry.point.offset < through);
+            if let Some(last) = changed.new_entries.drain(..stored).next_back() {
+                changed.stored_index =
+                    IndexEnd { count: changed.stored_index.count + stored as u32, last };
+            }
+        }
+        let done =
+            |changed: &&Changed| changed.tail.is_empty() && changed.tail.end().offset <= through;
+        self.changed.drain(..self.changed.iter().take_while(done).count());
+        self.changed.shrink_to_fit();
+    }
+
+    /// Drops the checkpointed segments that end at or before `offset`, and returns their base
+    /// offsets. The last segment always stays.
+    pub fn trim(&mut self, offset: i64) -> Vec<i64> {
+        let settled = self.segments.len().saturating_sub(self.changed.len().max(1));
+        let count =
+            self.segments[..settled].partition_point(|segment| segment.end.offset <= offset);
+        self.segments.drain(..count).map(|segment| segment.base_offset).collect()
+    }
+
+    /// Where the records from `offset` are. It must be in the log, and below the high watermark.
+    pub fn locate(
+        &self,
+        offset: i64,
+        high_watermark: i64,
+        limit: Limit,
+        epochs: &Epochs,
+    ) -> Source {
+        let segment = &self.segments[self.segments.partition_point(|s| s.end.offset <= offset)];
+        match self.changed(segment.base_offset) {
+            Some(Changed { tail, .. }) if offset >= tail.start().offset => {
+                let Range { start, end } = tail.select(offset, high_watermark, limit);
+                Source::Memory(Records {
+                    pieces: tail.share(start.position..end.position).map(Piece::Memory).collect(),
+                    bytes: end.position - start.position,
+                    next_offset: end.offset.max(offset),
+                })
+            }
+            _ => Source::File(self.view(segment, epochs, |entries| {
+                let first = entries.partition_point(|entry| entry.point.offset <= offset);
+                let reach = (limit.bytes / self.index_interval) as usize + 2;
+                &entries[first.saturating_sub(1)..entries.len().min(first + reach)]
+            })),
+        }
+    }
+
+    /// The first segment at or after offset `from` that may hold a record as late as `timestamp`,
+    /// with the readable bytes that follow its file, and the offset at which to search on.
+    pub fn locate_time(
+        &self,
+        timestamp: i64,
+        from: i64,
+        high_watermark: i64,
+        epochs: &Epochs,
+    ) -> Option<(SegmentView, Vec<Bytes>, i64)> {
+        let later = &self.segments[self.segments.partition_point(|s| s.end.offset <= from)..];
+        let segment = later.iter().find(|segment| segment.max_timestamp >= timestamp)?;
+        let in_memory = self.changed(segment.base_offset).map_or(Vec::new(), |changed| {
+            let tail = &changed.tail;
+            tail.share(tail.start().position..tail.boundary(high_watermark).position).collect()
+        });
+        Some((self.view(segment, epochs, |entries| entries), in_memory, segment.end.offset))
+    }
+
+    fn view(
+        &self,
+        segment: &Segment,
+        epochs: &Epochs,
+        relevant: impl FnOnce(&[Entry]) -> &[Entry],
+    ) -> SegmentView {
+        let mut view = SegmentView::new(self.id, segment.clone(), epochs.clone());
+        if let Some(changed) = self.changed(segment.base_offset) {
+            let end = changed.tail.start();
+            let in_file = changed.new_entries.partition_point(|e| e.point.position <= end.position);
+            (view.segment.end, view.segment.index) = (end, changed.stored_index);
+            view.new_entries = relevant(&changed.new_entries[..in_file]).to_vec();
+        }
+        view
+    }
+
+    fn changed(&self, base_offset: i64) -> Option<&Changed> {
+        self.changed.iter().rfind(|changed| changed.base_offset == base_offset)
+    }
+}
+
+impl Changed {
+    fn new(segment: &Segment) -> Changed {
+        let size = segment.end.position;
+        Changed {
+            base_offset: segment.base_offset,
+            tail: Tail::new(segment.end),
+            journaled: size,
+            written: size,
+            synced: size,
+            stored_index: segment.index,
+            new_entries: Vec::new(),
+            file: Weak::new(),
+        }
+    }
+
+    /// The journal has no need of the bytes before this position.
+    fn committed(&self) -> u64 {
+        self.journaled.max(self.synced)
+    }
+}

@@ -1,0 +1,60 @@
+//! A log's leader epochs, and the offset at which each began.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// Pairs of epoch and first offset, both rising. Never empty.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Epochs(Arc<[(i32, i64)]>);
+
+impl Epochs {
+    /// Offsets before `start` belong to earlier epochs, which are not known one by one.
+    pub fn new(epoch: i32, start: i64) -> Epochs {
+        Epochs(Arc::new([(epoch, start)]))
+    }
+
+    pub fn current(&self) -> i32 {
+        self.0[self.0.len() - 1].0
+    }
+
+    pub fn raise(&mut self, log_end: i64) {
+        let used = self.0.iter().copied().filter(|&(_, start)| start < log_end);
+        self.0 = used.chain([(self.current().saturating_add(1), log_end)]).collect();
+    }
+
+    pub fn at(&self, offset: i64) -> Option<i32> {
+        let later = self.0.partition_point(|&(_, start)| start <= offset);
+        Some(self.0[later.checked_sub(1)?].0)
+    }
+
+    /// Whether a batch at `offset` can carry `epoch`. The batch's own CRC does not cover it.
+    pub fn allows(&self, offset: i64, epoch: i32) -> bool {
+        self.at(offset).map_or((0..self.0[0].0).contains(&epoch), |known| known == epoch)
+    }
+
+    /// The latest epoch that is not after `epoch`, and the offset at which it ended.
+    pub fn end_of(&self, epoch: i32, log_end: i64) -> Option<(i32, i64)> {
+        if !(0..=self.current()).contains(&epoch) {
+            return None;
+        }
+        let next = self.0.partition_point(|&(known, _)| known <= epoch);
+        let found = next.checked_sub(1).map_or(epoch, |index| self.0[index].0);
+        Some((found, self.0.get(next).map_or(log_end, |&(_, start)| start)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_epoch_ends_where_the_next_begins() {
+        let mut epochs = Epochs::new(0, 0);
+        epochs.raise(10);
+        epochs.raise(10);
+        assert_eq!([9, 10].map(|offset| epochs.at(offset)), [Some(0), Some(2)]);
+        let ends = [-1, 0, 1, 2, 3].map(|epoch| epochs.end_of(epoch, 25));
+        assert_eq!(ends, [None, Some((0, 10)), Some((0, 10)), Some((2, 25)), None]);
+    }
+}

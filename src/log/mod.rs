@@ -1,0 +1,96 @@
+//! Storage: journal, segments, indexes, checkpoints and recovery. `docs/storage.md` has the format.
+//!
+//! A segment is a stream of bytes. The journal is the one point of commit: an entry either holds a
+//! range of that stream, or says that all before it has been synced in the segment itself.
+
+mod checkpoint;
+mod copy;
+mod envelope;
+mod epochs;
+mod files;
+mod index;
+pub mod journal;
+mod layout;
+mod producers;
+mod read;
+mod recover_log;
+mod recovery;
+mod scan;
+mod segment;
+mod sequencer;
+mod store;
+mod tail;
+mod tuning;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use checkpoint::{LogState, Update};
+pub use copy::{Extent, LogCopy, PlannedWrite, Source, Span};
+pub use epochs::Epochs;
+pub use files::SegmentFile;
+pub use index::IndexAppend;
+pub use read::{FileRange, FoundOffset, Limit, Piece, Records, SegmentView, first_at_or_after};
+pub use recovery::{Recovery, StartError};
+pub use segment::{Point, Roll};
+pub use sequencer::{Admission, Sequencer};
+pub use store::{DiskId, Store};
+pub use tuning::Tuning;
+
+/// Names a log for good: a topic that is made again has a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogId {
+    pub topic: Uuid,
+    pub partition: i32,
+}
+
+impl LogId {
+    /// State logs have small topic ids, which no random id can equal.
+    pub const CATALOG: LogId = LogId { topic: Uuid::from_u128(1), partition: 0 };
+
+    pub fn is_state_log(self) -> bool {
+        self.topic.as_u128() <= u128::from(u8::MAX)
+    }
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic.simple(), self.partition)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum AppendError {
+    #[error("the topic or partition does not exist")]
+    UnknownPartition,
+    #[error("sequence {found} is out of order: the next is {expected}")]
+    OutOfOrder { expected: i32, found: i32, log_start_offset: i64 },
+    #[error("producer epoch {found} is older than the current epoch {current}")]
+    OldProducerEpoch { current: i16, found: i16 },
+    #[error("the batch is transactional, but its producer has no open transaction")]
+    NoTransaction,
+    #[error("the disk is full")]
+    DiskFull,
+    #[error("the disk has failed and takes no more writes")]
+    DiskFailed,
+    #[error("the broker is stopping")]
+    Stopping,
+    #[error(transparent)]
+    Invalid(#[from] crate::record::Invalid),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ReadError {
+    #[error("the topic or partition does not exist")]
+    UnknownPartition,
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    #[error("the records at this offset are damaged")]
+    Damaged,
+    #[error("the disk cannot be read: {0}")]
+    Storage(String),
+    #[error("the broker is stopping")]
+    Stopping,
+}

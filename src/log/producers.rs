@@ -1,0 +1,131 @@
+//! What a log remembers of each idempotent producer, to store a retried batch only once.
+
+use hashlink::LinkedHashMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::AppendError;
+use crate::record::Header;
+
+/// As many as a producer may have in flight.
+const BATCHES_KEPT: usize = 5;
+/// For each log. Past it, the producer that has been quiet longest is forgotten.
+const PRODUCERS_MAX: usize = 50_000;
+/// By arrival, so that a producer's own clock does not matter.
+const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// The least recently heard comes first.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Producers(LinkedHashMap<i64, Producer>);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Producer {
+    epoch: i16,
+    last_arrival: i64,
+    batches: SmallVec<[Stored; BATCHES_KEPT]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    pub base_offset: i64,
+    pub max_timestamp: i64,
+    base_sequence: i32,
+    last_offset_delta: i32,
+}
+
+impl Stored {
+    pub fn next_offset(&self) -> i64 {
+        self.base_offset + i64::from(self.last_offset_delta) + 1
+    }
+
+    fn next_sequence(&self) -> i32 {
+        self.base_sequence.wrapping_add(self.last_offset_delta).wrapping_add(1) & i32::MAX
+    }
+}
+
+impl Producers {
+    /// Returns the earlier batch that this one repeats, if it does.
+    pub fn check(
+        &self,
+        batch: Header,
+        log_start_offset: i64,
+    ) -> Result<Option<Stored>, AppendError> {
+        if batch.producer_id() < 0 {
+            return Ok(None);
+        }
+        let (epoch, found) = (batch.producer_epoch(), batch.base_sequence());
+        let expected = match self.0.get(&batch.producer_id()) {
+            // It may have been forgotten, or its topic made anew. librdkafka takes a refusal as fatal.
+            None => found,
+            Some(known) if epoch < known.epoch => {
+                return Err(AppendError::OldProducerEpoch { current: known.epoch, found: epoch });
+            }
+            Some(known) if epoch > known.epoch => 0,
+            Some(known) => {
+                let range = (found, batch.last_offset_delta());
+                let same = |old: &&Stored| (old.base_sequence, old.last_offset_delta) == range;
+                if let Some(&original) = known.batches.iter().find(same) {
+                    return Ok(Some(original));
+                }
+                known.batches.last().map_or(0, Stored::next_sequence)
+            }
+        };
+        if found != expected {
+            return Err(AppendError::OutOfOrder { expected, found, log_start_offset });
+        }
+        Ok(None)
+    }
+
+    pub fn record(&mut self, batch: Header, now_ms: i64) {
+        if batch.producer_id() < 0 {
+            return;
+        }
+        // This also moves a known producer to the back.
+        let producer = self.0.entry(batch.producer_id()).or_insert_with(Producer::default);
+        if producer.epoch != batch.producer_epoch() {
+            producer.batches.clear();
+        } else if producer.batches.len() == BATCHES_KEPT {
+            producer.batches.remove(0);
+        }
+        (producer.epoch, producer.last_arrival) = (batch.producer_epoch(), now_ms);
+        producer.batches.push(Stored {
+            base_offset: batch.base_offset(),
+            max_timestamp: batch.max_timestamp(),
+            base_sequence: batch.base_sequence(),
+            last_offset_delta: batch.last_offset_delta(),
+        });
+        while self.0.len() > PRODUCERS_MAX
+            || self.0.front().is_some_and(|(_, oldest)| now_ms - oldest.last_arrival > EXPIRY_MS)
+        {
+            self.0.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Builder, Codec};
+
+    fn batch(producer: i64, sequence: i32) -> bytes::Bytes {
+        let mut builder = Builder::new(Codec::None);
+        builder.producer(producer, 0, sequence);
+        builder.push(0, None, Some(b"stamped in 1970"), &[]);
+        builder.finish()
+    }
+
+    #[test]
+    fn producers_expire_by_arrival_and_not_by_their_own_clocks() {
+        let mut producers = Producers::default();
+        let mut record = |id, sequence, now_ms| {
+            producers.record(Header::parse(&batch(id, sequence)).unwrap(), now_ms)
+        };
+        let start = 1_800_000_000_000;
+        record(1, 0, start);
+        record(2, 0, start);
+        record(1, 1, start + EXPIRY_MS);
+        record(3, 0, start + EXPIRY_MS + 1);
+        let repeats = |id| producers.check(Header::parse(&batch(id, 0)).unwrap(), 0).unwrap();
+        assert_eq!([1, 2].map(|id| repeats(id).is_some()), [true, false]);
+    }
+}

@@ -1,0 +1,311 @@
+//! Reads from segment files. Whatever may have come from the disk is checked before a reader gets
+//! it. Everything here blocks.
+
+use std::io;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::index::{Entry, Index};
+use super::scan::{Scanner, Step};
+use super::segment::Segment;
+use super::{Epochs, LogId, Point, ReadError, SegmentFile, Store, layout};
+use crate::disk::{File, Open};
+use crate::record::{self, Header};
+use crate::stats::{Counter, EventKind, Stats};
+
+/// A smaller piece is cheaper to send from memory, together with its neighbours.
+const FILE_PIECE_MIN: u64 = 32 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub bytes: u64,
+    /// Return the first batch even if it is larger, so that the reader can make progress.
+    pub first_batch_whole: bool,
+}
+
+#[derive(Default)]
+pub struct Records {
+    pub pieces: Vec<Piece>,
+    pub bytes: u64,
+    /// Where the next read should start.
+    pub next_offset: i64,
+}
+
+pub enum Piece {
+    Memory(Bytes),
+    File(FileRange),
+}
+
+impl Piece {
+    pub fn memory_bytes(&self) -> usize {
+        match self {
+            Piece::Memory(bytes) => bytes.len(),
+            Piece::File(_) => size_of::<FileRange>(),
+        }
+    }
+}
+
+/// Whole batches that were sound, and in the page cache, at `checked`.
+#[derive(Clone)]
+pub struct FileRange {
+    file: Arc<SegmentFile>,
+    epochs: Epochs,
+    points: Range<Point>,
+    pub checked: Instant,
+}
+
+impl FileRange {
+    pub fn file(&self) -> &Arc<dyn File> {
+        &self.file.cached
+    }
+
+    pub fn positions(&self) -> Range<u64> {
+        self.points.start.position..self.points.end.position
+    }
+
+    /// Checks the batches again if any would now come from the disk.
+    pub fn is_still_sound(&self) -> io::Result<bool> {
+        if self.file().is_resident(self.positions()) {
+            return Ok(true);
+        }
+        let Range { start, end } = self.points;
+        let mut scanner = Scanner::new(&**self.file(), &self.epochs, start, end.position);
+        while scanner.next_good()?.is_some() {}
+        Ok(scanner.at() == end)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FoundOffset {
+    pub offset: i64,
+    /// -1 where the answer is not about one record.
+    pub timestamp: i64,
+    pub leader_epoch: i32,
+}
+
+/// The part of a segment that can be read from its file, as a shard saw it.
+pub struct SegmentView {
+    pub(super) log: LogId,
+    pub(super) segment: Segment,
+    pub(super) epochs: Epochs,
+    /// Index entries that are not in the index file yet.
+    pub(super) new_entries: Vec<Entry>,
+}
+
+impl SegmentView {
+    pub(super) fn new(log: LogId, segment: Segment, epochs: Epochs) -> SegmentView {
+        SegmentView { log, segment, epochs, new_entries: Vec::new() }
+    }
+
+    /// The batches from the one that holds `offset`, up to the limit or the first damage.
+    pub fn read(
+        &self,
+        store: &Store,
+        stats: &Stats,
+        offset: i64,
+        limit: Limit,
+    ) -> Result<Records, ReadError> {
+        let read = || Reader::open(self, store, stats)?.read(offset, limit);
+        read().map_err(storage_error)?.ok_or(ReadError::Damaged)
+    }
+
+    /// The first record that is not earlier than `timestamp`. Damaged batches are passed over.
+    pub fn find_time(
+        &self,
+        store: &Store,
+        stats: &Stats,
+        timestamp: i64,
+    ) -> Result<Option<FoundOffset>, ReadError> {
+        if self.segment.end.position == 0 {
+            return Ok(None);
+        }
+        let find = || Reader::open(self, store, stats)?.find_time(timestamp);
+        find().map_err(storage_error)
+    }
+}
+
+fn storage_error(error: io::Error) -> ReadError {
+    match error.kind() {
+        io::ErrorKind::NotFound => ReadError::Storage("a segment file is missing".into()),
+        _ => ReadError::Storage(error.to_string()),
+    }
+}
+
+/// The first record of a sound batch that is not earlier than `timestamp`.
+pub fn first_at_or_after(batch: &[u8], timestamp: i64) -> Option<FoundOffset> {
+    let header = Header::parse(batch).filter(|header| header.max_timestamp() >= timestamp)?;
+    let (leader_epoch, mut found) = (header.leader_epoch(), None);
+    let walked = record::for_each_record(batch, |record| {
+        if record.timestamp < timestamp {
+            return ControlFlow::Continue(());
+        }
+        found =
+            Some(FoundOffset { offset: record.offset, timestamp: record.timestamp, leader_epoch });
+        ControlFlow::Break(())
+    });
+    walked.ok().and(found)
+}
+
+struct Reader<'a> {
+    view: &'a SegmentView,
+    store: &'a Store,
+    stats: &'a Stats,
+    file: Arc<SegmentFile>,
+    index: Index,
+}
+
+impl<'a> Reader<'a> {
+    fn open(view: &'a SegmentView, store: &'a Store, stats: &'a Stats) -> io::Result<Reader<'a>> {
+        let file = store.open_segment((view.log, view.segment.base_offset), Open::Existing)?;
+        let index = store.open_index(view, &*file.cached, stats)?;
+        Ok(Reader { view, store, stats, file, index })
+    }
+
+    /// The last known point that is `early`, and the first that is not, within the view.
+    fn around(&self, early: impl Fn(&Entry) -> bool) -> Range<Point> {
+        let (segment, new) = (&self.view.segment, &self.view.new_entries);
+        let early = |entry: &Entry| entry.point.position < segment.end.position && early(entry);
+        let split = new.partition_point(early);
+        let (before, after) = match new[..split].last() {
+            Some(&before) => (Some(before), None),
+            None => self.index.around(early),
+        };
+        let after = after.or(new.get(split).copied()).map(|entry| entry.point);
+        before.map_or(segment.start(), |entry| entry.point)
+            ..after.filter(|point| point.position < segment.end.position).unwrap_or(segment.end)
+    }
+
+    fn scanner(&self, from: Point, end: u64) -> Scanner<'_> {
+        Scanner::new(&*self.file.cached, &self.view.epochs, from, end)
+    }
+
+    /// `None` means damage at `offset`.
+    fn read(&self, offset: i64, limit: Limit) -> io::Result<Option<Records>> {
+        let Some(from) = self.seek(offset)? else { return Ok(None) };
+        // Ending at an index entry spares the next read its search.
+        let (segment_end, reach) = (self.view.segment.end, from.position + limit.bytes);
+        let stop = match segment_end.position <= reach {
+            true => segment_end,
+            false => self.around(|entry| entry.point.position <= reach).start,
+        };
+        if stop.position >= from.position + FILE_PIECE_MIN
+            && self.file.is_trusted(&(from.position..stop.position))
+        {
+            return Ok(Some(self.file_records(from..stop)));
+        }
+        let at_entry = stop.position > from.position + limit.bytes / 2;
+        let readable = if at_entry { stop.position } else { segment_end.position };
+        let mut scanner = self.scanner(from, readable);
+        let (mut end, mut small) = (from, Vec::new());
+        while end.position < readable && (end.position < reach || end == from) {
+            let Some((header, batch)) = scanner.next_good()? else {
+                if end == from {
+                    self.seek_past_damage(from)?;
+                    return Ok(None);
+                }
+                break;
+            };
+            let position = end.position + batch.len() as u64;
+            if position > reach && !(end == from && limit.first_batch_whole) {
+                break;
+            }
+            if position - from.position < FILE_PIECE_MIN {
+                small.extend_from_slice(batch);
+            }
+            end = Point { position, offset: header.next_offset() };
+        }
+        let bytes = end.position - from.position;
+        self.stats.add(Counter::CheckedBytes, bytes);
+        if bytes < FILE_PIECE_MIN {
+            let pieces = Vec::from_iter((bytes > 0).then(|| Piece::Memory(small.into())));
+            return Ok(Some(Records { pieces, bytes, next_offset: end.offset.max(offset) }));
+        }
+        self.file.trust(from.position..end.position);
+        Ok(Some(self.file_records(from..end)))
+    }
+
+    /// The start of the batch that holds `offset`, unless that is damaged.
+    fn seek(&self, offset: i64) -> io::Result<Option<Point>> {
+        let known = self.around(|entry| entry.point.offset <= offset);
+        let mut scanner = self.scanner(known.start, known.end.position);
+        loop {
+            let at = scanner.at();
+            if at.offset == offset && at.position < known.end.position {
+                return Ok(Some(at));
+            }
+            match scanner.next_before(known.end)? {
+                Step::Batch(header, _) if header.next_offset() > offset => return Ok(Some(at)),
+                Step::Batch(..) => {}
+                Step::Damage(range) if range.end.offset <= offset => self.report(range),
+                Step::Damage(range) => break self.report(range),
+                Step::End => break self.report(at..known.end),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reports how far the damage at `from` reaches.
+    fn seek_past_damage(&self, from: Point) -> io::Result<()> {
+        let known = self.around(|entry| entry.point.position <= from.position).end;
+        if let Step::Damage(range) = self.scanner(from, known.position).next_before(known)? {
+            self.report(range);
+        }
+        Ok(())
+    }
+
+    fn find_time(&self, timestamp: i64) -> io::Result<Option<FoundOffset>> {
+        let end = self.view.segment.end;
+        let from = self.around(|entry| entry.max_timestamp_before < timestamp).start;
+        let mut scanner = self.scanner(from, end.position);
+        loop {
+            match scanner.next_before(end)? {
+                Step::Batch(_, batch) => match first_at_or_after(batch, timestamp) {
+                    None => {}
+                    found => return Ok(found),
+                },
+                Step::Damage(range) => self.report(range),
+                Step::End => return Ok(None),
+            }
+        }
+    }
+
+    fn file_records(&self, points: Range<Point>) -> Records {
+        let (bytes, next_offset) = (points.end.position - points.start.position, points.end.offset);
+        let (file, epochs) = (self.file.clone(), self.view.epochs.clone());
+        let range = FileRange { file, epochs, points, checked: Instant::now() };
+        Records { pieces: vec![Piece::File(range)], bytes, next_offset }
+    }
+
+    fn report(&self, damaged: Range<Point>) {
+        report_damage(
+            self.store,
+            self.stats,
+            self.view.log,
+            self.view.segment.base_offset,
+            damaged,
+        );
+    }
+}
+
+pub(super) fn report_damage(
+    store: &Store,
+    stats: &Stats,
+    log: LogId,
+    base_offset: i64,
+    Range { start, end }: Range<Point>,
+) {
+    let path = store.describe(&layout::segment(log, base_offset));
+    let message = format!(
+        "offsets {} to {} are damaged (bytes {} to {} of {path}); the file is kept, and offset {} \
+         can be read",
+        start.offset,
+        end.offset - 1,
+        start.position,
+        end.position,
+        end.offset,
+    );
+    stats.report(EventKind::Damage, message);
+}

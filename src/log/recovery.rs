@@ -1,0 +1,281 @@
+//! Start-up of one disk. It blocks, and runs before any shard does.
+//!
+//! It can be cut short at any step and run again: nothing that it reads is given up before the new
+//! checkpoint is durable.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::checkpoint::{Checkpoint, Copies};
+use super::envelope::FORMAT_VERSION;
+use super::files::Files;
+use super::journal::replay::{self, Replay, Replayed};
+use super::read::report_damage;
+use super::recover_log::LogRecovery;
+use super::scan::{Scanner, Step};
+use super::{LogId, LogState, Store, Tuning, layout};
+use crate::config::Limits;
+use crate::disk::{FileSystem, Open, SyncSite, if_found};
+use crate::record::{self, Record};
+use crate::stats::{EventKind, Stats};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "it holds data in format {0}, and this weirlog reads only up to {FORMAT_VERSION}; \
+         run the version that wrote it"
+    )]
+    Newer(u32),
+    #[error(
+        "it holds a record that this weirlog does not know ({0}); run the version that wrote it"
+    )]
+    UnknownRecord(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum LastRun {
+    None,
+    Stopped,
+    Crashed,
+    /// There are data but no checkpoint.
+    Unknown,
+}
+
+pub struct Recovery<'a> {
+    store: Store,
+    stats: &'a Stats,
+    now_ms: i64,
+    last_run: LastRun,
+    logs: BTreeMap<LogId, LogState>,
+    /// The logs whose files have yet to be checked.
+    unchecked: BTreeSet<LogId>,
+    replayed: Replayed,
+}
+
+impl<'a> Recovery<'a> {
+    /// Loads the checkpoint and replays the journals.
+    pub fn begin(
+        fs: Arc<dyn FileSystem>,
+        tuning: Tuning,
+        limits: &Limits,
+        stats: &'a Stats,
+        now_ms: i64,
+    ) -> Result<Recovery<'a>, StartError> {
+        let loaded = Copies::load(&*fs)?;
+        let list = |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default);
+        let journal_files: BTreeSet<_> = list(layout::journals())?
+            .iter()
+            .filter_map(|name| layout::parse_journal(name))
+            .collect();
+        let clean = loaded.newest.as_ref().is_some_and(|checkpoint| checkpoint.clean);
+        let directories = if clean { Vec::new() } else { list(layout::logs())? };
+        let last_run = match &loaded.newest {
+            Some(_) if clean => LastRun::Stopped,
+            Some(_) => LastRun::Crashed,
+            None if directories.is_empty() && journal_files.is_empty() => LastRun::None,
+            None => LastRun::Unknown,
+        };
+        let checkpoint = loaded.newest.unwrap_or_else(|| Checkpoint {
+            node_id: fs.new_id(),
+            disk_id: fs.new_id(),
+            ..Checkpoint::default()
+        });
+        let decode = |(&log, encoded): (&LogId, &Bytes)| match LogState::decode(encoded) {
+            Some(state) => Ok((log, state)),
+            None => Err(StartError::UnknownRecord(format!("the state of log {log}"))),
+        };
+        let logs = checkpoint.logs.iter().map(decode).collect::<Result<_, _>>()?;
+        let store = Store {
+            fs,
+            tuning,
+            files: Files::new(limits.open_segments, limits.index_maps),
+            checkpoint: Mutex::new(checkpoint),
+            copies: Mutex::new(loaded.copies),
+            journal_files,
+            failed: false.into(),
+        };
+        let unchecked = directories.iter().filter_map(|name| layout::parse_log_dir(name)).collect();
+        let replayed = Replayed::default();
+        let mut recovery = Recovery { store, stats, now_ms, last_run, logs, unchecked, replayed };
+        recovery.report_checkpoints(&loaded.unreadable);
+        let journals = replay::list(&recovery.store)?;
+        recovery.store.fs.create_dir(layout::logs())?;
+        recovery.store.fs.create_dir(layout::journals())?;
+        if matches!(last_run, LastRun::Crashed | LastRun::Unknown) {
+            recovery.replay(&journals)?;
+        }
+        Ok(recovery)
+    }
+
+    /// The leader epoch that new logs will have.
+    pub fn first_epoch(&self) -> i32 {
+        self.store.first_epoch() + i32::from(self.replayed.unknown_loss)
+    }
+
+    fn report_checkpoints(&self, unreadable: &[&str]) {
+        let Some(name) = unreadable.first() else { return };
+        let path = self.store.describe(name.as_ref());
+        let (kind, what) = match self.last_run {
+            LastRun::None => return,
+            LastRun::Unknown => (
+                EventKind::Damage,
+                "and so is its twin; every segment is being read to make a new one",
+            ),
+            // A crash can tear one copy. Nothing can tell that from damage, and nothing is lost.
+            LastRun::Crashed | LastRun::Stopped => (EventKind::Recovery, "so its twin is used"),
+        };
+        self.stats.report(kind, format_args!("{path} is missing or unreadable, {what}"));
+    }
+
+    fn replay(&mut self, files: &[replay::JournalFile]) -> io::Result<()> {
+        let salvage = self.last_run == LastRun::Unknown;
+        let (generation, floors) = {
+            let mut checkpoint = self.store.checkpoint.lock();
+            if salvage {
+                checkpoint.generation =
+                    files.iter().map(|f| f.header.generation).max().unwrap_or(0);
+            }
+            (checkpoint.generation, checkpoint.floors.clone())
+        };
+        let mut shards: BTreeMap<u16, Vec<_>> =
+            floors.keys().map(|&shard| (shard, Vec::new())).collect();
+        for file in files.iter().filter(|file| file.header.generation == generation) {
+            shards.entry(file.header.shard).or_default().push(file);
+        }
+        let (store, stats) = (&self.store, self.stats);
+        let mut replay =
+            Replay { store, stats, checkpointed: &self.logs, result: Replayed::default() };
+        for (shard, files) in shards {
+            let first_round = files.first().filter(|_| salvage).map_or(0, |f| f.header.first_round);
+            replay.shard(&files, floors.get(&shard).copied(), first_round)?;
+        }
+        self.replayed = replay.result;
+        self.unchecked.extend(self.replayed.committed.keys().chain(&self.replayed.torn));
+        if self.replayed.unknown_loss {
+            self.unchecked.extend(self.logs.keys());
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, log: LogId) -> io::Result<()> {
+        if !self.unchecked.remove(&log) {
+            return Ok(());
+        }
+        let state = self.logs.entry(log).or_insert_with(|| LogState::new(self.store.first_epoch()));
+        let raised = LogRecovery {
+            store: &self.store,
+            stats: self.stats,
+            log,
+            state,
+            committed: &self.replayed.committed.remove(&log).unwrap_or_default(),
+            salvage: self.last_run == LastRun::Unknown,
+            now_ms: self.now_ms,
+        }
+        .run()?;
+        if !raised && (self.replayed.unknown_loss || self.replayed.torn.contains(&log)) {
+            state.sequencer.epochs.raise(state.sequencer.next_offset);
+        }
+        let encoded = LogState::encode(&state.sequencer, &state.segments);
+        self.store.checkpoint.lock().logs.insert(log, encoded);
+        Ok(())
+    }
+
+    /// Recovers one log and shows all its records, passing over damage.
+    pub fn read(
+        &mut self,
+        log: LogId,
+        mut visit: impl FnMut(Record<'_>) -> Result<(), StartError>,
+    ) -> Result<(), StartError> {
+        self.check(log)?;
+        let Some(state) = self.logs.get(&log) else { return Ok(()) };
+        for segment in &state.segments {
+            let base = segment.base_offset;
+            let Some(file) = if_found(self.store.open_segment((log, base), Open::Existing))? else {
+                report_damage(&self.store, self.stats, log, base, segment.start()..segment.end);
+                continue;
+            };
+            let epochs = &state.sequencer.epochs;
+            let mut scanner =
+                Scanner::new(&*file.cached, epochs, segment.start(), segment.end.position);
+            loop {
+                match scanner.next_before(segment.end)? {
+                    Step::Batch(_, batch) => visit_records(batch, &mut visit)?,
+                    Step::Damage(range) => report_damage(&self.store, self.stats, log, base, range),
+                    Step::End => break,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Recovers the other logs, and opens the disk for `shards` shards. Also returns the leader
+    /// epoch of every log that is stored. The logs of `deleted` topics are only listed, for removal.
+    pub fn finish(
+        mut self,
+        deleted: &BTreeSet<Uuid>,
+        shards: usize,
+    ) -> Result<(Store, Vec<(LogId, i32)>), StartError> {
+        while let Some(&log) = self.unchecked.first() {
+            if deleted.contains(&log.topic) {
+                self.unchecked.remove(&log);
+                let encoded = LogState::encode(&LogState::new(0).sequencer, &[]);
+                self.store.checkpoint.lock().logs.insert(log, encoded);
+            }
+            self.check(log)?;
+        }
+        let first_epoch = self.first_epoch();
+        let Recovery { mut store, last_run, logs, .. } = self;
+        if matches!(last_run, LastRun::Crashed | LastRun::Unknown) {
+            store.fs.sync_everything(SyncSite::here())?;
+        }
+        store.write_checkpoint(&mut store.copies.lock(), |checkpoint| {
+            checkpoint.generation += 1;
+            checkpoint.clean = false;
+            checkpoint.floors.clear();
+            checkpoint.first_epoch = first_epoch;
+        })?;
+        store.fs.sync_dir(layout::root(), SyncSite::here())?;
+        let is_spare = |&(shard, slot): &(u16, u32)| {
+            usize::from(shard) >= shards || slot >= store.tuning.journal_files_max
+        };
+        for (shard, slot) in store.journal_files.extract_if(.., is_spare) {
+            store.fs.remove_file(&layout::journal(shard, slot))?;
+        }
+        store.files.close(|_, _| true);
+        let epochs = logs.iter().map(|(&log, state)| (log, state.sequencer.epochs.current()));
+        Ok((store, epochs.collect()))
+    }
+}
+
+fn visit_records(
+    batch: &[u8],
+    visit: &mut impl FnMut(Record<'_>) -> Result<(), StartError>,
+) -> Result<(), StartError> {
+    let mut result = Ok(());
+    let walked = record::for_each_record(batch, |record| {
+        result = visit(record);
+        if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    walked.map_err(|invalid| StartError::UnknownRecord(invalid.to_string()))?;
+    result
+}
+
+/// A free name for something that start-up cannot use and must not delete.
+pub(super) fn set_aside_path(store: &Store, name: &str) -> io::Result<PathBuf> {
+    store.fs.create_dir(layout::set_aside())?;
+    let generation = store.checkpoint.lock().generation;
+    Ok(layout::set_aside().join(format!("run-{generation}-{name}")))
+}
+
+pub(super) fn set_aside(store: &Store, name: &str, bytes: Bytes) -> io::Result<()> {
+    store.fs.open(&set_aside_path(store, name)?, Open::Create)?.write_at(&[bytes], 0)
+}

@@ -1,0 +1,63 @@
+//! Gives batches their offsets. This is a log's accepted state, which all its copies share; it runs
+//! ahead of what is durable.
+
+use serde::{Deserialize, Serialize};
+
+use super::producers::Producers;
+use super::{AppendError, Epochs};
+use crate::record::{Checked, Header};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sequencer {
+    pub start_offset: i64,
+    pub next_offset: i64,
+    pub epochs: Epochs,
+    producers: Producers,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Admission {
+    pub base_offset: i64,
+    /// The batch may be acknowledged once the log is durable up to here.
+    pub next_offset: i64,
+    pub max_timestamp: i64,
+    /// The log already holds the batch, and the other fields describe the original.
+    pub duplicate: bool,
+}
+
+impl Sequencer {
+    pub fn new(leader_epoch: i32) -> Sequencer {
+        let epochs = Epochs::new(leader_epoch, 0);
+        Sequencer { start_offset: 0, next_offset: 0, epochs, producers: Producers::default() }
+    }
+
+    /// Stamps the batch with its place in the log, unless it is a duplicate.
+    pub fn admit(&mut self, batch: &mut Checked, now_ms: i64) -> Result<Admission, AppendError> {
+        if batch.header().is_transactional() {
+            return Err(AppendError::NoTransaction);
+        }
+        if let Some(original) = self.producers.check(batch.header(), self.start_offset)? {
+            return Ok(Admission {
+                base_offset: original.base_offset,
+                next_offset: original.next_offset(),
+                max_timestamp: original.max_timestamp,
+                duplicate: true,
+            });
+        }
+        batch.stamp(self.next_offset, self.epochs.current());
+        let header = batch.header();
+        self.apply(header, now_ms);
+        Ok(Admission {
+            base_offset: header.base_offset(),
+            next_offset: header.next_offset(),
+            max_timestamp: header.max_timestamp(),
+            duplicate: false,
+        })
+    }
+
+    /// Takes in a stamped batch, live and at start-up alike.
+    pub(super) fn apply(&mut self, batch: Header, arrival_ms: i64) {
+        self.producers.record(batch, arrival_ms);
+        self.next_offset = batch.next_offset();
+    }
+}

@@ -1,0 +1,106 @@
+//! The admin socket, from both ends. A client sends one line of JSON and reads one back.
+
+use std::io::{self, BufReader, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+
+use super::{Node, NodeError};
+
+pub const SOCKET_NAME: &str = "admin.sock";
+
+const REQUEST_BYTES_MAX: u64 = 64 << 10;
+const CLIENTS_MAX: usize = 32;
+const EXCHANGE_TIME_MAX: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub enum Request {
+    Status,
+}
+
+/// Asks the node that listens on `socket`. It blocks.
+pub fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> io::Result<T> {
+    let mut stream = with_short_path(socket, |path| net::UnixStream::connect(path))?;
+    stream.set_read_timeout(Some(EXCHANGE_TIME_MAX))?;
+    writeln!(stream, "{}", serde_json::to_string(request)?)?;
+    serde_json::from_reader::<_, Result<T, String>>(BufReader::new(stream))?
+        .map_err(io::Error::other)
+}
+
+/// A socket's address holds only 108 bytes, which a deep data directory exceeds.
+fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) if net::SocketAddr::from_pathname(path).is_err() => {
+            let directory = std::fs::File::open(parent)?;
+            open(&Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name))
+        }
+        _ => open(path),
+    }
+}
+
+/// Removes its file when dropped.
+pub(super) struct Socket {
+    path: PathBuf,
+    listener: UnixListener,
+}
+
+impl Socket {
+    pub fn bind(path: PathBuf) -> Result<Socket, NodeError> {
+        let bind = |short: &Path| {
+            // A socket that nobody answers was left by a crash.
+            let is_socket =
+                path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
+            if is_socket && net::UnixStream::connect(short).is_err() {
+                std::fs::remove_file(&path)?;
+            }
+            let listener = UnixListener::bind(short)?;
+            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))?;
+            Ok(listener)
+        };
+        match with_short_path(&path, bind) {
+            Ok(listener) => Ok(Socket { path, listener }),
+            Err(error) => Err(NodeError::Socket(path, error)),
+        }
+    }
+
+    pub async fn serve(self, node: Rc<Node>) {
+        let mut clients = JoinSet::new();
+        loop {
+            tokio::select! {
+                accepted = self.listener.accept(), if clients.len() < CLIENTS_MAX => match accepted {
+                    Ok((stream, _)) => {
+                        clients.spawn_local(tokio::time::timeout(EXCHANGE_TIME_MAX, answer(stream, node.clone())));
+                    }
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                },
+                Some(_) = clients.join_next() => {}
+            }
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+async fn answer(mut stream: UnixStream, node: Rc<Node>) -> io::Result<()> {
+    let mut line = String::new();
+    tokio::io::BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
+    let reply = match serde_json::from_str(&line) {
+        Ok(Request::Status) => Ok(node.status()),
+        Err(error) => Err(format!("the request is not understood: {error}")),
+    };
+    stream.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
+}

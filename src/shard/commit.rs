@@ -1,0 +1,221 @@
+//! The commit loop. A round takes whatever arrived during the last one, and makes it durable with
+//! one write to the journal. Nothing is acknowledged, or read, before a round has vouched for it.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::lane::{Lane, RETRY};
+use super::partition::{Direct, Replica};
+use crate::disk::{Page, SyncSite};
+use crate::log::journal::{Entry, RoundWriter, Spare, round_bytes};
+use crate::log::{AppendError, Extent};
+use crate::stats::{Counter, wall_clock_ms};
+
+/// After this much quiet an empty round follows the last, so that damage to that one cannot pass
+/// for a torn write.
+const SEAL_DELAY: Duration = Duration::from_millis(100);
+/// A journal that fills a file faster than this has large rounds, and no time to pre-write.
+const HURRIED: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Round {
+    entries: Vec<(Rc<Replica>, Entry)>,
+    bytes: usize,
+}
+
+impl Round {
+    fn add(&mut self, replica: &Rc<Replica>, through: i64) {
+        for span in replica.copy.borrow_mut().take_spans(through) {
+            let entry = Entry { log: replica.log, span };
+            self.bytes += entry.stored_bytes();
+            self.entries.push((replica.clone(), entry));
+        }
+    }
+}
+
+struct Committer {
+    lane: Rc<Lane>,
+    round: Round,
+    buffer: Option<Page>,
+    spare: Option<JoinHandle<Result<Spare, AppendError>>>,
+    /// The spare is being pre-written, and is worth taking as soon as it is ready.
+    spare_prewritten: bool,
+    last_switch: Option<Instant>,
+    hurried: bool,
+}
+
+pub async fn run(lane: Rc<Lane>) {
+    let mut committer = Committer {
+        lane: lane.clone(),
+        round: Round::default(),
+        buffer: None,
+        spare: None,
+        spare_prewritten: false,
+        last_switch: None,
+        hurried: false,
+    };
+    // The one error is a failed disk, which has been reported and refuses all further batches.
+    let _: Result<(), AppendError> = async {
+        let mut sealed = true;
+        loop {
+            if !lane.queue.borrow().is_empty() {
+                committer.gather().await;
+                if !committer.round.entries.is_empty() {
+                    committer.commit().await?;
+                    sealed = false;
+                }
+            } else if sealed {
+                lane.queued.notified().await;
+            } else if timeout(SEAL_DELAY, lane.queued.notified()).await.is_err() {
+                committer.commit().await?;
+                (sealed, committer.buffer) = (true, None);
+            }
+        }
+    }
+    .await;
+}
+
+impl Committer {
+    async fn gather(&mut self) {
+        let (lane, tuning) = (&self.lane, &self.lane.store.tuning);
+        if !lane.commit_delay.is_zero() && !self.hurried_by_backlog() {
+            sleep(lane.commit_delay).await;
+        }
+        if lane.tail_bytes.get() > tuning.tail_bytes_max {
+            lane.relieve().await;
+        }
+        let mut queue = lane.queue.borrow_mut();
+        while self.round.bytes < tuning.round_bytes
+            && let Some(replica) = queue.pop_front()
+        {
+            replica.queued.set(false);
+            match replica.direct.get() {
+                Direct::Syncing => continue,
+                Direct::Synced(through) => self.round.add(&replica, through),
+                Direct::Idle => {}
+            }
+            let end = replica.copy.borrow().end_offset();
+            if replica.copy.borrow().uncommitted_bytes() >= tuning.direct_commit_bytes {
+                replica.direct.set(Direct::Syncing);
+                spawn_local(commit_directly(lane.clone(), replica, end));
+            } else {
+                replica.direct.set(Direct::Idle);
+                self.round.add(&replica, end);
+            }
+        }
+    }
+
+    /// Waiting cannot make a round larger when a whole one is waiting already.
+    fn hurried_by_backlog(&self) -> bool {
+        let queue = self.lane.queue.borrow();
+        let waiting: u64 =
+            queue.iter().map(|replica| replica.copy.borrow().uncommitted_bytes()).sum();
+        waiting >= self.lane.store.tuning.round_bytes as u64
+    }
+
+    async fn commit(&mut self) -> Result<(), AppendError> {
+        let (lane, size) = (self.lane.clone(), round_bytes(self.round.bytes));
+        let spare = self.spare_if_needed(size).await?;
+        let turn = lane.round_turn.lock().await;
+        if let Some(spare) = spare {
+            lane.journal.borrow_mut().switch_to(spare);
+        }
+        // After a checkpoint has let go of a deleted log, no round may bring it back.
+        self.round.entries.retain(|(replica, _)| !replica.deleted.get());
+        let page = self.buffer.take().map_or_else(|| Page::new(size), |page| page.recycle(size));
+        let mut writer = RoundWriter::new(page, self.round.entries.len());
+        for (replica, entry) in &self.round.entries {
+            writer.add(entry, replica.copy.borrow().span_bytes(&entry.span));
+        }
+        let (now_ms, started) = (wall_clock_ms(), Instant::now());
+        let write = lane.journal.borrow_mut().place(writer, now_ms);
+        let written =
+            lane.write(&write.file, write.parts, write.position, Some(SyncSite::here())).await;
+        if written.is_err() || lane.store.has_failed() {
+            lane.store.fail();
+            let error = written.err().unwrap_or_else(|| io::Error::other("another write failed"));
+            return Err(lane.trouble(error));
+        }
+        drop(turn);
+        self.buffer = Some(write.page);
+        lane.stats.sync_latency.record(started.elapsed());
+        lane.stats.add(Counter::JournalRounds, 1);
+        lane.stats.add(Counter::JournalBytes, size as u64);
+        self.round.bytes = 0;
+        for (replica, entry) in self.round.entries.drain(..) {
+            replica.durable_offset.set(entry.span.end.offset);
+            if let Some(partition) = replica.partition.upgrade() {
+                partition.advance();
+                lane.after_commit(&replica, &partition, now_ms);
+            }
+        }
+        lane.after_round();
+        self.prepare_spare();
+        Ok(())
+    }
+
+    /// The file to switch to, if the round does not fit the current one or a better one is ready.
+    async fn spare_if_needed(&mut self, size: usize) -> Result<Option<Spare>, AppendError> {
+        let fits = self.lane.journal.borrow().fits(size);
+        let better = self.spare_prewritten
+            && !self.lane.journal.borrow().is_prewritten()
+            && self.spare.as_ref().is_some_and(JoinHandle::is_finished);
+        if fits && !better {
+            return Ok(None);
+        }
+        self.hurried = !fits && self.last_switch.is_some_and(|at| at.elapsed() < HURRIED);
+        loop {
+            self.prepare_spare();
+            let prepared = match self.spare.take() {
+                Some(task) => task.await.unwrap_or(Err(AppendError::Stopping)).map(Some),
+                None => self.lane.checkpoint().await.map(|()| None),
+            };
+            match prepared {
+                Ok(None) => {}
+                Ok(Some(spare)) => {
+                    self.last_switch = Some(Instant::now());
+                    return Ok(Some(spare));
+                }
+                Err(AppendError::DiskFull) if fits => return Ok(None),
+                Err(AppendError::DiskFull) => sleep(RETRY).await,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn prepare_spare(&mut self) {
+        if self.spare.is_some() {
+            return;
+        }
+        let Some(slot) = self.lane.journal.borrow_mut().take_slot() else { return };
+        // The first round does not wait for pre-writing.
+        let (lane, prewrite) = (self.lane.clone(), self.last_switch.is_some() && !self.hurried);
+        self.spare_prewritten = prewrite;
+        self.spare = Some(spawn_local(async move {
+            lane.run(move |store| slot.prepare(store, prewrite)).await.map_err(|error| {
+                lane.journal.borrow_mut().return_slot(slot);
+                lane.trouble(error)
+            })
+        }));
+    }
+}
+
+/// Syncs a log's own segments, and leaves the next round only their last partial block.
+async fn commit_directly(lane: Rc<Lane>, replica: Rc<Replica>, through: i64) {
+    loop {
+        match lane.write_out(&replica, through, Extent::WholeBlocks, true).await {
+            Ok(()) => break,
+            Err(AppendError::DiskFull) => sleep(RETRY).await,
+            Err(_) => return,
+        }
+    }
+    if !replica.deleted.get() {
+        lane.stats.add(Counter::DirectCommits, 1);
+        replica.direct.set(Direct::Synced(through));
+        lane.enqueue(&replica);
+    }
+}

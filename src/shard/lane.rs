@@ -1,0 +1,212 @@
+//! One shard's work on one disk: the state that its commit loop, its writer and its checkpoints
+//! share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::task::spawn_local;
+
+use super::partition::Replica;
+use crate::disk::{File, Io, SyncSite, is_shortage};
+use crate::log::journal::Journal;
+use crate::log::{AppendError, LogCopy, LogId, Roll, Store};
+use crate::record::Checked;
+use crate::stats::{Counter, EventKind, Stats};
+
+/// How often a full disk is tried again.
+pub const RETRY: Duration = Duration::from_secs(1);
+/// Segment writes that no commit waits for, at once. More would only delay the journal.
+pub const BACKGROUND_WRITES_MAX: usize = 4;
+/// A log that has rolled this often asks for a checkpoint.
+const CHANGED_SEGMENTS_MAX: usize = 16;
+/// Files that have not been used for this long are closed.
+const IDLE: Duration = Duration::from_secs(60);
+
+pub struct Lane {
+    pub store: Arc<Store>,
+    pub io: Io,
+    pub stats: Arc<Stats>,
+    pub commit_delay: Duration,
+    pub journal: RefCell<Journal>,
+    /// Held while a round is in flight.
+    pub round_turn: Mutex<()>,
+    pub queue: RefCell<VecDeque<Rc<Replica>>>,
+    pub queued: Notify,
+    /// What the next checkpoint must save.
+    pub dirty: RefCell<Vec<Rc<Replica>>>,
+    /// Appended since the last checkpoint began.
+    pub dirty_bytes: Cell<u64>,
+    pub checkpoint_wanted: Cell<bool>,
+    pub checkpointer: Notify,
+    pub checkpoint_turn: Mutex<()>,
+    /// The memory of all tail buffers.
+    pub tail_bytes: Cell<usize>,
+    pub relieving: Cell<bool>,
+    pub relief_turn: Mutex<()>,
+    pub background_writes: Semaphore,
+    pub files_used: Notify,
+    /// Stays set until a checkpoint has found room for all that is waiting.
+    pub full: Cell<bool>,
+}
+
+impl Lane {
+    pub fn start(
+        shard: u16,
+        store: Arc<Store>,
+        io: Io,
+        stats: Arc<Stats>,
+        commit_delay: Duration,
+    ) -> Rc<Lane> {
+        let lane = Rc::new(Lane {
+            journal: RefCell::new(Journal::new(&store, shard)),
+            store,
+            io,
+            stats,
+            commit_delay,
+            round_turn: Mutex::new(()),
+            queue: RefCell::default(),
+            queued: Notify::new(),
+            dirty: RefCell::default(),
+            dirty_bytes: Cell::new(0),
+            checkpoint_wanted: Cell::new(false),
+            checkpointer: Notify::new(),
+            checkpoint_turn: Mutex::new(()),
+            tail_bytes: Cell::new(0),
+            relieving: Cell::new(false),
+            relief_turn: Mutex::new(()),
+            background_writes: Semaphore::new(BACKGROUND_WRITES_MAX),
+            files_used: Notify::new(),
+            full: Cell::new(false),
+        });
+        spawn_local(super::commit::run(lane.clone()));
+        spawn_local(lane.clone().run_checkpoints());
+        spawn_local(lane.clone().close_idle_files());
+        lane
+    }
+
+    /// A full disk still takes catalog changes while the journal has room: deletion is the cure.
+    pub fn admits(&self, log: LogId) -> Result<(), AppendError> {
+        if self.store.has_failed() {
+            Err(AppendError::DiskFailed)
+        } else if self.full.get() && !log.is_state_log() {
+            Err(AppendError::DiskFull)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn append(&self, replica: &Rc<Replica>, batch: &Checked, roll: Roll, now_ms: i64) {
+        let changed_segments = self.change(replica, |copy| {
+            copy.append(batch, roll, now_ms);
+            copy.changed_segments()
+        });
+        self.dirty_bytes.set(self.dirty_bytes.get() + batch.size() as u64);
+        if changed_segments > CHANGED_SEGMENTS_MAX {
+            self.want_checkpoint();
+        }
+        self.mark_dirty(replica);
+        self.enqueue(replica);
+    }
+
+    /// Changes a copy, and keeps count of the memory that it holds.
+    pub fn change<T>(&self, replica: &Replica, change: impl FnOnce(&mut LogCopy) -> T) -> T {
+        let mut copy = replica.copy.borrow_mut();
+        let before = copy.held_bytes();
+        let result = change(&mut copy);
+        if !replica.deleted.get() {
+            self.tail_bytes.set(self.tail_bytes.get() + copy.held_bytes() - before);
+        }
+        result
+    }
+
+    pub fn enqueue(&self, replica: &Rc<Replica>) {
+        if !replica.queued.replace(true) {
+            let mut queue = self.queue.borrow_mut();
+            if queue.is_empty() {
+                self.queued.notify_one();
+            }
+            queue.push_back(replica.clone());
+        }
+    }
+
+    pub fn mark_dirty(&self, replica: &Rc<Replica>) {
+        if !replica.dirty.replace(true) {
+            self.dirty.borrow_mut().push(replica.clone());
+            self.checkpointer.notify_one();
+        }
+    }
+
+    pub fn want_checkpoint(&self) {
+        if !self.checkpoint_wanted.replace(true) {
+            self.checkpointer.notify_one();
+        }
+    }
+
+    pub fn forget(&self, replica: &Replica) {
+        self.tail_bytes.set(self.tail_bytes.get() - replica.copy.borrow().held_bytes());
+        replica.deleted.set(true);
+    }
+
+    pub async fn write(
+        &self,
+        file: &Arc<dyn File>,
+        parts: Vec<Bytes>,
+        position: u64,
+        sync: Option<SyncSite>,
+    ) -> io::Result<()> {
+        let counter = if self.io.is_uring() { Counter::UringWrites } else { Counter::ThreadWrites };
+        self.stats.add(counter, 1);
+        self.io.write(file, parts, position, sync).await
+    }
+
+    /// Runs blocking work on the store.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> T {
+        let store = self.store.clone();
+        self.files_used.notify_one();
+        self.io.run(move || work(&store)).await
+    }
+
+    /// Decides what a failed operation means for the disk, and acts on it.
+    pub fn trouble(&self, error: io::Error) -> AppendError {
+        let root = self.store.fs.root().display();
+        if is_shortage(&error) && !self.store.has_failed() {
+            self.full.set(true);
+            self.want_checkpoint();
+            let message = format!("{root} takes no records until there is room: {error}");
+            self.stats.report(EventKind::DiskFull, message);
+            return AppendError::DiskFull;
+        }
+        self.store.fail();
+        let message = format!("{root} has failed, and takes no writes until a restart: {error}");
+        self.stats.report(EventKind::DiskFailed, message);
+        // Whoever waits for a commit waits on a dirty copy.
+        for partition in
+            self.dirty.borrow().iter().filter_map(|replica| replica.partition.upgrade())
+        {
+            partition.close(AppendError::DiskFailed);
+        }
+        AppendError::DiskFailed
+    }
+
+    async fn close_idle_files(self: Rc<Self>) {
+        loop {
+            self.files_used.notified().await;
+            loop {
+                tokio::time::sleep(IDLE).await;
+                let store = self.store.clone();
+                if !self.io.run(move || store.files.close_idle(IDLE)).await {
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What one core does with its partitions: commit, write out, checkpoint and read. Nothing here is
+//! shared between threads but a [`Watch`].
+
+mod checkpoint;
+mod commit;
+mod lane;
+mod partition;
+mod reads;
+mod state_log;
+mod watch;
+mod write_out;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tokio::sync::Semaphore;
+use uuid::Uuid;
+
+use crate::disk::Io;
+use crate::log::{Admission, AppendError, DiskId, LogId, Roll, Store};
+use crate::record::Checked;
+use crate::stats::{Counter, Stats};
+use lane::Lane;
+
+pub use partition::{Commit, Partition};
+pub use reads::{Fetched, OffsetQuery, Read};
+pub use state_log::StateLog;
+pub use watch::{Mailbox, Watch};
+
+/// File reads at once, so that readers never take all the I/O threads.
+const FILE_READS_MAX: usize = 4;
+
+/// The disks that hold a log's copies, the leading one first. `None` if the log does not exist.
+pub type Locator = Box<dyn Fn(LogId) -> Option<SmallVec<[DiskId; 2]>>>;
+
+pub struct Shard {
+    pub io: Io,
+    pub stats: Arc<Stats>,
+    /// By disk.
+    lanes: Vec<Rc<Lane>>,
+    /// Only those used since start. The others are just an entry in a checkpoint.
+    partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
+    locate: Locator,
+    file_reads: Semaphore,
+    stopping: Cell<bool>,
+}
+
+impl Shard {
+    /// Spawns the shard's tasks on the current thread's runtime.
+    pub fn start(
+        index: u16,
+        io: Io,
+        stats: Arc<Stats>,
+        stores: &[Arc<Store>],
+        commit_delay: Duration,
+        locate: Locator,
+    ) -> Rc<Shard> {
+        let lane = |store: &Arc<Store>| {
+            Lane::start(index, store.clone(), io.clone(), stats.clone(), commit_delay)
+        };
+        Rc::new(Shard {
+            lanes: stores.iter().map(lane).collect(),
+            io,
+            stats,
+            partitions: RefCell::default(),
+            locate,
+            file_reads: Semaphore::new(FILE_READS_MAX),
+            stopping: Cell::new(false),
+        })
+    }
+
+    /// A partition that belongs to this shard.
+    pub fn partition(&self, log: LogId) -> Option<Rc<Partition>> {
+        if let Some(partition) = self.partitions.borrow().get(&log) {
+            return Some(partition.clone());
+        }
+        let stores = (self.locate)(log)?.into_iter().map(|disk| (disk, &*self.lanes[disk.0].store));
+        let partition = Partition::load(log, stores);
+        self.partitions.borrow_mut().insert(log, partition.clone());
+        Some(partition)
+    }
+
+    /// Accepts a batch. It may be acknowledged, and read, once the commit resolves.
+    pub fn append(
+        &self,
+        partition: Rc<Partition>,
+        mut batch: Checked,
+        roll: Roll,
+        now_ms: i64,
+    ) -> Result<(Admission, Commit), AppendError> {
+        if self.stopping.get() {
+            return Err(AppendError::Stopping);
+        }
+        for replica in &partition.replicas {
+            self.lanes[replica.disk.0].admits(partition.id)?;
+        }
+        let admission = partition.sequencer.borrow_mut().admit(&mut batch, now_ms)?;
+        if admission.duplicate {
+            self.stats.add(Counter::DuplicateBatches, 1);
+        } else {
+            for replica in &partition.replicas {
+                self.lanes[replica.disk.0].append(replica, &batch, roll, now_ms);
+            }
+        }
+        Ok((admission, Commit::new(partition, admission.next_offset)))
+    }
+
+    /// Lets go of deleted topics. When this returns, the shard will not touch their files again.
+    pub async fn drop_topics(&self, topics: &BTreeSet<Uuid>) -> Vec<LogId> {
+        let is_deleted = |log: &LogId, _: &mut _| topics.contains(&log.topic);
+        let dropped: Vec<_> = self.partitions.borrow_mut().extract_if(is_deleted).collect();
+        for (_, partition) in &dropped {
+            partition.close(AppendError::UnknownPartition);
+            for replica in &partition.replicas {
+                self.lanes[replica.disk.0].forget(replica);
+            }
+        }
+        for lane in &self.lanes {
+            drop(lane.checkpoint_turn.lock().await);
+        }
+        for replica in dropped.iter().flat_map(|(_, partition)| &partition.replicas) {
+            drop(replica.write_turn.lock().await);
+        }
+        dropped.into_iter().map(|(log, _)| log).collect()
+    }
+
+    /// Moves all that has been accepted into the segments, and frees the journals.
+    pub async fn checkpoint(&self) -> Result<(), AppendError> {
+        for lane in &self.lanes {
+            lane.checkpoint().await?;
+        }
+        Ok(())
+    }
+
+    /// Runs blocking work on each disk in turn.
+    pub async fn on_each_disk(
+        &self,
+        work: impl Fn(&Store) -> std::io::Result<()> + Clone + Send + 'static,
+    ) -> Result<(), AppendError> {
+        for lane in &self.lanes {
+            lane.run(work.clone()).await.map_err(|error| lane.trouble(error))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses new batches, commits those in flight, and leaves nothing in the journals.
+    pub async fn stop(&self) -> Result<(), AppendError> {
+        self.stopping.set(true);
+        let partitions: Vec<_> = self.partitions.borrow().values().cloned().collect();
+        for partition in partitions {
+            // A failed disk shows again in the checkpoint.
+            let _ = partition.all_accepted().await;
+        }
+        self.checkpoint().await
+    }
+}

@@ -1,0 +1,181 @@
+//! A partition on its shard: one order of batches, its copies, and whoever waits for them.
+
+use std::cell::{Cell, RefCell};
+use std::pin::Pin;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use smallvec::SmallVec;
+use tokio::sync::Mutex;
+
+use super::watch::{Watch, Watchers};
+use crate::log::{AppendError, DiskId, LogCopy, LogId, LogState, Sequencer, Store};
+
+/// A partition counts as being read for this long after a read.
+const READER_MEMORY_MS: i64 = 5_000;
+
+pub struct Partition {
+    pub id: LogId,
+    pub(super) sequencer: RefCell<Sequencer>,
+    /// The leading copy comes first.
+    pub(super) replicas: SmallVec<[Rc<Replica>; 1]>,
+    /// Every copy has the offsets below this on its disk.
+    high_watermark: Cell<i64>,
+    /// Why no further commit will come.
+    closed: RefCell<Option<AppendError>>,
+    writers: RefCell<Vec<Waker>>,
+    readers: RefCell<Watchers>,
+    last_read_ms: Cell<i64>,
+}
+
+/// One copy of a partition, and where it stands in its disk's commit loop.
+pub(super) struct Replica {
+    pub log: LogId,
+    pub disk: DiskId,
+    pub partition: Weak<Partition>,
+    pub copy: RefCell<LogCopy>,
+    pub durable_offset: Cell<i64>,
+    /// It waits for the next round.
+    pub queued: Cell<bool>,
+    /// It has changed since its last checkpoint.
+    pub dirty: Cell<bool>,
+    pub flushing: Cell<bool>,
+    pub deleted: Cell<bool>,
+    pub direct: Cell<Direct>,
+    /// One write to the segments at a time, so never two to one block.
+    pub write_turn: Mutex<()>,
+}
+
+/// The state of a commit that skips the journal.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direct {
+    Idle,
+    Syncing,
+    /// The segments have the offsets below this, but for a partial block. A round must say so.
+    Synced(i64),
+}
+
+impl Partition {
+    pub(super) fn load<'a>(
+        id: LogId,
+        stores: impl Iterator<Item = (DiskId, &'a Store)>,
+    ) -> Rc<Partition> {
+        Rc::new_cyclic(|partition| {
+            let mut leading = None;
+            let load = |(disk, store): (DiskId, &Store)| {
+                let LogState { sequencer, segments } = store.log_state(id);
+                let durable_offset = Cell::new(sequencer.next_offset);
+                leading.get_or_insert(sequencer);
+                Rc::new(Replica {
+                    log: id,
+                    disk,
+                    partition: partition.clone(),
+                    copy: RefCell::new(LogCopy::new(id, segments, store.tuning.index_interval)),
+                    durable_offset,
+                    queued: Cell::new(false),
+                    dirty: Cell::new(false),
+                    flushing: Cell::new(false),
+                    deleted: Cell::new(false),
+                    direct: Cell::new(Direct::Idle),
+                    write_turn: Mutex::new(()),
+                })
+            };
+            let replicas = stores.map(load).collect();
+            let sequencer = leading.expect("a partition has a copy");
+            Partition {
+                id,
+                high_watermark: Cell::new(sequencer.next_offset),
+                sequencer: RefCell::new(sequencer),
+                replicas,
+                closed: RefCell::new(None),
+                writers: RefCell::default(),
+                readers: RefCell::default(),
+                last_read_ms: Cell::new(0),
+            }
+        })
+    }
+
+    pub fn high_watermark(&self) -> i64 {
+        self.high_watermark.get()
+    }
+
+    pub fn start_offset(&self) -> i64 {
+        self.sequencer.borrow().start_offset
+    }
+
+    pub(super) fn leader(&self) -> &Rc<Replica> {
+        &self.replicas[0]
+    }
+
+    /// Resolves when every batch accepted so far is durable.
+    pub fn all_accepted(self: &Rc<Self>) -> Commit {
+        Commit::new(self.clone(), self.sequencer.borrow().next_offset)
+    }
+
+    /// Follows a rise in a copy's durable offset.
+    pub(super) fn advance(&self) {
+        let durable = self.replicas.iter().map(|replica| replica.durable_offset.get()).min();
+        if let Some(durable) = durable.filter(|&durable| durable > self.high_watermark.get()) {
+            self.high_watermark.set(durable);
+            self.wake();
+        }
+    }
+
+    pub(super) fn close(&self, reason: AppendError) {
+        self.closed.replace(Some(reason));
+        self.wake();
+    }
+
+    pub(super) fn is_deleted(&self) -> bool {
+        self.leader().deleted.get()
+    }
+
+    fn wake(&self) {
+        self.readers.borrow_mut().fire();
+        self.writers.borrow_mut().drain(..).for_each(Waker::wake);
+    }
+
+    pub(super) fn watch(&self, watch: &Arc<Watch>) {
+        self.readers.borrow_mut().arm(watch);
+    }
+
+    pub(super) fn note_read(&self, now_ms: i64) {
+        self.last_read_ms.set(now_ms);
+    }
+
+    pub(super) fn has_readers(&self, now_ms: i64) -> bool {
+        now_ms - self.last_read_ms.get() < READER_MEMORY_MS
+    }
+}
+
+/// Resolves when a partition is durable up to an offset, or never will be.
+pub struct Commit {
+    partition: Rc<Partition>,
+    offset: i64,
+}
+
+impl Commit {
+    pub(super) fn new(partition: Rc<Partition>, offset: i64) -> Commit {
+        Commit { partition, offset }
+    }
+}
+
+impl Future for Commit {
+    type Output = Result<(), AppendError>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let partition = &self.partition;
+        if partition.high_watermark.get() >= self.offset {
+            return Poll::Ready(Ok(()));
+        }
+        if let Some(reason) = &*partition.closed.borrow() {
+            return Poll::Ready(Err(reason.clone()));
+        }
+        let mut writers = partition.writers.borrow_mut();
+        if !writers.last().is_some_and(|last| last.will_wake(context.waker())) {
+            writers.push(context.waker().clone());
+        }
+        Poll::Pending
+    }
+}

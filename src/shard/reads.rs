@@ -1,0 +1,212 @@
+//! Reads and offset lookups. What a tail buffer holds is answered at once; files are read on an I/O
+//! thread, in one job for each disk.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::{Partition, Shard, Watch};
+use crate::log::{
+    FoundOffset, Limit, LogId, ReadError, Records, SegmentView, Source, Store, first_at_or_after,
+};
+use crate::record::{self, NO_TIMESTAMP};
+use crate::stats::{EventKind, Stats, wall_clock_ms};
+
+/// The most that one call takes from tail buffers. A slow reader keeps it from being freed.
+const MEMORY_BYTES_MAX: u64 = 8 << 20;
+
+pub struct Read {
+    pub log: LogId,
+    pub offset: i64,
+    pub max_bytes: u64,
+    /// Armed if the read reaches the end of the log.
+    pub watch: Arc<Watch>,
+}
+
+pub struct Fetched {
+    pub high_watermark: i64,
+    pub start_offset: i64,
+    pub records: Records,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OffsetQuery {
+    Earliest,
+    Latest,
+    HighestTimestamp,
+    Time(i64),
+    EndOfEpoch(i32),
+}
+
+/// What is left of a reply's room as its partitions take their turns.
+struct Budget(Limit);
+
+impl Budget {
+    fn limit(&self, max_bytes: u64) -> Limit {
+        Limit { bytes: self.0.bytes.min(max_bytes), ..self.0 }
+    }
+
+    fn spend(&mut self, records: &Records) {
+        self.0.bytes = self.0.bytes.saturating_sub(records.bytes);
+        self.0.first_batch_whole &= records.bytes == 0;
+    }
+}
+
+struct FileRead {
+    /// Its place among the results.
+    index: usize,
+    view: SegmentView,
+    offset: i64,
+    max_bytes: u64,
+}
+
+impl Shard {
+    /// Memory and each disk may all use up `total`, so the caller takes only what fits its reply.
+    pub async fn read(&self, reads: Vec<Read>, total: Limit) -> Vec<Result<Fetched, ReadError>> {
+        let mut memory = Budget(Limit { bytes: total.bytes.min(MEMORY_BYTES_MAX), ..total });
+        let mut by_disk: Vec<Vec<FileRead>> = self.lanes.iter().map(|_| Vec::new()).collect();
+        let now_ms = wall_clock_ms();
+        let plan = |(index, read): (usize, &Read)| {
+            let partition = self.partition(read.log).ok_or(ReadError::UnknownPartition)?;
+            let (start_offset, high_watermark) =
+                (partition.start_offset(), partition.high_watermark());
+            if !(start_offset..=high_watermark).contains(&read.offset) {
+                return Err(ReadError::OutOfRange);
+            }
+            partition.note_read(now_ms);
+            let mut records = Records { next_offset: read.offset, ..Records::default() };
+            if read.offset < high_watermark && (total.bytes > 0 || total.first_batch_whole) {
+                let (leader, limit) = (partition.leader(), memory.limit(read.max_bytes));
+                let epochs = &partition.sequencer.borrow().epochs;
+                match leader.copy.borrow().locate(read.offset, high_watermark, limit, epochs) {
+                    Source::Memory(found) => records = found,
+                    Source::File(view) => {
+                        let (offset, max_bytes) = (read.offset, read.max_bytes);
+                        by_disk[leader.disk.0].push(FileRead { index, view, offset, max_bytes });
+                    }
+                }
+                memory.spend(&records);
+            }
+            if records.next_offset == high_watermark {
+                partition.watch(&read.watch);
+            }
+            Ok(Fetched { high_watermark, start_offset, records })
+        };
+        let mut results: Vec<_> = reads.iter().enumerate().map(plan).collect();
+        let busy = by_disk.into_iter().enumerate().filter(|(_, reads)| !reads.is_empty());
+        let jobs = busy.map(|(disk, reads)| {
+            self.read_files(disk, move |store, stats| read_each(store, stats, reads, total))
+        });
+        for (index, found) in join_all(jobs).await.into_iter().flatten() {
+            match (found, &mut results[index]) {
+                (Ok(records), Ok(fetched)) => fetched.records = records,
+                (Err(error), result) => *result = Err(self.explain(reads[index].log, error)),
+                (Ok(_), Err(_)) => {}
+            }
+        }
+        results
+    }
+
+    pub async fn find_offset(
+        &self,
+        log: LogId,
+        query: OffsetQuery,
+    ) -> Result<Option<FoundOffset>, ReadError> {
+        let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
+        let (start, end) = (partition.start_offset(), partition.high_watermark());
+        let epochs = partition.sequencer.borrow().epochs.clone();
+        let found =
+            |offset, leader_epoch| FoundOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch };
+        match query {
+            OffsetQuery::Earliest => Ok(Some(found(start, epochs.at(start).unwrap_or(-1)))),
+            OffsetQuery::Latest => Ok(Some(found(end, epochs.current()))),
+            OffsetQuery::EndOfEpoch(epoch) => {
+                Ok(epochs.end_of(epoch, end).map(|(epoch, offset)| found(offset, epoch)))
+            }
+            OffsetQuery::Time(timestamp) => self.find_time(&partition, timestamp).await,
+            OffsetQuery::HighestTimestamp => {
+                let highest = {
+                    let copy = partition.leader().copy.borrow();
+                    copy.segments().iter().map(|segment| segment.max_timestamp).max()
+                };
+                // The record with that time may still be in flight.
+                partition
+                    .all_accepted()
+                    .await
+                    .map_err(|error| self.explain(log, ReadError::Storage(error.to_string())))?;
+                match highest {
+                    Some(timestamp) => self.find_time(&partition, timestamp).await,
+                    None => Ok(None),
+                }
+            }
+        }
+    }
+
+    async fn find_time(
+        &self,
+        partition: &Rc<Partition>,
+        timestamp: i64,
+    ) -> Result<Option<FoundOffset>, ReadError> {
+        let (leader, mut from) = (partition.leader(), partition.start_offset());
+        while from < partition.high_watermark() && !partition.is_deleted() {
+            let located = {
+                let (copy, sequencer) = (leader.copy.borrow(), partition.sequencer.borrow());
+                copy.locate_time(timestamp, from, partition.high_watermark(), &sequencer.epochs)
+            };
+            let Some((view, in_memory, next)) = located else { break };
+            let search = move |store: &Store, stats: &Stats| {
+                Ok(view.find_time(store, stats, timestamp)?.or_else(|| {
+                    let bytes = in_memory.concat();
+                    record::batches(&bytes).find_map(|batch| first_at_or_after(batch, timestamp))
+                }))
+            };
+            match self.read_files(leader.disk.0, search).await {
+                Ok(None) => from = next,
+                found => return found.map_err(|error| self.explain(partition.id, error)),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn read_files<T: Send + 'static>(
+        &self,
+        disk: usize,
+        work: impl FnOnce(&Store, &Stats) -> T + Send + 'static,
+    ) -> T {
+        let (_permit, stats) = (self.file_reads.acquire().await, self.stats.clone());
+        self.lanes[disk].run(move |store| work(store, &stats)).await
+    }
+
+    /// A read can lose a race with the deletion of its topic, which is nobody's fault.
+    fn explain(&self, log: LogId, error: ReadError) -> ReadError {
+        if (self.locate)(log).is_none() {
+            return ReadError::UnknownPartition;
+        }
+        if let ReadError::Storage(_) = error {
+            self.stats.report(EventKind::Damage, format_args!("log {log}: {error}"));
+        }
+        error
+    }
+}
+
+fn read_each(
+    store: &Store,
+    stats: &Stats,
+    reads: Vec<FileRead>,
+    total: Limit,
+) -> Vec<(usize, Result<Records, ReadError>)> {
+    let mut budget = Budget(total);
+    let mut results = Vec::new();
+    for read in reads {
+        let result = read.view.read(store, stats, read.offset, budget.limit(read.max_bytes));
+        let starved = result.as_ref().is_ok_and(|records| records.bytes == 0);
+        result.iter().for_each(|records| budget.spend(records));
+        results.push((read.index, result));
+        // The reply is full, and the rest need not be opened to learn that.
+        if starved && budget.0.bytes < read.max_bytes {
+            break;
+        }
+    }
+    results
+}

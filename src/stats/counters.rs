@@ -1,0 +1,41 @@
+//! What a shard counts.
+
+macro_rules! counters {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub enum Counter { $($variant,)* }
+
+        impl Counter {
+            pub const ALL: &[Counter] = &[$(Counter::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Counter::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+counters! {
+    ConnectionsOpened = "connections_opened",
+    ConnectionsClosed = "connections_closed",
+    BatchesIn = "batches_in",
+    RecordsIn = "records_in",
+    BytesIn = "bytes_in",
+    PlainBytesIn = "plain_bytes_in",
+    DuplicateBatches = "duplicate_batches",
+    RefusedBatches = "refused_batches",
+    FailedReads = "failed_reads",
+    WritevBytes = "writev_bytes",
+    SendfileBytes = "sendfile_bytes",
+    SpliceBytes = "splice_bytes",
+    CheckedBytes = "checked_bytes",
+    JournalRounds = "journal_rounds",
+    JournalBytes = "journal_bytes",
+    DirectCommits = "direct_commits",
+    SegmentWrites = "segment_writes",
+    SegmentBytes = "segment_bytes",
+    UringWrites = "uring_writes",
+    ThreadWrites = "thread_writes",
+    Checkpoints = "checkpoints",
+    ShardMessages = "shard_messages",
+}

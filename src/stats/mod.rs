@@ -1,0 +1,71 @@
+//! Counters, latencies and events. Each shard has its own set, so that counting is never contended.
+
+mod counters;
+mod events;
+mod latency;
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::SyncSender;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+
+pub use counters::Counter;
+pub use events::{Event, EventKind};
+pub use latency::{Latency, LatencySummary};
+
+/// One more than the highest API key in Kafka's protocol, with room to grow.
+const API_KEYS: usize = 128;
+
+/// The wall clock in milliseconds since 1970.
+pub fn wall_clock_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+#[repr(align(128))]
+pub struct Stats {
+    counters: [AtomicU64; Counter::ALL.len()],
+    /// From a whole request to its reply, by API key.
+    requests: Box<[Latency]>,
+    /// From the start of a journal write until it is durable.
+    pub sync_latency: Latency,
+    events: Mutex<events::History>,
+    log: Option<SyncSender<Event>>,
+}
+
+impl Stats {
+    /// New events also go to `log`, unless it is full: a shard never waits for a terminal.
+    pub fn new(log: Option<SyncSender<Event>>) -> Stats {
+        Stats {
+            counters: std::array::from_fn(|_| AtomicU64::new(0)),
+            requests: (0..API_KEYS).map(|_| Latency::default()).collect(),
+            sync_latency: Latency::default(),
+            events: Mutex::default(),
+            log,
+        }
+    }
+
+    pub fn add(&self, counter: Counter, amount: u64) {
+        self.counters[counter as usize].fetch_add(amount, Relaxed);
+    }
+
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.counters[counter as usize].load(Relaxed)
+    }
+
+    pub fn requests(&self, api_key: i16) -> &Latency {
+        &self.requests[api_key as usize % API_KEYS]
+    }
+
+    pub fn report(&self, kind: EventKind, message: impl Display) {
+        let to_log = self.events.lock().record(kind, &message.to_string(), wall_clock_ms());
+        if let (Some(event), Some(log)) = (to_log, &self.log) {
+            let _ = log.try_send(event);
+        }
+    }
+
+    pub fn events(&self) -> Vec<Event> {
+        self.events.lock().all()
+    }
+}
