@@ -224,6 +224,7 @@ fn bad_input_ends_with_its_cause_after_the_good_lines() {
         ("produce t --json", br#"{"value":{"base64":"*"}}"#, "bad base64"),
         ("produce t --json", br#"{"value":"v","Key":"k"}"#, "unknown field `Key`"),
         ("produce t", &[b'x'; 2 << 20], "MessageTooLarge"),
+        ("produce t", b"one\rtwo\r", "carriage return"),
         ("produce t -p 1", b"x", "no partition 1"),
         ("produce t no-such-file", b"", "cannot open no-such-file"),
         ("produce a\x1b/b", b"x", r"a\u{1b}/b"),

@@ -83,7 +83,7 @@ async fn bench(args: &Args) -> Result<()> {
 
     let outcome = async {
         target.prepare().await?;
-        target.run(length, || ()).await
+        target.run(length, || Ok(())).await
     };
     let outcome = outcome.await;
     if args.topic.is_none()

@@ -83,11 +83,15 @@ impl Target {
     pub async fn fill(&mut self, bytes: u64) -> Result<()> {
         let writes = Workload { readers: 0, replay_bytes: None, rate: None, ..self.workload };
         let length = Length { warm_up: Duration::ZERO, timed: FILL_TIME_MAX, bytes_max: bytes };
-        self.run_workload(writes, length, || ()).await.map(drop)
+        self.run_workload(writes, length, || Ok(())).await.map(drop)
     }
 
     /// One run. `on_ready` is called once it is connected, just before the first request.
-    pub async fn run(&mut self, length: Length, on_ready: impl FnOnce()) -> Result<Report> {
+    pub async fn run(
+        &mut self,
+        length: Length,
+        on_ready: impl FnOnce() -> Result<()>,
+    ) -> Result<Report> {
         self.run_workload(self.workload, length, on_ready).await
     }
 
@@ -100,11 +104,11 @@ impl Target {
         &mut self,
         workload: Workload,
         length: Length,
-        on_ready: impl FnOnce(),
+        on_ready: impl FnOnce() -> Result<()>,
     ) -> Result<Report> {
         let ends = self.end_offsets().await?;
         let mut engine = self.connect(&workload, &ends).await?;
-        on_ready();
+        on_ready()?;
 
         let mut meter =
             Meter::new(workload, length, Instant::now(), Timestamp::now().as_millisecond());

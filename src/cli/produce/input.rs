@@ -84,6 +84,7 @@ pub fn parse<'a>(args: &'a Args, mut line: &'a [u8], is_first: bool) -> Result<O
             return Ok(None);
         }
         line = text.trim_end_matches('\r').as_bytes();
+        ensure!(!line.contains(&b'\r'), "it has a carriage return with no newline ({remedy})");
     }
     let mut record = if args.json { from_json(line)? } else { from_text(args, line)? };
     record.partition = args.partition.or(record.partition.filter(|_| !args.repartition));

@@ -78,9 +78,14 @@ impl WarmMemory {
         Ok(())
     }
 
-    pub fn release(&mut self, bytes: u64) {
-        self.chunks
-            .truncate(self.chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES) as usize));
+    /// Leaves this many warm bytes free, as the next that the kernel hands out.
+    pub fn release(&mut self, bytes: u64) -> Result<()> {
+        let kept = self.chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES) as usize);
+        self.chunks.truncate(kept);
+        // The kernel hands out its smaller free blocks first, and those may be cold.
+        self.refill()?;
+        self.chunks.truncate(kept);
+        Ok(())
     }
 }
 
@@ -137,6 +142,8 @@ impl Drop for Process {
 pub fn last_words(log: &Path) -> String {
     let bytes = std::fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
-    let alarming = text.lines().find(|line| line.contains("ERROR") || line.contains("Exception"));
+    let alarming = text.lines().find(|line| {
+        line.starts_with("error") || line.contains("ERROR") || line.contains("Exception")
+    });
     alarming.or(text.lines().next_back()).unwrap_or("it printed nothing").into()
 }

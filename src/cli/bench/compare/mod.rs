@@ -9,7 +9,7 @@ mod table;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -179,8 +179,8 @@ struct Series<'a> {
     contender: &'a Contender,
     workload: Workload,
     target: Option<Target>,
-    /// The fastest that it has written so far, in bytes a second.
-    fastest: Option<f64>,
+    /// The bytes a second that its next run is expected to write.
+    write_rate: Option<f64>,
 }
 
 impl Comparison<'_> {
@@ -216,7 +216,7 @@ impl Comparison<'_> {
         warm_up: Duration,
         runs: u32,
     ) -> Result<()> {
-        let new = |contender| Series { contender, workload, target: None, fastest: None };
+        let new = |contender| Series { contender, workload, target: None, write_rate: None };
         let mut all: Vec<Series> = contenders.iter().map(new).collect();
         for series in all.iter_mut().filter(|_| !warm_up.is_zero()) {
             note(format_args!("{}: warming up for {warm_up:?}", series.label()));
@@ -248,10 +248,13 @@ impl Comparison<'_> {
                 bytes_max: self.args.max_bytes,
             };
             series.open().await?;
-            left = left
-                .saturating_sub(Duration::from_secs_f64(series.run(length, || ()).await?.seconds));
+            left = left.saturating_sub(Duration::from_secs_f64(
+                series.run(length, || Ok(())).await?.seconds,
+            ));
             series.close(false).await?;
         }
+        // It ran in cold memory, and may be much faster in warm.
+        series.write_rate = series.write_rate.map(|rate| rate * 2.0);
         series.close(is_last).await?;
         self.memory.refill()?;
         series.contender.pause()
@@ -263,7 +266,7 @@ impl Comparison<'_> {
         // Memory that is freed and then not used goes cold, and takes seconds to warm again.
         let seconds = (length.warm_up + length.timed).as_secs_f64();
         let expected =
-            series.fastest.map_or(u64::MAX, |rate| (2.0 * rate * seconds) as u64 + (128 << 20));
+            series.write_rate.map_or(u64::MAX, |rate| (2.0 * rate * seconds) as u64 + (128 << 20));
         series.contender.resume()?;
         series.open().await?;
         self.memory.refill()?;
@@ -276,7 +279,7 @@ impl Comparison<'_> {
     }
 
     async fn restart(&mut self, contender: &mut Contender) -> Result<Duration> {
-        self.memory.release(u64::MAX);
+        self.memory.release(u64::MAX)?;
         contender.resume()?;
         let mut targets = Vec::new();
         for (preset, _) in STORED_AT_CRASH {
@@ -303,12 +306,17 @@ impl Series<'_> {
         Ok(())
     }
 
-    async fn run(&mut self, length: Length, on_ready: impl FnOnce()) -> Result<Report> {
+    async fn run(
+        &mut self,
+        length: Length,
+        on_ready: impl FnOnce() -> Result<()>,
+    ) -> Result<Report> {
         let target = self.target.as_mut().context("it has no topic")?;
-        let (stored, started) = (target.stored_bytes, Instant::now());
+        let stored = target.stored_bytes;
         let report = target.run(length, on_ready).await?;
-        let rate = (target.stored_bytes - stored) as f64 / started.elapsed().as_secs_f64();
-        self.fastest = Some(rate.max(self.fastest.unwrap_or(0.0)));
+        let rate =
+            (target.stored_bytes - stored) as f64 / (report.seconds + length.warm_up.as_secs_f64());
+        self.write_rate = Some(rate);
         Ok(report)
     }
 
