@@ -6,7 +6,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::config::Limits;
-use crate::stats::{EventKind, Stats};
 
 /// Descriptors that a shard needs besides segments and connections: its ring, journal and pipes.
 const DESCRIPTORS_PER_SHARD: usize = 24;
@@ -29,7 +28,8 @@ pub fn pin_to(core: usize) -> io::Result<()> {
 }
 
 /// Raises the descriptor limit as far as allowed, and lowers `limits` to what then fits.
-pub fn fit_descriptors(limits: &mut Limits, shards: usize, stats: &Stats) {
+/// Says so if it lowered them.
+pub fn fit_descriptors(limits: &mut Limits, shards: usize) -> Option<String> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let allowed = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
@@ -40,11 +40,7 @@ pub fn fit_descriptors(limits: &mut Limits, shards: usize, stats: &Stats) {
         .min(spare.saturating_sub(2 * limits.open_segments).max(spare / 2))
         .max(1);
     let segments = limits.open_segments.min((spare.saturating_sub(connections) / 2).max(1));
-    if (connections, segments) != (limits.connections, limits.open_segments) {
-        let message = format!(
-            "the limit of {allowed} open files allows {connections} connections and {segments} open segments"
-        );
-        stats.report(EventKind::Node, message);
-    }
+    let lowered = (connections, segments) != (limits.connections, limits.open_segments);
     (limits.connections, limits.open_segments) = (connections, segments);
+    lowered.then(|| format!("the limit of {allowed} open files allows {connections} connections and {segments} open segments"))
 }

@@ -72,7 +72,7 @@ pub fn run(
     let shard_count = config.shards.unwrap_or_else(|| host::usable_core_count(&cores));
     let stats: Vec<_> =
         (0..shard_count).map(|_| Arc::new(Stats::new(Some(log.sender())))).collect();
-    host::fit_descriptors(&mut config.limits, shard_count, &stats[0]);
+    let lowered = host::fit_descriptors(&mut config.limits, shard_count);
     let dir = config.storage.dirs[0].clone();
     let listeners = listen::bind(&config.listeners)?;
     let (fs, tuning) = open_data_dir(&dir, &config, shard_count)?;
@@ -95,6 +95,7 @@ pub fn run(
         let mut doors = JoinSet::new();
         listen::accept_all(listeners, &node, &mut doors)?;
         doors.spawn_local(admin.serve(node.clone()));
+        lowered.inspect(|message| node.report(message));
         let io = node.io_name();
         node.report(format_args!("serving with {shard_count} shard(s), on {io}"));
         ready(&node.addresses);

@@ -59,7 +59,9 @@ impl Campaign {
             })?;
             let history = self.history(&disk);
             for (index, image) in history.iter().enumerate() {
-                self.crash(image, &ledger.until(index + 1)).map_err(|error| format!("seed {}, life {life}, operation {index}: {error}", self.seed))?;
+                self.crash(image, &ledger.until(index + 1)).map_err(|error| {
+                    format!("seed {}, life {life}, operation {index}: {error}", self.seed)
+                })?;
             }
             let end = self.rng.usize(history.len() / 2..history.len());
             image = if life == 0 {

@@ -1,0 +1,121 @@
+//! Flipped bits and missing indexes in real files.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use kafka_protocol::ResponseError;
+use rustix::fs::{Advice, fadvise};
+
+use crate::common::*;
+use crate::{events, value};
+
+const RECORDS: u64 = 60;
+const SIZE: usize = 20_000;
+const VICTIM: i64 = 25;
+
+/// A restarted broker with one segment. The directory is on a disk, where pages can be evicted.
+fn filled() -> (tempfile::TempDir, Broker, Topic, PathBuf) {
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let mut broker = Broker::builder().data_dir(scratch.path()).start();
+    let mut c = broker.connect();
+    let topic = c.create_topic("t", 1, &[]);
+    for id in 0..RECORDS {
+        c.produce(&topic, 0, batch(&[value(id, SIZE)]));
+    }
+    broker.restart();
+    let segment = format!("logs/{}-0/{:020}.log", topic.id.simple(), 0);
+    let path = broker.data_dir().join(segment);
+    (scratch, broker, topic, path)
+}
+
+fn flip(path: &Path) {
+    let file = File::options().read(true).write(true).open(path).unwrap();
+    let batch_size = file.metadata().unwrap().len() / RECORDS;
+    let (mut byte, position) = ([0], VICTIM as u64 * batch_size + 5000);
+    file.read_exact_at(&mut byte, position).unwrap();
+    file.write_all_at(&[byte[0] ^ 4], position).unwrap();
+    file.sync_all().unwrap();
+}
+
+fn assert_only_the_victim_is_lost(broker: &Broker, topic: &Topic, path: &Path) {
+    let (mut c, before) = (broker.connect(), fs::read(path).unwrap());
+    let mut offsets = |from| {
+        let data = c.fetch(topic, 0, from);
+        let records = records_in(&data.records.unwrap());
+        assert!(records.iter().all(|r| r.value.as_deref() == Some(&value(r.offset as u64, SIZE))));
+        (data.error_code, records.iter().map(|record| record.offset).collect::<Vec<_>>())
+    };
+    assert_eq!(offsets(0), (0, Vec::from_iter(0..VICTIM)));
+    assert_eq!(offsets(VICTIM), (ResponseError::CorruptMessage.code(), Vec::new()));
+    assert_eq!(offsets(VICTIM + 1), (0, Vec::from_iter(VICTIM + 1..RECORDS as i64)));
+    assert_eq!(c.produce(topic, 0, batch(&["still writable"])), RECORDS as i64);
+    let reports = events(broker, "damage");
+    assert!(reports.len() == 1 && reports[0].contains("offsets 25 to 25"), "{reports:?}");
+    wait_for(|| broker.stderr().contains("offsets 25 to 25"));
+    assert!(fs::read(path).unwrap().starts_with(&before));
+}
+
+#[test]
+fn a_bit_flipped_while_the_broker_is_down_never_reaches_a_consumer() {
+    let (_scratch, mut broker, topic, path) = filled();
+    broker.kill();
+    flip(&path);
+    broker.restart();
+    assert_only_the_victim_is_lost(&broker, &topic, &path);
+}
+
+#[test]
+fn a_range_that_was_checked_is_checked_again_when_it_comes_from_the_disk() {
+    let (_scratch, broker, topic, path) = filled();
+    assert_eq!(broker.connect().fetch_all(&topic, 0).len(), RECORDS as usize);
+    flip(&path);
+    // Pages that a socket still holds are not evicted, so this may take more than one try.
+    wait_for(|| {
+        fadvise(File::open(&path).unwrap(), 0, None, Advice::DontNeed).unwrap();
+        let records = broker.connect().fetch(&topic, 0, 0).records.unwrap();
+        records_in(&records).len() == VICTIM as usize
+    });
+    assert_only_the_victim_is_lost(&broker, &topic, &path);
+}
+
+#[test]
+fn a_deleted_index_is_rebuilt_and_mapped() {
+    let (_scratch, mut broker, topic, path) = filled();
+    let index = path.with_extension("idx");
+    let size = fs::metadata(&index).unwrap().len();
+    fs::remove_file(&index).unwrap();
+    let first = |broker: &Broker| {
+        records_in(&broker.connect().fetch(&topic, 0, 41).records.unwrap())[0].offset
+    };
+    assert_eq!(first(&broker), 41);
+    assert_eq!(
+        (events(&broker, "index_rebuilt").len(), fs::metadata(&index).unwrap().len()),
+        (1, size)
+    );
+    broker.restart();
+    assert_eq!((first(&broker), events(&broker, "index_rebuilt").len()), (41, 0));
+    let maps = fs::read_to_string(format!("/proc/{}/maps", broker.pid())).unwrap();
+    assert!(maps.contains(index.to_str().unwrap()));
+}
+
+#[test]
+fn descriptors_and_maps_stay_within_their_limits() {
+    let config = "[limits]\nopen_segments = 16\nindex_maps = 16";
+    let mut broker = Broker::builder().config(config).start();
+    let mut c = broker.connect();
+    let topic = c.create_topic("t", 100, &[]);
+    for id in 0..300 {
+        c.produce(&topic, id as i32 % 100, batch(&[value(id, SIZE)]));
+    }
+    broker.restart();
+    let mut c = broker.connect();
+    (0..100).for_each(|partition| assert_eq!(c.fetch_all(&topic, partition).len(), 3));
+    let process = PathBuf::from(format!("/proc/{}", broker.pid()));
+    let targets =
+        fs::read_dir(process.join("fd")).unwrap().flat_map(|fd| fs::read_link(fd.unwrap().path()));
+    let segments =
+        targets.filter(|target| target.extension().is_some_and(|end| end == "log")).count();
+    let maps = fs::read_to_string(process.join("maps")).unwrap().matches(".idx").count();
+    assert_eq!((segments, maps), (16, 16));
+}
