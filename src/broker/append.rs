@@ -29,6 +29,7 @@ pub struct Appended {
 }
 
 type Outcome = Result<Appended, AppendError>;
+type Outcomes = SmallVec<[Outcome; 1]>;
 
 struct Append {
     log: LogId,
@@ -44,16 +45,14 @@ pub struct Appending<'a> {
     pending: Pending,
     /// For each other shard, its batches and their places in the request.
     remote: Vec<(u16, Vec<usize>, Vec<Append>)>,
-    /// Checked since other tasks last had a turn.
-    unyielded_bytes: usize,
 }
 
 /// Resolves to one outcome for each batch, in order, when all are durable or refused.
 #[derive(Default)]
 pub struct Pending {
-    outcomes: SmallVec<[Outcome; 1]>,
+    outcomes: Outcomes,
     commits: SmallVec<[(usize, Commit); 1]>,
-    replies: Vec<(Vec<usize>, Reply<SmallVec<[Outcome; 1]>>)>,
+    replies: Vec<(Vec<usize>, Reply<Outcomes>)>,
 }
 
 impl Broker {
@@ -61,13 +60,7 @@ impl Broker {
         let (outcomes, commits) =
             (SmallVec::with_capacity(batches), SmallVec::with_capacity(batches));
         let pending = Pending { outcomes, commits, replies: Vec::new() };
-        Appending {
-            broker: self,
-            now_ms: wall_clock_ms(),
-            pending,
-            remote: Vec::new(),
-            unyielded_bytes: 0,
-        }
+        Appending { broker: self, now_ms: wall_clock_ms(), pending, remote: Vec::new() }
     }
 
     fn append_here(&self, append: Append, now_ms: i64, pending: &mut Pending) {
@@ -109,8 +102,9 @@ impl Appending<'_> {
             }
             checked => checked,
         };
-        self.unyielded_bytes +=
-            checked.as_ref().map_or(PLAIN_BYTES_ON_SHARD / 64, Checked::plain_bytes);
+        // A refused batch may have been expanded to its last byte.
+        let work = checked.as_ref().map_or(PLAIN_BYTES_ON_SHARD, Checked::plain_bytes);
+        self.broker.unyielded_bytes.update(|bytes| bytes + work);
         match checked {
             Ok(batch) => {
                 let roll = Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms };
@@ -122,8 +116,8 @@ impl Appending<'_> {
             }
             Err(invalid) => self.refuse(invalid.into()),
         }
-        if self.unyielded_bytes > PLAIN_BYTES_ON_SHARD {
-            self.unyielded_bytes = 0;
+        if self.broker.unyielded_bytes.get() >= PLAIN_BYTES_ON_SHARD {
+            self.broker.unyielded_bytes.set(0);
             tokio::task::yield_now().await;
         }
     }
@@ -182,7 +176,7 @@ fn rules(settings: &Settings, zstd_allowed: bool, now_ms: i64) -> Rules {
 }
 
 impl Future for Pending {
-    type Output = SmallVec<[Outcome; 1]>;
+    type Output = Outcomes;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Pending { outcomes, commits, replies } = self.get_mut();

@@ -1,6 +1,6 @@
 //! From data directories to running brokers.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -56,8 +56,9 @@ pub fn boot(
     let (inboxes, receivers): (Vec<_>, Vec<_>) =
         stats.iter().map(|_| mpsc::channel(INBOX_MESSAGES_MAX)).unzip();
     let shared = Arc::new(Shared {
-        // The other half is for tail buffers, journal rounds and bookkeeping.
+        // The last quarter is for tail buffers.
         memory: Memory::new(config.limits.memory / 2),
+        session_memory: Memory::new(config.limits.memory / 4),
         config: ArcSwap::from_pointee(config),
         catalog: ArcSwap::from_pointee(catalog.snapshot()),
         cluster_id: BASE64_URL_SAFE_NO_PAD.encode(store.node_id()),
@@ -85,7 +86,13 @@ impl Seed {
         let stats = shared.stats[usize::from(index)].clone();
         let commit_delay = shared.config.load().storage.commit_delay;
         let shard = Shard::start(index, io, stats, &shared.stores, commit_delay, locate);
-        let broker = Rc::new(Broker { shared, shard, index, admin: OnceCell::new() });
+        let broker = Rc::new(Broker {
+            shared,
+            shard,
+            index,
+            unyielded_bytes: Cell::new(0),
+            admin: OnceCell::new(),
+        });
         if let Some(catalog) = catalog {
             Admin::start(&broker, catalog);
         }

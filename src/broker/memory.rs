@@ -90,6 +90,10 @@ impl Reservation {
         Reservation { memory: self.memory.clone(), bytes, overdraft: self.overdraft.take() }
     }
 
+    pub fn end_needless_overdraft(&mut self) {
+        self.overdraft.take_if(|_| self.memory.has_room());
+    }
+
     /// Lets another overdraw, before a wait that the client controls.
     pub fn end_overdraft(&mut self) {
         self.overdraft = None;

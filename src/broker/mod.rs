@@ -9,7 +9,7 @@ mod read;
 #[cfg(test)]
 mod simulation;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -53,7 +53,10 @@ pub struct Shared {
     pub config: ArcSwap<Config>,
     pub catalog: ArcSwap<Snapshot>,
     pub cluster_id: String,
+    /// For requests and replies.
     pub memory: Arc<Memory>,
+    /// For what readers keep between requests, apart, so that it cannot crowd out requests.
+    pub session_memory: Arc<Memory>,
     /// By disk.
     pub stores: Vec<Arc<Store>>,
     /// By shard.
@@ -98,6 +101,8 @@ pub struct Broker {
     pub shared: Arc<Shared>,
     pub shard: Rc<Shard>,
     index: u16,
+    /// Bytes of batches checked since other tasks last had a turn.
+    unyielded_bytes: Cell<usize>,
     /// Only on the catalog's shard.
     admin: OnceCell<admin::Admin>,
 }

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use crate::config::{Config, TopicDefaults, topic};
 pub use error::CatalogError;
-pub use name::{NameError, check_name};
+pub use name::{NAME_LEN_MAX, NameError, check_name};
 pub use plan::{Assignment, Growth, NewTopic, Plan, TopicRef};
 pub use snapshot::{Placement, Snapshot, Topic};
 

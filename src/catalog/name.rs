@@ -1,6 +1,6 @@
 //! Kafka's rules for topic names.
 
-const NAME_LEN_MAX: usize = 249;
+pub const NAME_LEN_MAX: usize = 249;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {

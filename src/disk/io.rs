@@ -1,6 +1,7 @@
 //! File I/O for a shard, on whichever back end it runs.
 
 use std::io::{ErrorKind, Result};
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -106,6 +107,16 @@ impl Io {
         }
         let file = file.clone();
         self.run(move || file.sync(site)).await
+    }
+
+    /// Asks the kernel to write cached pages now, so that they do not all go at the next sync and
+    /// hold up the journal. That sync reports any error.
+    pub async fn start_writeback(&self, file: &Arc<dyn File>, range: Range<u64>) {
+        if let Backend::Uring(ring) = self.0 {
+            return drop(ring.start_writeback(file, range).await);
+        }
+        let file = file.clone();
+        self.run(move || file.start_writeback(range)).await;
     }
 
     /// Moves up to `length` bytes of `file` into an empty pipe, and returns how many it moved.

@@ -3,6 +3,7 @@
 
 mod io;
 mod page;
+mod pool;
 mod real;
 mod ring;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use bytes::Bytes;
 
 pub use io::{Io, Runtime};
 pub use page::Page;
+pub use pool::trim_pages;
 pub use real::RealFileSystem;
 
 /// The alignment of direct I/O, in memory and in the file.
@@ -73,6 +75,8 @@ pub trait File: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize>;
     fn write_at(&self, parts: &[Bytes], position: u64) -> Result<()>;
     fn sync(&self, site: SyncSite) -> Result<()>;
+    /// Only a hint, which makes nothing durable.
+    fn start_writeback(&self, _range: Range<u64>) {}
     fn size(&self) -> Result<u64>;
     fn set_size(&self, size: u64) -> Result<()>;
     /// Reserves blocks, so that writing the first `size` bytes cannot run out of space.
@@ -84,11 +88,36 @@ pub trait File: Send + Sync {
     /// `None` on the simulated disk.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 
-    fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+    /// As `read_at`, but a block that the device cannot read comes back as zeros, so that checksums
+    /// take it for damage and its neighbours stay readable. Also returns whether all were read.
+    fn read_around_faults(&self, buffer: &mut [u8], position: u64) -> Result<(usize, bool)> {
+        let is_fault = |error: &std::io::Error| error.raw_os_error() == Some(libc::EIO);
+        match self.read_at(buffer, position) {
+            Err(error) if is_fault(&error) => {}
+            result => return result.map(|length| (length, true)),
+        }
+        let length = buffer.len().min(self.size()?.saturating_sub(position) as usize);
+        let (mut filled, mut all_read) = (0, true);
+        while filled < length {
+            let end = length.min(filled + BLOCK - (position as usize + filled) % BLOCK);
+            match self.read_at(&mut buffer[filled..end], position + filled as u64) {
+                Err(error) if is_fault(&error) => {
+                    buffer[filled..end].fill(0);
+                    all_read = false;
+                }
+                result => drop(result?),
+            }
+            filled = end;
+        }
+        Ok((length, all_read))
+    }
+
+    /// As much of `range` as the file holds, and whether the device read all of that.
+    fn read_range(&self, range: Range<u64>) -> Result<(Bytes, bool)> {
         let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
-        let length = self.read_at(&mut bytes, range.start)?;
+        let (length, all_read) = self.read_around_faults(&mut bytes, range.start)?;
         bytes.truncate(length);
-        Ok(bytes.into())
+        Ok((bytes.into(), all_read))
     }
 }
 

@@ -2,69 +2,43 @@
 //! readers while more is appended.
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::BLOCK;
+use super::pool::Blocks;
 
-struct Allocation {
-    start: NonNull<u8>,
-    layout: Layout,
+/// # Safety
+/// `range` must have been filled. Such bytes never change while the memory is shared: the one
+/// `Page` writes only past them, or when no view exists.
+unsafe fn filled<'a>(memory: &'a Blocks, range: &Range<usize>) -> &'a [u8] {
+    // SAFETY: filled bytes lie inside the memory, and are initialised.
+    unsafe { std::slice::from_raw_parts(memory.start().add(range.start), range.len()) }
 }
 
-// SAFETY: views only read bytes that were filled before they were made, and the one `Page` writes
-// only past those, or when no view exists.
-unsafe impl Send for Allocation {}
-// SAFETY: as above.
-unsafe impl Sync for Allocation {}
-
-impl Allocation {
-    /// # Safety
-    /// `range` must have been filled.
-    unsafe fn filled(&self, range: &Range<usize>) -> &[u8] {
-        // SAFETY: filled bytes lie inside the allocation and do not change while it is shared.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr().add(range.start), range.len()) }
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: allocated in `Page::new` with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
-    }
-}
-
-struct View(Arc<Allocation>, Range<usize>);
+struct View(Arc<Blocks>, Range<usize>);
 
 impl AsRef<[u8]> for View {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: `Page::share` checked the range.
-        unsafe { self.0.filled(&self.1) }
+        unsafe { filled(&self.0, &self.1) }
     }
 }
 
 pub struct Page {
-    memory: Arc<Allocation>,
+    memory: Arc<Blocks>,
     filled: usize,
 }
 
 impl Page {
     /// A page of at least `capacity` bytes, in whole blocks.
     pub fn new(capacity: usize) -> Page {
-        let layout = Layout::from_size_align(capacity.max(1).next_multiple_of(BLOCK), BLOCK)
-            .expect("pages are far smaller than the address space");
-        // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) })
-            .unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        Page { memory: Arc::new(Allocation { start, layout }), filled: 0 }
+        Page { memory: Arc::new(Blocks::new(capacity)), filled: 0 }
     }
 
     pub fn capacity(&self) -> usize {
-        self.memory.layout.size()
+        self.memory.size()
     }
 
     pub fn room(&self) -> usize {
@@ -76,7 +50,7 @@ impl Page {
         let (taken, rest) = bytes.split_at(bytes.len().min(self.room()));
         // SAFETY: the target is inside the allocation, and past every byte that a view can see.
         unsafe {
-            let target = self.memory.start.as_ptr().add(self.filled);
+            let target = self.memory.start().add(self.filled);
             target.copy_from_nonoverlapping(taken.as_ptr(), taken.len());
         }
         self.filled += taken.len();
@@ -87,20 +61,20 @@ impl Page {
     pub fn pad_to(&mut self, length: usize) {
         assert!(self.filled <= length && length <= self.capacity());
         // SAFETY: as in `push`.
-        unsafe { self.memory.start.as_ptr().add(self.filled).write_bytes(0, length - self.filled) }
+        unsafe { self.memory.start().add(self.filled).write_bytes(0, length - self.filled) }
         self.filled = length;
     }
 
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: exactly the filled part.
-        unsafe { self.memory.filled(&(0..self.filled)) }
+        unsafe { filled(&self.memory, &(0..self.filled)) }
     }
 
     /// The filled part, for changing. Nothing may have been shared.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let memory = Arc::get_mut(&mut self.memory).expect("a shared page is never changed");
         // SAFETY: no view exists, and the part is filled.
-        unsafe { std::slice::from_raw_parts_mut(memory.start.as_ptr(), self.filled) }
+        unsafe { std::slice::from_raw_parts_mut(memory.start(), self.filled) }
     }
 
     pub fn share(&self, range: Range<usize>) -> Bytes {
@@ -121,6 +95,7 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::disk::BLOCK;
 
     #[test]
     fn shared_bytes_outlive_appends_and_recycling() {

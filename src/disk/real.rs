@@ -135,6 +135,15 @@ impl File for RealFile {
         self.0.sync_data()
     }
 
+    #[allow(unsafe_code)]
+    fn start_writeback(&self, range: Range<u64>) {
+        let (start, length) = (range.start as i64, (range.end - range.start) as i64);
+        // SAFETY: the call takes no memory.
+        unsafe {
+            libc::sync_file_range(self.0.as_raw_fd(), start, length, libc::SYNC_FILE_RANGE_WRITE)
+        };
+    }
+
     fn size(&self) -> Result<u64> {
         Ok(self.0.metadata()?.len())
     }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::io::{Error, ErrorKind, Result};
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
@@ -89,6 +90,13 @@ impl Ring {
     pub async fn sync(self, file: &Arc<dyn File>) -> Result<()> {
         let entry = opcode::Fsync::new(target(file)?).flags(types::FsyncFlags::DATASYNC).build();
         self.run(entry, file.clone()).await.map(drop)
+    }
+
+    pub async fn start_writeback(self, file: &Arc<dyn File>, range: Range<u64>) -> Result<()> {
+        let entry = opcode::SyncFileRange::new(target(file)?, (range.end - range.start) as u32)
+            .offset(range.start)
+            .flags(libc::SYNC_FILE_RANGE_WRITE);
+        self.run(entry.build(), file.clone()).await.map(drop)
     }
 
     pub async fn splice(

@@ -29,6 +29,8 @@ enum Node {
 struct Contents {
     live: Arc<Vec<u8>>,
     synced: Arc<Vec<u8>>,
+    /// A position that the device cannot read.
+    fault: Option<u64>,
 }
 
 /// The disk and its cache at one moment: what a killed process leaves behind.
@@ -52,7 +54,7 @@ impl Image {
                 Some(Node::Directory) => Node::Directory,
                 Some(&Node::File(inode)) => {
                     let bytes = self.files[inode].torn(rng);
-                    after.files.push(Contents { live: bytes.clone(), synced: bytes });
+                    after.files.push(Contents { live: bytes.clone(), synced: bytes, fault: None });
                     Node::File(after.files.len() - 1)
                 }
             };
@@ -75,6 +77,11 @@ impl Image {
         let contents = &mut self.files[inode];
         change(Arc::make_mut(&mut contents.live));
         contents.synced = contents.live.clone();
+    }
+
+    pub fn make_unreadable(&mut self, path: &Path, position: u64) {
+        let Node::File(inode) = self.names[path] else { panic!("{path:?} is a directory") };
+        self.files[inode].fault = Some(position);
     }
 
     pub fn lose(&mut self, path: &Path) {
@@ -293,6 +300,10 @@ impl SimulatedFile {
 
 impl File for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize> {
+        let fault = self.disk.state().image.files[self.inode].fault;
+        if fault.is_some_and(|at| (position..position + buffer.len() as u64).contains(&at)) {
+            return Err(Error::from_raw_os_error(libc::EIO));
+        }
         Ok(copy_from(&self.bytes(), position as usize, buffer))
     }
 

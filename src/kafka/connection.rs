@@ -24,6 +24,9 @@ const IN_FLIGHT_MAX: usize = 1024;
 /// A decoded request and its reply take up to this many times the request's size.
 const DECODED_FACTOR: usize = 32;
 const CLIENT_ID_BYTES_KEPT: usize = 128;
+/// Requests this small, about a catalog this small, are answered even past the memory limit.
+const SMALL_BYTES_MAX: usize = 4 << 10;
+const SMALL_CATALOG_MAX: usize = 1000;
 /// A larger reply buffer is not kept between requests.
 const OUT_BYTES_KEPT: usize = 4 << 10;
 
@@ -157,7 +160,12 @@ impl Connection {
     ) -> Result<(), Closed> {
         self.finish_in_flight(stream).await?;
         let started = Instant::now();
-        if body.len() > OUT_BYTES_KEPT {
+        let lists_topics = [ApiKey::Metadata, ApiKey::DescribeTopicPartitions]
+            .map(|key| key as i16)
+            .contains(&header.api_key);
+        if body.len() > SMALL_BYTES_MAX
+            || (lists_topics && self.broker.catalog().partition_count() > SMALL_CATALOG_MAX)
+        {
             memory.wait_to_grow().await;
         }
         memory.grow(body.len() * DECODED_FACTOR);
@@ -173,7 +181,7 @@ impl Connection {
         };
         self.sessions = sessions;
         self.broker.stats().requests(header.api_key).record(started.elapsed());
-        memory.end_overdraft();
+        memory.end_needless_overdraft();
         Ok(send::pieces(&self.broker, stream, pieces).await?)
     }
 
@@ -214,7 +222,7 @@ impl Connection {
     }
 
     async fn flush(&mut self, stream: &TcpStream) -> io::Result<()> {
-        send::bytes(stream, &self.out).await?;
+        send::bytes(&self.broker, stream, &self.out).await?;
         self.out.clear();
         if self.out.capacity() > OUT_BYTES_KEPT {
             self.out = BytesMut::new();

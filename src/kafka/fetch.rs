@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::fetch_session::{Session, Sessions, Slot, SlotId};
 use super::{Context, errors, find_topic};
 use crate::broker::Reservation;
-use crate::catalog::Snapshot;
+use crate::catalog::{NAME_LEN_MAX, Snapshot};
 use crate::log::{Limit, LogId, Piece};
 use crate::shard::{Fetched, Read};
 use crate::stats::Counter;
@@ -22,6 +22,8 @@ use crate::wire::{self, Malformed, RequestHeader};
 const REPLY_BYTES_MAX: u64 = 55 << 20;
 /// The same, while memory is short.
 const REPLY_BYTES_SHORT: u64 = 256 << 10;
+/// A client that has gone cannot always be noticed while its fetch waits.
+const WAIT_MAX: Duration = Duration::from_secs(600);
 const STORAGE_ERROR_SINCE: i16 = 6;
 
 /// What one partition has to tell.
@@ -54,20 +56,28 @@ pub async fn answer(
     hung_up: impl Future<Output = ()>,
 ) -> Result<Vec<Piece>, Malformed> {
     let request: FetchRequest = wire::decode(&mut body, header.version)?;
-    let (read_committed, pool) = (request.isolation_level == 1, &context.broker.shared.memory);
-    let mut session = match sessions.take(&request, header.version, pool) {
+    let asked = request.topics.iter().map(|topic| &topic.topic);
+    if asked
+        .chain(request.forgotten_topics_data.iter().map(|topic| &topic.topic))
+        .any(|name| name.len() > NAME_LEN_MAX)
+    {
+        return Err(Malformed(format!("a topic name is longer than {NAME_LEN_MAX} bytes")));
+    }
+    let (read_committed, shared) = (request.isolation_level == 1, &context.broker.shared);
+    let mut session = match sessions.take(&request, header.version, &shared.session_memory) {
         Ok(session) => session,
         Err(error) => return Ok(encode(header, error.code(), 0, read_committed, Vec::new())),
     };
-    let allowed = if pool.has_room() { REPLY_BYTES_MAX } else { REPLY_BYTES_SHORT };
+    let allowed = if shared.memory.has_room() { REPLY_BYTES_MAX } else { REPLY_BYTES_SHORT };
     let bytes_max = (request.max_bytes.max(0) as u64).min(allowed);
     let bytes_min = (request.min_bytes.max(0) as u64).min(bytes_max.max(1));
-    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    let deadline =
+        Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
     drop((request, body));
     memory.resize(0);
     memory.end_overdraft();
 
-    let finished = session.is_empty();
+    let finished = !session.may_wait();
     let mut gathering =
         Gathering { answers: LinkedHashMap::new(), bytes: 0, bytes_max, finished, squeezed: None };
     let (mut unread, mut time_up) = (

@@ -12,14 +12,16 @@ use uuid::Uuid;
 
 use super::detached;
 use crate::broker::{Memory, Reservation};
+use crate::catalog::NAME_LEN_MAX;
 use crate::shard::{Mailbox, Watch};
 use crate::wire::TopicKey;
 use crate::wire::fetch::TOPIC_IDS_SINCE;
 
 /// For each connection. Clients use one; opening another drops the one used longest ago.
 const SESSIONS_MAX: usize = 4;
-const PARTITIONS_MAX: usize = 200_000;
-/// About what a partition in a session costs.
+/// Past their share of memory, sessions do not grow, and a fetch of more partitions does not wait.
+const SLOTS_ALWAYS_WAITING_MAX: usize = 256;
+/// About what a partition in a session costs, besides its topic's name.
 const SLOT_BYTES: usize = 320;
 const NO_SESSION: i32 = 0;
 const OPENING_EPOCH: i32 = 0;
@@ -77,7 +79,7 @@ impl Sessions {
         let mut session = match (request.session_epoch, found) {
             (OPENING_EPOCH | CLOSING_EPOCH, _) => {
                 found.map(|replaced| self.open.remove(replaced));
-                let lasts = request.session_epoch == OPENING_EPOCH && memory.has_room();
+                let lasts = request.session_epoch == OPENING_EPOCH;
                 Session::new(if lasts { fastrand::i32(1..) } else { NO_SESSION }, uses_ids, memory)
             }
             (_, None) => return Err(ResponseError::FetchSessionIdNotFound),
@@ -89,11 +91,13 @@ impl Sessions {
             }
             (_, Some(found)) => self.open.remove(found),
         };
+        let before = session.slots.len();
         session.update(request);
-        if session.slots.len() > PARTITIONS_MAX {
+        let overgrown = session.slots.len() > before && !memory.has_room();
+        if overgrown && before > 0 {
             return Err(ResponseError::FetchSessionIdNotFound);
         }
-        if session.is_empty() {
+        if overgrown || session.slots.is_empty() {
             session.id = NO_SESSION;
         }
         Ok(session)
@@ -163,11 +167,15 @@ impl Session {
                 self.by_partition.remove(&(key.clone(), index)).map(|id| self.slots.remove(&id));
             }
         }
-        self.memory.resize(self.slots.len() * SLOT_BYTES);
+        let name_bytes = if self.uses_ids { 0 } else { NAME_LEN_MAX };
+        self.memory.resize(self.slots.len() * (SLOT_BYTES + name_bytes));
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+    pub fn may_wait(&self) -> bool {
+        !self.slots.is_empty()
+            && (self.id != NO_SESSION
+                || self.slots.len() <= SLOTS_ALWAYS_WAITING_MAX
+                || self.memory.may_grow())
     }
 
     /// The slot must have come from this session during this request.

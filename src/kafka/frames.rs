@@ -29,8 +29,10 @@ const READ_AHEAD_BYTES_MAX: usize = 128 << 10;
 const STEP_BYTES: usize = 2 << 20;
 /// How long a client may pause in the middle of a request.
 const STALL: Duration = Duration::from_secs(30);
-/// The same, while it holds the one turn to overdraw memory.
-const STALL_OVERDRAWN: Duration = Duration::from_secs(2);
+/// A client that has the one turn to overdraw memory keeps others waiting. It gets this long, and
+/// as much more as its bytes would take at 4 MB/s.
+const OVERDRAFT_GRACE: Duration = Duration::from_secs(2);
+const OVERDRAFT_NANOS_PER_BYTE: u64 = 250;
 
 pub struct Frames {
     buffer: BytesMut,
@@ -40,12 +42,20 @@ pub struct Frames {
     read_ahead: usize,
     /// Since when we have been waiting for the rest of a request.
     waiting_since: Option<Instant>,
+    overdraft_deadline: Instant,
 }
 
 impl Frames {
     pub fn new(memory: &Arc<Memory>, produce_bytes_max: usize) -> Frames {
         let (buffer, held) = (BytesMut::new(), memory.reservation());
-        Frames { buffer, held, produce_bytes_max, read_ahead: READ_BYTES_MIN, waiting_since: None }
+        Frames {
+            buffer,
+            held,
+            produce_bytes_max,
+            read_ahead: READ_BYTES_MIN,
+            waiting_since: None,
+            overdraft_deadline: Instant::now(),
+        }
     }
 
     /// The next whole request, without its length prefix.
@@ -99,6 +109,7 @@ impl Frames {
                 false => {
                     self.waiting_since = None;
                     self.held.wait_to_grow().await;
+                    self.overdraft_deadline = Instant::now() + OVERDRAFT_GRACE;
                     usize::MAX
                 }
             };
@@ -109,6 +120,10 @@ impl Frames {
             match poll_once(stream.read_buf(&mut limited)).await {
                 Some(Ok(length)) => {
                     self.held.grow(length);
+                    if self.held.is_overdrawing() {
+                        self.overdraft_deadline +=
+                            Duration::from_nanos(length as u64 * OVERDRAFT_NANOS_PER_BYTE);
+                    }
                     self.waiting_since = None;
                     let wanted = (length * 2).max(self.read_ahead - self.read_ahead / 8);
                     self.read_ahead = wanted.clamp(READ_BYTES_MIN, READ_AHEAD_BYTES_MAX);
@@ -129,10 +144,13 @@ impl Frames {
         if self.buffer.is_empty() {
             return readable().await;
         }
-        let patience = if self.held.is_overdrawing() { STALL_OVERDRAWN } else { STALL };
-        let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + patience;
+        self.held.end_needless_overdraft();
+        let mut deadline = *self.waiting_since.get_or_insert_with(Instant::now) + STALL;
+        if self.held.is_overdrawing() {
+            deadline = deadline.min(self.overdraft_deadline);
+        }
         timeout_at(deadline, readable()).await.unwrap_or_else(|_| {
-            Err(io::Error::new(io::ErrorKind::TimedOut, "it stopped in the middle of a request"))
+            Err(io::Error::new(io::ErrorKind::TimedOut, "it stalled in the middle of a request"))
         })
     }
 
@@ -141,9 +159,7 @@ impl Frames {
         let missing =
             self.frame_size().ok().flatten().map_or(0, |size| size.saturating_sub(length));
         let spare = self.buffer.capacity() - length;
-        if spare >= missing.clamp(PREFIX_LEN, READ_BYTES_MIN)
-            && (length < PREFIX_LEN || spare >= missing.min(length))
-        {
+        if spare >= missing.clamp(PREFIX_LEN, READ_AHEAD_BYTES_MAX / 4) {
             return;
         }
         // A large request is read with just the start of the next, which then needs no moving.

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use rustix::pipe::{PipeFlags, SpliceFlags};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::broker::Broker;
 use crate::log::{FileRange, Piece};
@@ -18,13 +19,15 @@ use crate::stats::Counter;
 const FRESH: Duration = Duration::from_millis(250);
 /// How long a client may take nothing of a reply. Kafka closes idle connections after as long.
 const STALL: Duration = Duration::from_secs(600);
+/// The same, while memory is short.
+const STALL_SHORT: Duration = Duration::from_secs(5);
 const PIPE_BYTES: usize = 1 << 20;
 const VECTORS_MAX: usize = 1024;
 
-pub async fn bytes(stream: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+pub async fn bytes(broker: &Broker, stream: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         let send = || Ok(rustix::net::send(stream, bytes, rustix::net::SendFlags::NOSIGNAL)?);
-        bytes = &bytes[when_writable(stream, send).await?..];
+        bytes = &bytes[when_writable(broker, stream, send).await?..];
     }
     Ok(())
 }
@@ -58,7 +61,7 @@ async fn vectored(broker: &Broker, stream: &TcpStream, parts: &[Bytes]) -> io::R
     IoSlice::advance_slices(&mut slices, 0);
     while !slices.is_empty() {
         let write = || Ok(rustix::io::writev(stream, &slices[..slices.len().min(VECTORS_MAX)])?);
-        let written = when_writable(stream, write).await?;
+        let written = when_writable(broker, stream, write).await?;
         broker.stats().add(Counter::WritevBytes, written as u64);
         IoSlice::advance_slices(&mut slices, written);
     }
@@ -85,12 +88,12 @@ async fn file(
             }
             false => Ok(None),
         };
-        let Some(sent) = when_writable(stream, send).await? else { break };
+        let Some(sent) = when_writable(broker, stream, send).await? else { break };
         broker.stats().add(Counter::SendfileBytes, progress(sent)? as u64);
     }
     while position < end {
         // Waiting comes first, so that little time passes between the check and the read.
-        when_writable(stream, || Ok(())).await?;
+        when_writable(broker, stream, || Ok(())).await?;
         let (io, again) = (&broker.shard.io, range.clone());
         if !io.run(move || again.is_still_sound()).await? {
             return Err(io::Error::other("records were damaged while they waited to be sent"));
@@ -106,7 +109,7 @@ async fn file(
         while piped > 0 {
             let flags = SpliceFlags::NONBLOCK;
             let drain = || Ok(rustix::pipe::splice(&*from_pipe, None, stream, None, piped, flags)?);
-            piped -= progress(when_writable(stream, drain).await?)?;
+            piped -= progress(when_writable(broker, stream, drain).await?)?;
         }
     }
     Ok(())
@@ -124,16 +127,20 @@ fn progress(bytes: usize) -> io::Result<usize> {
 }
 
 async fn when_writable<T>(
+    broker: &Broker,
     stream: &TcpStream,
     mut write: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
     match stream.try_io(Interest::WRITABLE, &mut write) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            let waited =
-                tokio::time::timeout(STALL, stream.async_io(Interest::WRITABLE, write)).await;
-            waited
-                .unwrap_or_else(|_| Err(io::Error::new(ErrorKind::TimedOut, "it stopped reading")))
-        }
-        result => result,
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+        result => return result,
     }
+    for _ in 0..STALL.as_secs() / STALL_SHORT.as_secs() {
+        match timeout(STALL_SHORT, stream.async_io(Interest::WRITABLE, &mut write)).await {
+            Ok(result) => return result,
+            Err(_) if broker.shared.memory.has_room() => {}
+            Err(_) => break,
+        }
+    }
+    Err(io::Error::new(ErrorKind::TimedOut, "it stopped reading its replies"))
 }

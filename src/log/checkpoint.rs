@@ -96,7 +96,7 @@ impl Copies {
         for (copy, name) in layout::CHECKPOINTS.into_iter().enumerate() {
             let file = if_found(fs.open(Path::new(name), Open::Existing))?;
             let bytes = file.as_ref().and_then(|file| file.read_range(0..file.size().ok()?).ok());
-            match envelope::open::<Checkpoint>(KIND, &bytes.unwrap_or_default()) {
+            match envelope::open::<Checkpoint>(KIND, &bytes.unwrap_or_default().0) {
                 Err(Unreadable::Newer(version)) => return Err(StartError::Newer(version)),
                 Err(Unreadable::Invalid) => loaded.unreadable.push(name),
                 Ok(found) if loaded.newest.as_ref().is_none_or(|n| n.sequence < found.sequence) => {

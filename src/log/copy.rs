@@ -13,6 +13,9 @@ use super::{Epochs, Limit, LogId, Piece, Point, Records, Roll, SegmentFile, Segm
 use crate::disk::block_floor;
 use crate::record::Checked;
 
+/// With this many segments waiting for a checkpoint, the last grows on past its size and age.
+const CHANGED_MAX: usize = 64;
+
 pub struct LogCopy {
     id: LogId,
     index_interval: u64,
@@ -93,6 +96,7 @@ impl LogCopy {
 
     pub fn append(&mut self, batch: &Checked, roll: Roll, now_ms: i64) {
         let header = batch.header();
+        let roll = if self.changed.len() < CHANGED_MAX { roll } else { Roll::NEVER };
         let rolls = self.segments.last().is_none_or(|s| s.must_roll(batch.size(), roll, now_ms));
         if rolls {
             self.segments.push(Segment::new(header.base_offset(), now_ms));

@@ -61,9 +61,13 @@ impl SegmentFile {
     }
 }
 
+type Cache<V> = Mutex<LruCache<Key, (Instant, V)>>;
+
 pub struct Files {
-    segments: Mutex<LruCache<Key, (Instant, Arc<SegmentFile>)>>,
-    indexes: Mutex<LruCache<Key, (Instant, (IndexEnd, Index))>>,
+    /// Each with the time of its last use.
+    segments: Cache<Arc<SegmentFile>>,
+    /// Each with the time at which it was mapped.
+    indexes: Cache<(IndexEnd, Index)>,
     /// One rebuild at a time bounds their cost, and keeps two from sharing a draft.
     rebuilding: Mutex<()>,
 }
@@ -90,7 +94,7 @@ impl Files {
 
     pub(super) fn close(&self, unwanted: impl Fn(&Key, Instant) -> bool) {
         fn take<V>(
-            cache: &Mutex<LruCache<Key, (Instant, V)>>,
+            cache: &Cache<V>,
             unwanted: impl Fn(&Key, Instant) -> bool,
         ) -> Vec<(Instant, V)> {
             let mut cache = cache.lock();

@@ -102,7 +102,7 @@ impl IndexAppend {
         if count > 0 {
             bytes.clear();
             self.after.last.encode(&mut bytes);
-            if file.read_range(position..position + ENTRY_LEN as u64)? != bytes {
+            if file.read_range(position..position + ENTRY_LEN as u64)?.0 != bytes {
                 return Ok(None);
             }
         }

@@ -20,6 +20,10 @@ pub fn journals() -> &'static Path {
     Path::new("journal")
 }
 
+pub fn reserve() -> &'static Path {
+    Path::new("reserve")
+}
+
 pub fn set_aside() -> &'static Path {
     Path::new("set-aside")
 }

@@ -12,16 +12,23 @@ const BATCHES_KEPT: usize = 5;
 /// For each log. Past it, the producer that has been quiet longest is forgotten.
 const PRODUCERS_MAX: usize = 50_000;
 /// By arrival, so that a producer's own clock does not matter.
-const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
+const EXPIRY_MS: i64 = 24 * STEP_MS_MAX;
+/// The most that one gap between batches counts, so that a step of our clock expires nobody.
+const STEP_MS_MAX: i64 = 60 * 60 * 1000;
 
-/// The least recently heard comes first.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Producers(LinkedHashMap<i64, Producer>);
+pub struct Producers {
+    /// The least recently heard comes first.
+    known: LinkedHashMap<i64, Producer>,
+    /// Time as this log has seen it pass.
+    age_ms: i64,
+    last_arrival: i64,
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Producer {
     epoch: i16,
-    last_arrival: i64,
+    heard_at_age: i64,
     batches: SmallVec<[Stored; BATCHES_KEPT]>,
 }
 
@@ -54,7 +61,7 @@ impl Producers {
             return Ok(None);
         }
         let (epoch, found) = (batch.producer_epoch(), batch.base_sequence());
-        let expected = match self.0.get(&batch.producer_id()) {
+        let expected = match self.known.get(&batch.producer_id()) {
             // It may have been forgotten, or its topic made anew. librdkafka takes a refusal as fatal.
             None => found,
             Some(known) if epoch < known.epoch => {
@@ -80,24 +87,29 @@ impl Producers {
         if batch.producer_id() < 0 {
             return;
         }
+        let gap = now_ms - std::mem::replace(&mut self.last_arrival, now_ms);
+        self.age_ms += gap.clamp(0, STEP_MS_MAX);
         // This also moves a known producer to the back.
-        let producer = self.0.entry(batch.producer_id()).or_insert_with(Producer::default);
+        let producer = self.known.entry(batch.producer_id()).or_insert_with(Producer::default);
         if producer.epoch != batch.producer_epoch() {
             producer.batches.clear();
         } else if producer.batches.len() == BATCHES_KEPT {
             producer.batches.remove(0);
         }
-        (producer.epoch, producer.last_arrival) = (batch.producer_epoch(), now_ms);
+        (producer.epoch, producer.heard_at_age) = (batch.producer_epoch(), self.age_ms);
         producer.batches.push(Stored {
             base_offset: batch.base_offset(),
             max_timestamp: batch.max_timestamp(),
             base_sequence: batch.base_sequence(),
             last_offset_delta: batch.last_offset_delta(),
         });
-        while self.0.len() > PRODUCERS_MAX
-            || self.0.front().is_some_and(|(_, oldest)| now_ms - oldest.last_arrival > EXPIRY_MS)
+        while self.known.len() > PRODUCERS_MAX
+            || self
+                .known
+                .front()
+                .is_some_and(|(_, oldest)| self.age_ms - oldest.heard_at_age > EXPIRY_MS)
         {
-            self.0.pop_front();
+            self.known.pop_front();
         }
     }
 }
@@ -115,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn producers_expire_by_arrival_and_not_by_their_own_clocks() {
+    fn producers_expire_by_arrival_and_not_by_a_step_of_the_clock() {
         let mut producers = Producers::default();
         let mut record = |id, sequence, now_ms| {
             producers.record(Header::parse(&batch(id, sequence)).unwrap(), now_ms)
@@ -123,9 +135,10 @@ mod tests {
         let start = 1_800_000_000_000;
         record(1, 0, start);
         record(2, 0, start);
-        record(1, 1, start + EXPIRY_MS);
-        record(3, 0, start + EXPIRY_MS + 1);
+        (1..=25).for_each(|hour| record(3, hour as i32, start + hour * STEP_MS_MAX));
+        record(4, 0, start + 25 * STEP_MS_MAX);
+        record(5, 0, 2 * start);
         let repeats = |id| producers.check(Header::parse(&batch(id, 0)).unwrap(), 0).unwrap();
-        assert_eq!([1, 2].map(|id| repeats(id).is_some()), [true, false]);
+        assert_eq!([1, 2, 4].map(|id| repeats(id).is_some()), [false, false, true]);
     }
 }

@@ -158,7 +158,7 @@ impl LogRecovery<'_> {
     fn cut(&self, file: &dyn File, segment: &Segment, size: u64) -> Result<()> {
         let (base, end) = (segment.base_offset, segment.end);
         let name = format!("{}-{base}-from-{}.log", self.log, end.position);
-        set_aside(self.store, &name, file.read_range(end.position..size)?)?;
+        set_aside(self.store, &name, file.read_range(end.position..size)?.0)?;
         self.report_cut(base, size - end.position, end.offset);
         file.set_size(end.position)
     }

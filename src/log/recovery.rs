@@ -111,6 +111,7 @@ impl<'a> Recovery<'a> {
         recovery.store.fs.create_dir(layout::logs())?;
         recovery.store.fs.create_dir(layout::journals())?;
         if matches!(last_run, LastRun::Crashed | LastRun::Unknown) {
+            if_found(recovery.store.fs.remove_file(layout::reserve()))?;
             recovery.replay(&journals)?;
         }
         Ok(recovery)
@@ -249,6 +250,11 @@ impl<'a> Recovery<'a> {
         };
         for (shard, slot) in store.journal_files.extract_if(.., is_spare) {
             store.fs.remove_file(&layout::journal(shard, slot))?;
+        }
+        let reserve = store.fs.open(layout::reserve(), Open::Create);
+        if reserve.and_then(|file| file.allocate(store.tuning.reserve_bytes)).is_err() {
+            // The disk is nearly full, and deleting a topic may need the rest.
+            if_found(store.fs.remove_file(layout::reserve()))?;
         }
         store.files.close(|_, _| true);
         let epochs = logs.iter().map(|(&log, state)| (log, state.sequencer.epochs.current()));

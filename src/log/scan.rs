@@ -151,7 +151,7 @@ impl<'a> Scanner<'a> {
             let ahead = (self.buffer.len() * 2).clamp(CHUNK_BYTES / 8, CHUNK_BYTES);
             let wanted = (length + HEADER_LEN).max(ahead).min((self.end - position) as usize);
             self.buffer.resize(self.buffer.len().max(wanted), 0);
-            let read = self.file.read_at(&mut self.buffer[..wanted], position)?;
+            let (read, _) = self.file.read_around_faults(&mut self.buffer[..wanted], position)?;
             self.buffered = position..position + read as u64;
         }
         let from = (position - self.buffered.start) as usize;

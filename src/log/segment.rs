@@ -20,6 +20,12 @@ pub struct Roll {
     pub age_ms: i64,
 }
 
+impl Roll {
+    /// Only when the format demands it.
+    pub const NEVER: Roll = Roll { bytes: u64::MAX, age_ms: i64::MAX };
+    pub const NOW: Roll = Roll { bytes: 0, age_ms: 0 };
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Segment {
     pub base_offset: i64,

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{Limit, Point};
-use crate::disk::{BLOCK, Page, block_floor};
+use crate::disk::{Page, block_floor};
 
 const PAGE_BYTES_MAX: usize = 64 << 10;
 
@@ -59,7 +59,7 @@ impl Tail {
             // Pages grow with the tail, so that a quiet log wastes little and a busy one has few.
             let origin = block_floor(position);
             let wanted = ((batch_end - origin) as usize).max(self.page_bytes / 4);
-            let mut page = Page::new(wanted.next_power_of_two().clamp(BLOCK, PAGE_BYTES_MAX));
+            let mut page = Page::new(wanted.min(PAGE_BYTES_MAX));
             page.pad_to((position - origin) as usize);
             self.page_bytes += page.capacity();
             self.pages.push_back((origin, page));
@@ -129,6 +129,7 @@ impl Tail {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::disk::BLOCK;
 
     #[test]
     fn a_tail_agrees_with_a_plain_vector() {

@@ -30,6 +30,8 @@ pub struct Tuning {
     pub index_interval: u64,
     /// A state log is not replaced by a snapshot while it is smaller than this.
     pub state_log_bytes: u64,
+    /// Held back on the disk, so that recovery has room for what only the journal holds.
+    pub reserve_bytes: u64,
 }
 
 impl Tuning {
@@ -41,7 +43,7 @@ impl Tuning {
         Tuning {
             journal_file_bytes: file_bytes as u64,
             journal_files_max: (journal_bytes / file_bytes).max(3) as u32,
-            round_bytes: file_bytes / 8,
+            round_bytes: (file_bytes / 8).min(1536 * KIB),
             direct_commit_bytes: 256 * KIB as u64,
             flush_bytes: 512 * KIB as u64,
             uncached_write_bytes: 64 * KIB as u64,
@@ -52,6 +54,7 @@ impl Tuning {
             logs_synced_singly_max: 64,
             index_interval: 32 * KIB as u64,
             state_log_bytes: MIB as u64,
+            reserve_bytes: (memory as u64 / 2).min(disk_capacity / 20),
         }
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::lane::{BACKGROUND_WRITES_MAX, Lane, RETRY};
 use super::partition::Replica;
+use crate::disk::trim_pages;
 use crate::log::{AppendError, Extent, LogState, Update};
 use crate::stats::{Counter, EventKind};
 
@@ -60,7 +61,7 @@ impl Lane {
         self.dirty_bytes.set(0);
         let mut update = Update { floor, ..Update::default() };
         let (mut saved, mut indexes) = (Vec::new(), Vec::new());
-        self.dirty.borrow_mut().retain(|replica| !replica.deleted.get());
+
         for replica in self.dirty.borrow().iter() {
             let Some(partition) = replica.partition.upgrade() else { continue };
             let (sequencer, copy) = (partition.sequencer.borrow(), replica.copy.borrow());
@@ -92,6 +93,9 @@ impl Lane {
             replica.dirty.set(replica.copy.borrow().changed_segments() > 0);
         }
         self.dirty.borrow_mut().retain(|replica| replica.dirty.get());
+        if self.dirty.borrow().is_empty() {
+            trim_pages();
+        }
         self.checkpoint_wanted.set(false);
         self.stats.add(Counter::Checkpoints, 1);
         if self.full.replace(false) {

@@ -178,10 +178,14 @@ impl Committer {
                 Ok(None) => {}
                 Ok(Some(spare)) => {
                     self.last_switch = Some(Instant::now());
+                    self.lane.journal_starved.set(false);
                     return Ok(Some(spare));
                 }
                 Err(AppendError::DiskFull) if fits => return Ok(None),
-                Err(AppendError::DiskFull) => sleep(RETRY).await,
+                Err(AppendError::DiskFull) => {
+                    self.lane.journal_starved.set(true);
+                    sleep(RETRY).await;
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -209,6 +213,13 @@ async fn commit_directly(lane: Rc<Lane>, replica: Rc<Replica>, through: i64) {
     loop {
         match lane.write_out(&replica, through, Extent::WholeBlocks, true).await {
             Ok(()) => break,
+            // The journal's blocks are already its own, and the next round takes whatever is not synced.
+            Err(AppendError::DiskFull)
+                if replica.copy.borrow().uncommitted_bytes()
+                    <= lane.store.tuning.journal_file_bytes / 2 =>
+            {
+                break;
+            }
             Err(AppendError::DiskFull) => sleep(RETRY).await,
             Err(_) => return,
         }

@@ -53,6 +53,8 @@ pub struct Lane {
     pub files_used: Notify,
     /// Stays set until a checkpoint has found room for all that is waiting.
     pub full: Cell<bool>,
+    /// The disk is full and so is the journal.
+    pub journal_starved: Cell<bool>,
 }
 
 impl Lane {
@@ -83,6 +85,7 @@ impl Lane {
             background_writes: Semaphore::new(BACKGROUND_WRITES_MAX),
             files_used: Notify::new(),
             full: Cell::new(false),
+            journal_starved: Cell::new(false),
         });
         spawn_local(super::commit::run(lane.clone()));
         spawn_local(lane.clone().run_checkpoints());
@@ -94,7 +97,7 @@ impl Lane {
     pub fn admits(&self, log: LogId) -> Result<(), AppendError> {
         if self.store.has_failed() {
             Err(AppendError::DiskFailed)
-        } else if self.full.get() && !log.is_state_log() {
+        } else if self.journal_starved.get() || (self.full.get() && !log.is_state_log()) {
             Err(AppendError::DiskFull)
         } else {
             Ok(())

@@ -121,6 +121,11 @@ impl Shard {
             }
         }
         for lane in &self.lanes {
+            lane.dirty.borrow_mut().retain(|replica| !replica.deleted.get());
+        }
+        // A reader may be rebuilding an index. The semaphore is fair, so this outlasts them all.
+        drop(self.file_reads.acquire_many(FILE_READS_MAX as u32).await);
+        for lane in &self.lanes {
             drop(lane.checkpoint_turn.lock().await);
         }
         for replica in dropped.iter().flat_map(|(_, partition)| &partition.replicas) {

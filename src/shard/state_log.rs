@@ -1,19 +1,18 @@
 //! A log of the broker's own state, made durable by the same commit loop as any other.
 //!
-//! Every batch is followed by a twin, so that a flipped bit cannot take a topic with it. A snapshot
+//! Every batch is followed by a twin, so that a bad sector cannot take a topic with it. A snapshot
 //! is the whole state as ordinary records in a new segment, after which the older segments go.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use super::{Commit, Partition, Shard};
+use crate::disk::BLOCK;
 use crate::log::{AppendError, LogId, Recovery, Roll, StartError};
 use crate::record::{self, Builder, Codec, Rules};
 use crate::stats::wall_clock_ms;
 
 const BATCH_BYTES: usize = 64 << 10;
-const SAME_SEGMENT: Roll = Roll { bytes: u64::MAX, age_ms: i64::MAX };
-const NEW_SEGMENT: Roll = Roll { bytes: 0, age_ms: 0 };
 
 pub struct StateLog {
     shard: Rc<Shard>,
@@ -49,7 +48,7 @@ impl StateLog {
 
     /// The records are accepted when this returns, and durable when the commit resolves.
     pub fn append(&self, records: &[Vec<u8>]) -> Result<Commit, AppendError> {
-        self.append_with(records, SAME_SEGMENT)
+        self.append_with(records, Roll::NEVER)
     }
 
     fn append_with(&self, mut records: &[Vec<u8>], mut roll: Roll) -> Result<Commit, AppendError> {
@@ -64,10 +63,13 @@ impl StateLog {
                 original.push(now_ms, None, Some(value), &[]);
                 twin.push(now_ms, Some(&offset.to_be_bytes()), Some(value), &[]);
             }
-            for builder in [original, twin] {
+            // A block of filler keeps one bad sector from taking both. Its original never exists.
+            let mut filler = Builder::new(Codec::None);
+            filler.push(now_ms, Some(&(-1i64).to_be_bytes()), Some(&[0; BLOCK]), &[]);
+            for builder in [original, filler, twin] {
                 let batch = record::validate(&builder.finish(), &Rules::unlimited())?;
                 self.shard.append(self.partition.clone(), batch, roll, now_ms)?;
-                roll = SAME_SEGMENT;
+                roll = Roll::NEVER;
             }
         }
         Ok(self.partition.all_accepted())
@@ -87,7 +89,7 @@ impl StateLog {
         records: &[Vec<u8>],
     ) -> impl Future<Output = Result<(), AppendError>> + use<> {
         let (start, before) = (self.partition.sequencer.borrow().next_offset, self.size());
-        let commit = self.append_with(records, NEW_SEGMENT);
+        let commit = self.append_with(records, Roll::NOW);
         let (shard, partition) = (self.shard.clone(), self.partition.clone());
         self.snapshot_bytes.set(self.size() - before);
         async move {

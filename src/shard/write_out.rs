@@ -66,7 +66,10 @@ impl Lane {
             self.stats.add(Counter::SegmentWrites, 1);
             self.stats.add(Counter::SegmentBytes, range.end - range.start);
             if !uncached {
-                file.trust(range);
+                file.trust(range.clone());
+                if !sync && range.end - range.start >= self.store.tuning.uncached_write_bytes {
+                    self.io.start_writeback(&file.cached, range).await;
+                }
             }
         }
         if sync {
@@ -145,12 +148,12 @@ impl Lane {
             excess = excess.saturating_sub(held);
             wanted
         });
-        let flush = async |(_, replica): (usize, Rc<Replica>)| {
+        let flush = |(_, replica): (usize, Rc<Replica>)| async move {
             let large = replica.copy.borrow().unwritten_bytes() > 2 * tuning.uncached_write_bytes;
             self.flush(&replica, if large { Extent::WholeBlocks } else { Extent::Everything })
                 .await;
         };
-        stream::iter(chosen).for_each_concurrent(BACKGROUND_WRITES_MAX, |entry| flush(entry)).await;
+        stream::iter(chosen).for_each_concurrent(BACKGROUND_WRITES_MAX, flush).await;
     }
 
     /// Writes what is durable in the journal. If that fails, it stays in memory and in the journal.

@@ -25,6 +25,7 @@ pub const SERVED: &[Api] = &[
     api(ApiKey::Fetch, "Fetch", 4..=18),
     api(ApiKey::ListOffsets, "ListOffsets", 1..=11),
     api(ApiKey::Metadata, "Metadata", 0..=13),
+    api(ApiKey::FindCoordinator, "FindCoordinator", 0..=6),
     api(ApiKey::ApiVersions, "ApiVersions", 0..=5),
     api(ApiKey::CreateTopics, "CreateTopics", 2..=7),
     api(ApiKey::DeleteTopics, "DeleteTopics", 1..=6),

@@ -140,6 +140,40 @@ fn clients_that_announce_large_frames_and_stall_starve_nobody() {
 }
 
 #[test]
+fn a_client_that_fills_the_memory_and_trickles_on_is_dropped() {
+    let Some(broker) = own_broker("[limits]\nmemory = \"16MiB\"") else { return };
+    let (mut bystander, mut hog) = (broker.connect(), broker.connect());
+    let topic = bystander.create_topic("t", 1, &[]);
+    hog.send_bytes(&[&(90 * MIB as i32).to_be_bytes()[..], &vec![0; 9 * MIB]].concat());
+    wait_for(|| broker.status()["request_bytes"].as_u64() > Some(9 * MIB as u64));
+    bystander.send(9, &produce_request(&topic, &[(0, batch(&["x".repeat(900_000)]))]));
+    wait_for(|| {
+        hog.send_bytes(&[0]);
+        bystander.has_input()
+    });
+    assert_eq!(
+        bystander.receive::<ProduceRequest>().responses[0].partition_responses[0].error_code,
+        0
+    );
+    assert!(hog.closes());
+}
+
+#[test]
+fn fetch_sessions_cannot_grow_without_bound() {
+    let Some(broker) = own_broker("[limits]\nmemory = \"16MiB\"") else { return };
+    let (mut c, topic) = (broker.connect(), Topic::named("t"));
+    let opened = c.call(12, &fetch_request(&topic, &[(0, 0)]).with_session_epoch(0));
+    let positions: Vec<_> = (0..20_000).map(|partition| (partition, 0)).collect();
+    let grow = fetch_request(&topic, &positions).with_session_id(opened.session_id);
+    assert_eq!(
+        error(c.call(12, &grow.with_session_epoch(1)).error_code),
+        Some(FetchSessionIdNotFound)
+    );
+    c.send(12, &fetch_request(&Topic::named(&"x".repeat(250)), &[(0, 0)]));
+    assert!(c.closes());
+}
+
+#[test]
 fn no_mutation_of_a_valid_request_harms_the_broker() {
     let Some(mut target) = Target::start() else { return };
     let mut random = fastrand::Rng::with_seed(3);

@@ -215,3 +215,27 @@ fn newer_data_is_refused_and_left_untouched() {
     assert!(run(&disk, 0, 1, async |_| ()).unwrap_err().contains("format 2"));
     assert!(disk.state().history.is_empty());
 }
+
+#[test]
+fn an_unreadable_block_costs_only_the_batches_in_it() {
+    let image = stored(true);
+    for (path, bytes) in
+        ["log", "journal", "checkpoint.a"].iter().flat_map(|end| files(&image, end))
+    {
+        for position in (0..bytes.len() as u64).step_by(4096) {
+            let mut broken = image.clone();
+            broken.make_unreadable(&path, position);
+            let context = format!("{path:?} at {position}");
+            assert!(examine(broken, &context).lost <= 12, "{context}");
+        }
+    }
+}
+
+#[test]
+fn a_journal_file_is_replayed_without_its_header() {
+    let mut image = stored(false);
+    for (path, _) in files(&image, ".journal") {
+        image.damage(&path, |bytes| bytes[..4096].fill(0));
+    }
+    assert_eq!(examine(image, "no headers").lost, 0);
+}

@@ -38,6 +38,10 @@ fn after_one_failed_sync_nothing_more_is_acknowledged() {
 
 #[test]
 fn a_full_disk_refuses_producers_serves_readers_and_recovers_by_itself() {
+    [2000, 20_000].into_iter().for_each(fill_the_disk);
+}
+
+fn fill_the_disk(batch_bytes: usize) {
     let disk = SimulatedDisk::new(Image::default(), 3);
     let fill = async |node: &Node| {
         let (topic, doomed) = (node.create("t", 1).await, node.create("doomed", 1).await);
@@ -46,7 +50,7 @@ fn a_full_disk_refuses_producers_serves_readers_and_recovers_by_itself() {
         disk.state().full = true;
         let mut stored = Vec::new();
         let refusal = loop {
-            match node.append(&topic, 0, batch(stored.len() as u64, 2000, None)).await {
+            match node.append(&topic, 0, batch(stored.len() as u64, batch_bytes, None)).await {
                 Ok(_) => stored.push(Some(stored.len() as u64)),
                 Err(error) => break error,
             }

@@ -40,7 +40,8 @@ fn tuning(seed: u64) -> Tuning {
         checkpoint_interval: Duration::from_millis(300),
         logs_synced_singly_max: [64, 1][seed as usize % 2],
         index_interval: 2 * KIB,
-        state_log_bytes: KIB,
+        state_log_bytes: 20 * KIB,
+        reserve_bytes: 64 * KIB,
     }
 }
 
@@ -144,7 +145,7 @@ impl Node {
         let fetched = self.broker().read(&self.caller, vec![read], total).await.remove(0)?;
         let bytes = |piece| match piece {
             Piece::Memory(bytes) => bytes,
-            Piece::File(range) => range.file().read_range(range.positions()).unwrap(),
+            Piece::File(range) => range.file().read_range(range.positions()).unwrap().0,
         };
         let pieces: Vec<_> = fetched.records.pieces.into_iter().map(bytes).collect();
         Ok((pieces.concat(), fetched.high_watermark))

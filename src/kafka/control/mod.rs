@@ -9,6 +9,7 @@ mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod describe_topic_partitions;
+mod find_coordinator;
 mod init_producer_id;
 mod metadata;
 mod offsets;
@@ -45,6 +46,7 @@ pub async fn answer(
         Ok(ApiKey::Metadata) => exchange.run(metadata::answer).await,
         Ok(ApiKey::ListOffsets) => exchange.run(offsets::list).await,
         Ok(ApiKey::OffsetForLeaderEpoch) => exchange.run(offsets::for_leader_epoch).await,
+        Ok(ApiKey::FindCoordinator) => exchange.run(find_coordinator::answer).await,
         Ok(ApiKey::InitProducerId) => exchange.run(init_producer_id::answer).await,
         Ok(ApiKey::CreateTopics) => exchange.run(create_topics::answer).await,
         Ok(ApiKey::DeleteTopics) => exchange.run(delete_topics::answer).await,

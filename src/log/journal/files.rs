@@ -33,6 +33,15 @@ pub struct Spare {
 impl Slot {
     /// Opens the file, or makes it. It blocks.
     pub fn prepare(self, store: &Store, prewrite: bool) -> io::Result<Spare> {
+        self.open(store, prewrite).inspect_err(|_| {
+            // A later start would take its name for durable.
+            if !self.exists {
+                let _ = store.fs.remove_file(&layout::journal(self.shard, self.number));
+            }
+        })
+    }
+
+    fn open(self, store: &Store, prewrite: bool) -> io::Result<Spare> {
         let size = store.tuning.journal_file_bytes;
         let file = store.fs.open(&layout::journal(self.shard, self.number), Open::Direct)?;
         file.allocate(size)?;
@@ -125,7 +134,7 @@ impl Journal {
     /// Places a round that fits. No floor may be taken until its write has completed.
     pub fn place(&mut self, round: RoundWriter, now_ms: i64) -> RoundWrite {
         let Spare { file, salt, .. } = self.current.as_ref().expect("the round fits");
-        let page = round.finish(*salt, self.next_round, now_ms);
+        let page = round.finish(*salt, self.generation, self.next_round, now_ms);
         let header = (self.position == 0).then(|| {
             let (generation, shard) = (self.generation, self.shard);
             FileHeader { generation, shard, first_round: self.next_round, salt: *salt }.encode()

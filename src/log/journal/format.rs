@@ -15,7 +15,7 @@ use crate::log::{LogId, Point, Span};
 use crate::record::crc32c;
 
 const KIND: &envelope::Kind = b"weirjrnl";
-const LABEL_LEN: usize = 40;
+const LABEL_LEN: usize = 48;
 const ENTRY_LEN: usize = 48;
 
 /// Stored twice in the first block of a file, each time the file is taken into use.
@@ -38,17 +38,32 @@ impl FileHeader {
         block.share(0..BLOCK)
     }
 
-    /// The newer of the two copies. The error is the format version of data that is too new.
-    pub fn decode(block: &[u8]) -> Result<Option<FileHeader>, u32> {
+    /// The newer of the two copies, or else what the label of the first round tells. The error is the
+    /// format version of data that is too new.
+    pub fn decode(start: &[u8], shard: u16) -> Result<Option<FileHeader>, u32> {
         let mut copies = Vec::new();
-        for half in block.chunks(BLOCK / 2) {
+        for half in start.chunks(BLOCK / 2).take(2) {
             match envelope::open::<FileHeader>(KIND, half) {
                 Ok(header) => copies.push(header),
                 Err(Unreadable::Newer(version)) => return Err(version),
                 Err(Unreadable::Invalid) => {}
             }
         }
-        Ok(copies.into_iter().max_by_key(|header| (header.generation, header.first_round)))
+        let from_label = || {
+            let first = start.get(BLOCK..)?;
+            let salt = u64::from_be_bytes(*first.first_chunk()?);
+            let label = Label::decode(first, salt)?;
+            Some(FileHeader {
+                generation: label.generation,
+                shard,
+                first_round: label.number,
+                salt,
+            })
+        };
+        Ok(copies
+            .into_iter()
+            .max_by_key(|header| (header.generation, header.first_round))
+            .or_else(from_label))
     }
 }
 
@@ -117,7 +132,7 @@ impl RoundWriter {
         self.added += 1;
     }
 
-    pub(super) fn finish(mut self, salt: u64, number: u64, now_ms: i64) -> Page {
+    pub(super) fn finish(mut self, salt: u64, generation: u64, number: u64, now_ms: i64) -> Page {
         assert_eq!(self.added, self.entries);
         let list = LABEL_LEN..LABEL_LEN + self.entries * ENTRY_LEN;
         let length = (self.page.bytes().len() + list.end).next_multiple_of(BLOCK);
@@ -125,6 +140,7 @@ impl RoundWriter {
         let bytes = self.page.bytes_mut();
         let mut label = Vec::with_capacity(LABEL_LEN);
         label.put_u64(salt);
+        label.put_u64(generation);
         label.put_u64(number);
         label.put_i64(now_ms);
         label.put_u32(length as u32);
@@ -139,6 +155,7 @@ impl RoundWriter {
 }
 
 struct Label {
+    generation: u64,
     number: u64,
     time_ms: i64,
     length: usize,
@@ -151,6 +168,7 @@ impl Label {
         let (covered, crc) = bytes.get(..LABEL_LEN)?.split_at(LABEL_LEN - 4);
         let mut fields = covered.strip_prefix(&salt.to_be_bytes())?;
         (crc32c(covered).to_be_bytes() == crc).then(|| Label {
+            generation: fields.get_u64(),
             number: fields.get_u64(),
             time_ms: fields.get_i64(),
             length: fields.get_u32() as usize,

@@ -48,8 +48,8 @@ pub fn list(store: &Store) -> Result<Vec<JournalFile>, StartError> {
     let mut files = Vec::new();
     for &(shard, slot) in &store.journal_files {
         let path = layout::journal(shard, slot);
-        let block = store.fs.open(&path, Open::Existing)?.read_range(0..BLOCK as u64)?;
-        let header = FileHeader::decode(&block).map_err(StartError::Newer)?;
+        let (start, _) = store.fs.open(&path, Open::Existing)?.read_range(0..2 * BLOCK as u64)?;
+        let header = FileHeader::decode(&start, shard).map_err(StartError::Newer)?;
         files.extend(header.map(|header| JournalFile { path, header }));
     }
     files.sort_by_key(|file| (file.header.shard, file.header.first_round));
@@ -106,8 +106,11 @@ impl Replay<'_> {
         is_last: bool,
     ) -> io::Result<()> {
         let (source, salt) = (self.store.fs.open(&file.path, Open::Existing)?, file.header.salt);
-        let bytes = source.read_range(start..source.size()?)?;
+        let (bytes, all_read) = source.read_range(start..source.size()?)?;
         let path = self.store.describe(&file.path);
+        if !all_read {
+            self.lose(&format!("the disk cannot read all of {path}"));
+        }
         let mut writes = Writes::new();
         let (mut next, mut previous_end) = (Round::find(&bytes, 0, salt), 0);
         while let Some(round) = next {
