@@ -8,6 +8,7 @@ use fastrand::Rng;
 use super::{Node, batch, run};
 use crate::broker::OffsetQuery;
 use crate::disk::sim::{Image, SimulatedDisk};
+use crate::log::LogId;
 use crate::record::{self, HEADER_LEN};
 use crate::stats::EventKind;
 
@@ -37,6 +38,10 @@ fn stored(stopped: bool) -> Image {
 fn files(image: &Image, suffix: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let chosen = image.files().filter(|(path, _)| path.to_str().unwrap().ends_with(suffix));
     chosen.map(|(path, bytes)| (path.to_owned(), bytes.to_vec())).collect()
+}
+
+fn is_catalog(path: &Path) -> bool {
+    path.to_str().unwrap().contains(&LogId::CATALOG.to_string())
 }
 
 fn flipped(image: &Image, path: &Path, bit: usize) -> Image {
@@ -97,7 +102,7 @@ fn examine(image: Image, context: &str) -> Verdict {
 fn a_flipped_bit_in_a_segment_costs_one_batch_or_in_the_catalog_nothing() {
     let (image, mut rng) = (stored(true), Rng::with_seed(3));
     for (path, bytes) in files(&image, ".log") {
-        let (is_catalog, mut start) = (path.to_str().unwrap().contains("0000000001-0/"), 0);
+        let (is_catalog, mut start) = (is_catalog(&path), 0);
         let count = record::batches(&bytes).count();
         for (index, batch) in record::batches(&bytes).enumerate() {
             // The first 17 bytes lie outside the batch's CRC.
@@ -139,7 +144,8 @@ fn a_flipped_bit_in_the_journal_never_frees_an_offset() {
 #[test]
 fn a_damaged_or_deleted_index_is_rebuilt_once() {
     let image = stored(true);
-    let indexes = files(&image, ".idx");
+    let mut indexes = files(&image, ".idx");
+    indexes.retain(|(path, _)| !is_catalog(path));
     assert!(indexes.len() >= 2);
     for (path, bytes) in indexes {
         let (mut deleted, mut shortened) = (image.clone(), image.clone());
@@ -189,9 +195,8 @@ fn a_lost_journal_is_reported_and_raises_the_leader_epoch() {
 #[test]
 fn without_the_catalog_no_log_is_deleted() {
     let mut image = stored(true);
-    let (catalog, logs): (Vec<_>, Vec<_>) = files(&image, ".log")
-        .into_iter()
-        .partition(|(path, _)| path.to_str().unwrap().contains("0000000001-0/"));
+    let (catalog, logs): (Vec<_>, Vec<_>) =
+        files(&image, ".log").into_iter().partition(|(path, _)| is_catalog(path));
     catalog.iter().for_each(|(path, _)| image.lose(path));
     let disk = SimulatedDisk::new(image, 7);
     let check = async |node: &Node| {
