@@ -6,6 +6,7 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod disk;
+pub mod group;
 pub mod kafka;
 pub mod log;
 pub mod node;

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::{AppendError, Broker, CATALOG_SHARD, Caller};
 use crate::catalog::{Catalog, CatalogError, Change, Growth, NewTopic, Plan, Topic, TopicRef};
 use crate::log::{LogId, Update};
-use crate::shard::StateLog;
+use crate::shard::{Copies, StateLog};
 use crate::stats::EventKind;
 
 const PURGE_RETRY: Duration = Duration::from_secs(5);
@@ -121,7 +121,7 @@ impl Broker {
 
     async fn commit(&self, catalog: &mut Catalog, changes: &[Change]) -> Result<(), AppendError> {
         let log = &self.admin().log;
-        log.append(&encode(changes))?.await?;
+        log.append(&encode(changes), Copies::Two)?.await?;
         changes.iter().for_each(|change| catalog.apply(change));
         self.shared.catalog.store(Arc::new(catalog.snapshot()));
         if log.wants_snapshot() {

@@ -11,10 +11,13 @@ use smallvec::smallvec;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::admin::Admin;
+use super::clock::Clock;
+use super::group_log::{GROUP_LOGS, GroupLog, shard_of};
 use super::{Broker, INBOX_MESSAGES_MAX, Memory, Message, Shared};
 use crate::catalog::{Catalog, Change};
 use crate::config::Config;
 use crate::disk::{FileSystem, Io};
+use crate::group::Coordinator;
 use crate::log::{DiskId, LogId, Recovery, StartError, Tuning};
 use crate::shard::{Shard, StateLog};
 use crate::stats::{EventKind, Stats, wall_clock_ms};
@@ -25,6 +28,7 @@ pub struct Seed {
     index: u16,
     inbox: mpsc::Receiver<Message>,
     catalog: Option<Catalog>,
+    coordinators: Vec<(i32, Coordinator)>,
 }
 
 /// Recovers the disk. It blocks. There will be one shard for each of `stats`.
@@ -41,6 +45,14 @@ pub fn boot(
         catalog.apply(&change.map_err(|error| StartError::UnknownRecord(error.to_string()))?);
         Ok(())
     })?;
+    let (census, mut coordinators) = (Arc::default(), Vec::new());
+    for log in 0..GROUP_LOGS {
+        let mut coordinator = Coordinator::new(Arc::clone(&census));
+        StateLog::replay(&mut recovery, LogId::groups(log), |record| {
+            coordinator.replay(record).map_err(|error| StartError::UnknownRecord(error.to_string()))
+        })?;
+        coordinators.push((log, coordinator));
+    }
     let deleted = catalog.deleting().into_iter().collect();
     let (store, mut epochs) = recovery.finish(&deleted, stats.len())?;
     let topics = catalog.snapshot();
@@ -68,8 +80,15 @@ pub fn boot(
         large_check: Semaphore::new(1),
     });
     let mut catalog = Some(catalog);
-    let seed =
-        |(index, inbox)| Seed { shared: shared.clone(), index, inbox, catalog: catalog.take() };
+    let seed = |(index, inbox)| Seed {
+        shared: shared.clone(),
+        index,
+        inbox,
+        catalog: catalog.take(),
+        coordinators: coordinators
+            .extract_if(.., |(log, _)| shard_of(*log, shared.shard_count()) == index)
+            .collect(),
+    };
     let seeds = (0..).zip(receivers).map(seed).collect();
     Ok((shared, seeds))
 }
@@ -77,7 +96,7 @@ pub fn boot(
 impl Seed {
     /// Spawns the broker's tasks on the current thread's runtime.
     pub fn start(self, io: Io) -> Rc<Broker> {
-        let Seed { shared, index, inbox, catalog } = self;
+        let Seed { shared, index, inbox, catalog, coordinators } = self;
         let known = shared.clone();
         let locate = Box::new(move |log: LogId| {
             let in_catalog = || known.catalog.load().by_id(log.topic)?.partition(log.partition);
@@ -86,16 +105,21 @@ impl Seed {
         let stats = shared.stats[usize::from(index)].clone();
         let commit_delay = shared.config.load().storage.commit_delay;
         let shard = Shard::start(index, io, stats, &shared.stores, commit_delay, locate);
+        let open = |(log, coordinator)| (log, GroupLog::new(&shard, log, coordinator));
+        let group_logs = coordinators.into_iter().map(open).collect();
         let broker = Rc::new(Broker {
             shared,
             shard,
             index,
+            clock: Clock::start(),
+            group_logs,
             unyielded_bytes: Cell::new(0),
             admin: OnceCell::new(),
         });
         if let Some(catalog) = catalog {
             Admin::start(&broker, catalog);
         }
+        broker.group_logs.values().for_each(|log| log.start(&broker));
         tokio::task::spawn_local(broker.clone().serve_inbox(inbox));
         broker
     }

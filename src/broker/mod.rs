@@ -4,12 +4,16 @@
 mod admin;
 mod append;
 mod boot;
+mod clock;
+mod group_log;
+mod groups;
 mod memory;
 mod read;
 #[cfg(test)]
 mod simulation;
 
 use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -103,6 +107,9 @@ pub struct Broker {
     index: u16,
     /// Bytes of batches checked since other tasks last had a turn.
     unyielded_bytes: Cell<usize>,
+    clock: clock::Clock,
+    /// Those that this shard owns, by number.
+    group_logs: BTreeMap<i32, Rc<group_log::GroupLog>>,
     /// Only on the catalog's shard.
     admin: OnceCell<admin::Admin>,
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
+
 use super::{Broker, Caller, FoundOffset, OffsetQuery, ReadError};
 use crate::catalog::Topic;
-use crate::log::{Limit, LogId};
+use crate::log::{Limit, LogId, LogPosition};
 use crate::shard::{Fetched, Read};
 
 impl Broker {
@@ -37,11 +39,33 @@ impl Broker {
         self.scatter(queries.into_iter().map(place).collect(), |broker, queries| {
             let shard = broker.shard.clone();
             async move {
-                let mut found = Vec::with_capacity(queries.len());
-                for (log, query) in queries {
-                    found.push(shard.find_offset(log, query).await);
-                }
-                found
+                stream::iter(queries)
+                    .then(|(log, query)| shard.find_offset(log, query))
+                    .collect()
+                    .await
+            }
+        })
+        .await
+    }
+
+    /// Each log comes with the oldest offset that its reader has not read.
+    pub(super) async fn log_positions(
+        &self,
+        asked: impl Iterator<Item = (LogId, Option<i64>)>,
+    ) -> Vec<Result<LogPosition, ReadError>> {
+        let catalog = self.catalog();
+        let place = |(log, unread): (LogId, Option<i64>)| {
+            let placement =
+                catalog.by_id(log.topic).and_then(|topic| topic.partition(log.partition));
+            (placement.map_or(self.index, |placement| placement.shard), (log, unread))
+        };
+        self.scatter(asked.map(place).collect(), |broker, asked| {
+            let shard = broker.shard.clone();
+            async move {
+                stream::iter(asked)
+                    .then(|(log, unread)| shard.position(log, unread))
+                    .collect()
+                    .await
             }
         })
         .await

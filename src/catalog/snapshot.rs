@@ -43,6 +43,7 @@ pub struct Snapshot {
     by_name: imbl::OrdMap<Arc<str>, Arc<Topic>>,
     by_id: imbl::OrdMap<Uuid, Arc<Topic>>,
     partition_count: usize,
+    version: u64,
 }
 
 impl Snapshot {
@@ -74,9 +75,15 @@ impl Snapshot {
         self.partition_count
     }
 
+    /// Rises with every change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     /// Takes the place of any topic of that name.
     pub(super) fn insert(&mut self, topic: Topic) {
         let topic = Arc::new(topic);
+        self.version += 1;
         if let Some(replaced) = self.by_name.insert(topic.name.clone(), topic.clone()) {
             self.by_id.remove(&replaced.id);
             self.partition_count -= replaced.partitions.len();
@@ -88,6 +95,7 @@ impl Snapshot {
     pub(super) fn remove(&mut self, id: Uuid) -> Option<Arc<Topic>> {
         let topic = self.by_id.remove(&id)?;
         self.by_name.remove(&topic.name);
+        self.version += 1;
         self.partition_count -= topic.partitions.len();
         Some(topic)
     }

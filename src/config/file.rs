@@ -7,17 +7,29 @@ use bytesize::{GIB, KIB, MIB, TIB};
 
 use super::document::{self, Problem, Schema, Table, Value};
 use super::{
-    Config, ConfigError, IoChoice, Limits, Listener, ONE_DIRECTORY, Overrides, Profile, SHARDS,
-    Storage, TopicDefaults, address, quoted,
+    Config, ConfigError, Groups, IoChoice, Limits, Listener, ONE_DIRECTORY, Overrides, Profile,
+    SHARDS, Storage, TopicDefaults, address, quoted,
 };
 
 const STORAGE: &str = "[storage]";
 const LIMITS: &str = "[limits]";
 const LISTENER: &str = "[[listener]]";
+const GROUPS: &str = "[groups]";
 const TOPIC_DEFAULTS: &str = "[topic_defaults]";
 
 pub const SCHEMA: &Schema = &[
-    ("", &["profile", "shards", "storage", "limits", "listener", "topic_defaults"]),
+    ("", &["profile", "shards", "storage", "limits", "listener", "topic_defaults", "groups"]),
+    (
+        GROUPS,
+        &[
+            "max",
+            "offsets_retention",
+            "min_session_timeout",
+            "max_session_timeout",
+            "session_timeout",
+            "heartbeat_interval",
+        ],
+    ),
     (STORAGE, &["dirs", "commit_delay", "io"]),
     (LISTENER, &["address", "advertise", "allow_anonymous"]),
     (TOPIC_DEFAULTS, &["partitions", "retention", "segment_size", "auto_create"]),
@@ -66,6 +78,9 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
     if let Some(value) = root.get("topic_defaults") {
         let table = value.table(TOPIC_DEFAULTS, SCHEMA)?;
         read_topic_defaults(&table, &config.limits, &mut config.topic_defaults)?;
+    }
+    if let Some(value) = root.get("groups") {
+        read_groups(value, &mut config.groups)?;
     }
     Ok(config)
 }
@@ -141,17 +156,42 @@ fn read_topic_defaults(
     table.set("partitions", &mut defaults.partitions, |value| {
         value.count(1..=limits.partitions.min(10_000)).map(|count| count as i32)
     })?;
-    table.set("retention", &mut defaults.retention, |value| {
-        // -1 is how Kafka spells it.
-        if value.choice(&[("forever", ()), ("-1", ())]).is_ok() {
-            return Ok(None);
-        }
-        let limited = value.duration(Duration::from_secs(1)..=RETENTION_MAX);
-        limited.map(Some).map_err(|problem| Problem {
-            message: format!("{} (\"forever\" is allowed too)", problem.message),
-            ..problem
-        })
-    })?;
+    table.set("retention", &mut defaults.retention, retention)?;
     table.set("segment_size", &mut defaults.segment_size, |value| value.size(MIB..=GIB))?;
     table.set("auto_create", &mut defaults.auto_create, Value::flag)
+}
+
+fn retention(value: Value<'_>) -> Result<Option<Duration>, Problem> {
+    // -1 is how Kafka spells it.
+    if value.choice(&[("forever", ()), ("-1", ())]).is_ok() {
+        return Ok(None);
+    }
+    let limited = value.duration(Duration::from_secs(1)..=RETENTION_MAX);
+    limited.map(Some).map_err(|problem| Problem {
+        message: format!("{} (\"forever\" is allowed too)", problem.message),
+        ..problem
+    })
+}
+
+fn read_groups(value: Value<'_>, groups: &mut Groups) -> Result<(), Problem> {
+    let table = value.table(GROUPS, SCHEMA)?;
+    table.set("max", &mut groups.max, |value| value.count(1..=10_000_000))?;
+    table.set("offsets_retention", &mut groups.offsets_retention, retention)?;
+    for (key, field) in [
+        ("min_session_timeout", &mut groups.min_session_timeout),
+        ("max_session_timeout", &mut groups.max_session_timeout),
+        ("session_timeout", &mut groups.session_timeout),
+        ("heartbeat_interval", &mut groups.heartbeat_interval),
+    ] {
+        table.set(key, field, |value| {
+            value.duration(Duration::from_millis(10)..=Duration::from_hours(24))
+        })?;
+    }
+    if groups.min_session_timeout > groups.max_session_timeout {
+        return Err(value.problem("min_session_timeout is longer than max_session_timeout"));
+    }
+    if groups.heartbeat_interval >= groups.session_timeout {
+        return Err(value.problem("heartbeat_interval must be shorter than session_timeout"));
+    }
+    Ok(())
 }

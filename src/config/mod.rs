@@ -34,6 +34,7 @@ pub struct Config {
     /// Never empty.
     pub listeners: Vec<Listener>,
     pub topic_defaults: TopicDefaults,
+    pub groups: Groups,
 }
 
 /// A named set of defaults. A key that is set wins over its profile.
@@ -94,6 +95,34 @@ pub struct TopicDefaults {
     pub retention: Option<Duration>,
     pub segment_size: u64,
     pub auto_create: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Groups {
+    /// How many there may be.
+    pub max: usize,
+    /// `None` is forever.
+    pub offsets_retention: Option<Duration>,
+    /// The range in which members of the classic protocol may choose.
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    /// For members of the consumer protocol.
+    pub session_timeout: Duration,
+    pub heartbeat_interval: Duration,
+}
+
+impl Default for Groups {
+    fn default() -> Groups {
+        Groups {
+            max: 100_000,
+            // Kafka's week would forget a site that is cut off for longer.
+            offsets_retention: Some(Duration::from_hours(90 * 24)),
+            min_session_timeout: Duration::from_secs(6),
+            max_session_timeout: Duration::from_mins(30),
+            session_timeout: Duration::from_secs(45),
+            heartbeat_interval: Duration::from_secs(3),
+        }
+    }
 }
 
 /// The command line's flags, which win over the file.
@@ -198,6 +227,7 @@ impl Default for Config {
                 },
             ],
             topic_defaults: TopicDefaults::default(),
+            groups: Groups::default(),
         }
     }
 }

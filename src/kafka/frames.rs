@@ -79,9 +79,12 @@ impl Frames {
             None => self.produce_bytes_max,
             Some(Ok(api)) => match api.key {
                 ApiKey::Produce => self.produce_bytes_max,
-                ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::OffsetForLeaderEpoch => {
-                    LISTING_BYTES_MAX
-                }
+                ApiKey::Fetch
+                | ApiKey::ListOffsets
+                | ApiKey::OffsetForLeaderEpoch
+                | ApiKey::OffsetCommit
+                | ApiKey::OffsetFetch
+                | ApiKey::SyncGroup => LISTING_BYTES_MAX,
                 _ => CONTROL_BYTES_MAX,
             },
             Some(Err(key)) => return Err(Malformed::new(format!("API key {key} is not served"))),

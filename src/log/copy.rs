@@ -59,6 +59,11 @@ pub struct PlannedWrite {
     pub file: Option<Arc<SegmentFile>>,
 }
 
+pub enum Arrival {
+    Known(i64),
+    InIndex(SegmentView),
+}
+
 pub enum Source {
     Memory(Records),
     File(SegmentView),
@@ -233,9 +238,22 @@ impl LogCopy {
             }
             _ => Source::File(self.view(segment, epochs, |entries| {
                 let first = entries.partition_point(|entry| entry.point.offset <= offset);
-                let reach = (limit.bytes / self.index_interval) as usize + 2;
-                &entries[first.saturating_sub(1)..entries.len().min(first + reach)]
+                let reach = entries.get(first).map_or(0, |next| next.point.position + limit.bytes);
+                &entries[first.saturating_sub(1)
+                    ..entries.partition_point(|entry| entry.point.position <= reach).max(first)]
             })),
+        }
+    }
+
+    /// When the record at `offset`, which must be in the log, arrived.
+    pub fn arrival(&self, offset: i64, epochs: &Epochs) -> Arrival {
+        let segment = &self.segments[self.segments.partition_point(|s| s.end.offset <= offset)];
+        let changed = self.changed(segment.base_offset);
+        let new_entries = changed.map_or(&[][..], |changed| &changed.new_entries);
+        let stored = changed.map_or(segment.index, |changed| changed.stored_index).last;
+        match new_entries.iter().rev().chain([&stored]).find(|entry| entry.point.offset <= offset) {
+            Some(entry) => Arrival::Known(entry.arrival),
+            None => Arrival::InIndex(self.view(segment, epochs, |_| &[])),
         }
     }
 

@@ -96,14 +96,22 @@ impl IndexAppend {
         let count = self.after.count as usize;
         let how = if count == 0 { Open::Create } else { Open::Existing };
         let Some(file) = if_found(store.fs.open(&path, how))? else { return Ok(None) };
-        let position = (count * ENTRY_LEN) as u64;
+        let mut position = (count * ENTRY_LEN) as u64;
         // The write starts by repeating the last entry, or with the header if there is none.
         let mut bytes = header();
         if count > 0 {
             bytes.clear();
             self.after.last.encode(&mut bytes);
-            if file.read_range(position..position + ENTRY_LEN as u64)?.0 != bytes {
-                return Ok(None);
+            // A rebuilt index may have fewer entries, and then ends with the last.
+            let holds_last = |&at: &u64| {
+                file.read_range(at..at + ENTRY_LEN as u64).is_ok_and(|(found, _)| found == bytes)
+            };
+            match [position, file.size()?.saturating_sub(ENTRY_LEN as u64)]
+                .into_iter()
+                .find(holds_last)
+            {
+                Some(found) => position = found,
+                None => return Ok(None),
             }
         }
         self.entries.iter().for_each(|entry| entry.encode(&mut bytes));
@@ -140,5 +148,6 @@ fn replace(store: &Store, path: &std::path::Path, bytes: &Bytes) -> Result<()> {
     let draft = path.with_extension("draft");
     let file = store.fs.open(&draft, Open::Create)?;
     file.write_at(std::slice::from_ref(bytes), 0)?;
+    file.set_size(bytes.len() as u64)?;
     store.fs.rename(&draft, path)
 }

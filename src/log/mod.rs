@@ -28,11 +28,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use checkpoint::{LogState, Update};
-pub use copy::{Extent, LogCopy, PlannedWrite, Source, Span};
+pub use copy::{Arrival, Extent, LogCopy, PlannedWrite, Source, Span};
 pub use epochs::Epochs;
 pub use files::SegmentFile;
 pub use index::IndexAppend;
-pub use read::{FileRange, FoundOffset, Limit, Piece, Records, SegmentView, first_at_or_after};
+pub use read::{
+    FileRange, FoundOffset, Limit, LogPosition, Piece, Records, SegmentView, first_at_or_after,
+};
 pub use recovery::{Recovery, StartError};
 pub use segment::{Point, Roll};
 pub use sequencer::{Admission, Sequencer};
@@ -49,6 +51,10 @@ pub struct LogId {
 impl LogId {
     /// State logs have small topic ids, which no random id can equal.
     pub const CATALOG: LogId = LogId { topic: Uuid::from_u128(1), partition: 0 };
+
+    pub fn groups(partition: i32) -> LogId {
+        LogId { topic: Uuid::from_u128(2), partition }
+    }
 
     pub fn is_state_log(self) -> bool {
         self.topic.as_u128() <= u128::from(u8::MAX)

@@ -112,6 +112,13 @@ impl SegmentView {
         read().map_err(storage_error)?.ok_or(ReadError::Damaged)
     }
 
+    /// When the record at `offset` arrived, by the index.
+    pub fn arrival(&self, store: &Store, stats: &Stats, offset: i64) -> Result<i64, ReadError> {
+        let index = Reader::open(self, store, stats).map_err(storage_error)?.index;
+        let (before, _) = index.around(|entry| entry.point.offset <= offset);
+        Ok(before.map_or(self.segment.first_arrival, |entry| entry.arrival))
+    }
+
     /// The first record that is not earlier than `timestamp`. Damaged batches are passed over.
     pub fn find_time(
         &self,
@@ -308,4 +315,14 @@ pub(super) fn report_damage(
         end.offset,
     );
     stats.report(EventKind::Damage, message);
+}
+
+/// What a reader's lag is measured against.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LogPosition {
+    pub start_offset: i64,
+    pub end_offset: i64,
+    pub rate: f64,
+    /// How long ago the oldest unread record arrived, if there is one.
+    pub unread_age_ms: Option<i64>,
 }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::index::{Entry, IndexEnd};
 use crate::record::{Header, NO_TIMESTAMP};
 
+/// However slowly a log grows, its index tells when a record arrived to within this.
+const INDEX_INTERVAL_MS: i64 = 1000;
+
 /// A boundary between batches in a segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Point {
@@ -73,7 +76,9 @@ impl Segment {
         self.end = Point { position: self.end.position + size as u64, offset: batch.next_offset() };
         self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
         self.last_arrival = self.last_arrival.max(arrival);
-        if entry.point.position - self.index.last.point.position < index_interval {
+        let (last, position) = (self.index.last, entry.point.position);
+        let is_late = position > 0 && arrival - last.arrival >= INDEX_INTERVAL_MS;
+        if position - last.point.position < index_interval && !is_late {
             return None;
         }
         self.index = IndexEnd { count: self.index.count + 1, last: entry };

@@ -10,11 +10,13 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::to_raw_value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use super::{Node, NodeError};
+use crate::broker::Broker;
 
 pub const SOCKET_NAME: &str = "admin.sock";
 
@@ -25,7 +27,10 @@ const EXCHANGE_TIME_MAX: Duration = Duration::from_secs(10);
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Request {
+    /// Answered by a [`super::Status`].
     Status,
+    /// Answered by a list of [`crate::group::GroupReport`], of one group or of all.
+    Groups { only: Option<String> },
 }
 
 /// Asks the node that listens on `socket`. It blocks.
@@ -99,7 +104,14 @@ async fn answer(mut stream: UnixStream, node: Rc<Node>) -> io::Result<()> {
     let mut line = String::new();
     tokio::io::BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
     let reply = match serde_json::from_str(&line) {
-        Ok(Request::Status) => Ok(node.status()),
+        Ok(Request::Status) => Ok(to_raw_value(&node.status())?),
+        Ok(Request::Groups { only }) => {
+            let report = async |broker: Rc<Broker>| broker.report_groups(only).await;
+            match node.shared.send(0, report).await.await.map_err(io::Error::other)? {
+                Ok(reports) => Ok(to_raw_value(&reports)?),
+                Err(error) => Err(error.to_string()),
+            }
+        }
         Err(error) => Err(format!("the request is not understood: {error}")),
     };
     stream.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await

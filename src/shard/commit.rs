@@ -149,7 +149,7 @@ impl Committer {
         for (replica, entry) in self.round.entries.drain(..) {
             replica.durable_offset.set(entry.span.end.offset);
             if let Some(partition) = replica.partition.upgrade() {
-                partition.advance();
+                partition.advance(now_ms);
                 lane.after_commit(&replica, &partition, now_ms);
             }
         }

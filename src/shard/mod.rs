@@ -29,7 +29,7 @@ use lane::Lane;
 
 pub use partition::{Commit, Partition};
 pub use reads::{Fetched, OffsetQuery, Read};
-pub use state_log::StateLog;
+pub use state_log::{Copies, StateLog};
 pub use watch::{Mailbox, Watch};
 
 /// File reads at once, so that readers never take all the I/O threads.
@@ -93,12 +93,7 @@ impl Shard {
         roll: Roll,
         now_ms: i64,
     ) -> Result<(Admission, Commit), AppendError> {
-        if self.stopping.get() {
-            return Err(AppendError::Stopping);
-        }
-        for replica in &partition.replicas {
-            self.lanes[replica.disk.0].admits(partition.id)?;
-        }
+        self.admits(&partition)?;
         let admission = partition.sequencer.borrow_mut().admit(&mut batch, now_ms)?;
         if admission.duplicate {
             self.stats.add(Counter::DuplicateBatches, 1);
@@ -108,6 +103,16 @@ impl Shard {
             }
         }
         Ok((admission, Commit::new(partition, admission.next_offset)))
+    }
+
+    fn admits(&self, partition: &Partition) -> Result<(), AppendError> {
+        if self.stopping.get() {
+            return Err(AppendError::Stopping);
+        }
+        partition
+            .replicas
+            .iter()
+            .try_for_each(|replica| self.lanes[replica.disk.0].admits(partition.id))
     }
 
     /// Lets go of deleted topics. When this returns, the shard will not touch their files again.

@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 
 use super::watch::{Watch, Watchers};
 use crate::log::{AppendError, DiskId, LogCopy, LogId, LogState, Sequencer, Store};
+use crate::stats::Pace;
 
 /// A partition counts as being read for this long after a read.
 const READER_MEMORY_MS: i64 = 5_000;
@@ -27,6 +28,7 @@ pub struct Partition {
     writers: RefCell<Vec<Waker>>,
     readers: RefCell<Watchers>,
     last_read_ms: Cell<i64>,
+    pub(super) pace: Cell<Pace>,
 }
 
 /// One copy of a partition, and where it stands in its disk's commit loop.
@@ -92,6 +94,7 @@ impl Partition {
                 writers: RefCell::default(),
                 readers: RefCell::default(),
                 last_read_ms: Cell::new(0),
+                pace: Cell::default(),
             }
         })
     }
@@ -114,10 +117,13 @@ impl Partition {
     }
 
     /// Follows a rise in a copy's durable offset.
-    pub(super) fn advance(&self) {
+    pub(super) fn advance(&self, now_ms: i64) {
         let durable = self.replicas.iter().map(|replica| replica.durable_offset.get()).min();
         if let Some(durable) = durable.filter(|&durable| durable > self.high_watermark.get()) {
             self.high_watermark.set(durable);
+            let mut pace = self.pace.get();
+            pace.note(now_ms, durable);
+            self.pace.set(pace);
             self.wake();
         }
     }

@@ -8,7 +8,8 @@ use futures_util::future::join_all;
 
 use super::{Partition, Shard, Watch};
 use crate::log::{
-    FoundOffset, Limit, LogId, ReadError, Records, SegmentView, Source, Store, first_at_or_after,
+    Arrival, FoundOffset, Limit, LogId, LogPosition, ReadError, Records, SegmentView, Source,
+    Store, first_at_or_after,
 };
 use crate::record::{self, NO_TIMESTAMP};
 use crate::stats::{EventKind, Stats, wall_clock_ms};
@@ -141,6 +142,37 @@ impl Shard {
                 }
             }
         }
+    }
+
+    /// Where a log stands, and how long the record at `unread` has waited.
+    pub async fn position(
+        &self,
+        log: LogId,
+        unread: Option<i64>,
+    ) -> Result<LogPosition, ReadError> {
+        let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
+        let (start_offset, end_offset, now_ms) =
+            (partition.start_offset(), partition.high_watermark(), wall_clock_ms());
+        let rate = partition.pace.get().per_second(now_ms);
+        let mut position = LogPosition { start_offset, end_offset, rate, unread_age_ms: None };
+        if let Some(offset) =
+            unread.map(|offset| offset.max(start_offset)).filter(|&offset| offset < end_offset)
+        {
+            let leader = partition.leader();
+            let arrival =
+                leader.copy.borrow().arrival(offset, &partition.sequencer.borrow().epochs);
+            let arrival_ms = match arrival {
+                Arrival::Known(ms) => Some(ms),
+                Arrival::InIndex(view) => self
+                    .read_files(leader.disk.0, move |store, stats| {
+                        view.arrival(store, stats, offset)
+                    })
+                    .await
+                    .ok(),
+            };
+            position.unread_age_ms = arrival_ms.map(|ms| (now_ms - ms).max(0));
+        }
+        Ok(position)
     }
 
     async fn find_time(

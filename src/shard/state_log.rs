@@ -1,7 +1,7 @@
 //! A log of the broker's own state, made durable by the same commit loop as any other.
 //!
-//! Every batch is followed by a twin, so that a bad sector cannot take a topic with it. A snapshot
-//! is the whole state as ordinary records in a new segment, after which the older segments go.
+//! A snapshot is the whole state as ordinary records in a new segment, after which the older
+//! segments go.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,6 +13,13 @@ use crate::record::{self, Builder, Codec, Rules};
 use crate::stats::wall_clock_ms;
 
 const BATCH_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Copies {
+    One,
+    /// Each batch is followed by a twin, so that a bad sector cannot take it.
+    Two,
+}
 
 pub struct StateLog {
     shard: Rc<Shard>,
@@ -47,26 +54,52 @@ impl StateLog {
     }
 
     /// The records are accepted when this returns, and durable when the commit resolves.
-    pub fn append(&self, records: &[Vec<u8>]) -> Result<Commit, AppendError> {
-        self.append_with(records, Roll::NEVER)
+    pub fn append(&self, records: &[Vec<u8>], copies: Copies) -> Result<Commit, AppendError> {
+        self.append_with(records, copies, Roll::NEVER)
     }
 
-    fn append_with(&self, mut records: &[Vec<u8>], mut roll: Roll) -> Result<Commit, AppendError> {
+    /// Whether an append would be accepted now.
+    pub fn admits(&self) -> Result<(), AppendError> {
+        self.shard.admits(&self.partition)
+    }
+
+    /// The offset after the last record accepted.
+    pub fn end(&self) -> i64 {
+        self.partition.sequencer.borrow().next_offset
+    }
+
+    /// Resolves when the records before `end` are durable.
+    pub fn commit(&self, end: i64) -> Commit {
+        Commit::new(self.partition.clone(), end)
+    }
+
+    fn append_with(
+        &self,
+        mut records: &[Vec<u8>],
+        copies: Copies,
+        mut roll: Roll,
+    ) -> Result<Commit, AppendError> {
         let now_ms = wall_clock_ms();
         while !records.is_empty() {
-            let first = self.partition.sequencer.borrow().next_offset;
-            let (mut original, mut twin) = (Builder::new(Codec::None), Builder::new(Codec::None));
-            while original.plain_bytes() < BATCH_BYTES
-                && let Some(value) = records.split_off_first()
-            {
-                let offset = first + original.len() as i64;
-                original.push(now_ms, None, Some(value), &[]);
-                twin.push(now_ms, Some(&offset.to_be_bytes()), Some(value), &[]);
+            let mut bytes = 0;
+            let fits = |record: &&Vec<u8>| {
+                bytes += record.len();
+                bytes <= BATCH_BYTES
+            };
+            let (values, rest) = records.split_at(records.iter().take_while(fits).count().max(1));
+            records = rest;
+            let mut batches = vec![Builder::new(Codec::None)];
+            values.iter().for_each(|value| batches[0].push(now_ms, None, Some(value), &[]));
+            if copies == Copies::Two {
+                let (mut filler, mut twin) = (Builder::new(Codec::None), Builder::new(Codec::None));
+                // A block between them keeps one sector from taking both. Its original never exists.
+                filler.push(now_ms, Some(&(-1i64).to_be_bytes()), Some(&[0; BLOCK]), &[]);
+                for (offset, value) in (self.end()..).zip(values) {
+                    twin.push(now_ms, Some(&offset.to_be_bytes()), Some(value), &[]);
+                }
+                batches.extend([filler, twin]);
             }
-            // A block of filler keeps one bad sector from taking both. Its original never exists.
-            let mut filler = Builder::new(Codec::None);
-            filler.push(now_ms, Some(&(-1i64).to_be_bytes()), Some(&[0; BLOCK]), &[]);
-            for builder in [original, filler, twin] {
+            for builder in batches {
                 let batch = record::validate(&builder.finish(), &Rules::unlimited())?;
                 self.shard.append(self.partition.clone(), batch, roll, now_ms)?;
                 roll = Roll::NEVER;
@@ -88,8 +121,8 @@ impl StateLog {
         &self,
         records: &[Vec<u8>],
     ) -> impl Future<Output = Result<(), AppendError>> + use<> {
-        let (start, before) = (self.partition.sequencer.borrow().next_offset, self.size());
-        let commit = self.append_with(records, Roll::NOW);
+        let (start, before) = (self.end(), self.size());
+        let commit = self.append_with(records, Copies::Two, Roll::NOW);
         let (shard, partition) = (self.shard.clone(), self.partition.clone());
         self.snapshot_bytes.set(self.size() - before);
         async move {

@@ -37,5 +37,6 @@ counters! {
     UringWrites = "uring_writes",
     ThreadWrites = "thread_writes",
     Checkpoints = "checkpoints",
+    Rebalances = "rebalances",
     ShardMessages = "shard_messages",
 }

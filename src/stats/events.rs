@@ -22,6 +22,7 @@ pub enum EventKind {
     IndexRebuilt,
     /// A client was turned away, or its request was.
     Refused,
+    Rebalance,
     Topic,
     Node,
 }
@@ -41,7 +42,7 @@ impl fmt::Display for Event {
         let level = match self.kind {
             EventKind::Damage | EventKind::DiskFailed | EventKind::DiskFull => "ERROR",
             EventKind::Recovery | EventKind::IndexRebuilt | EventKind::Refused => "WARN",
-            EventKind::Topic | EventKind::Node => "INFO",
+            EventKind::Rebalance | EventKind::Topic | EventKind::Node => "INFO",
         };
         let time = jiff::Timestamp::from_millisecond(self.time_ms).unwrap_or_default();
         write!(f, "{time:.3} {level:5} {}", self.message)?;

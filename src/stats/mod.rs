@@ -3,6 +3,7 @@
 mod counters;
 mod events;
 mod latency;
+mod pace;
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 pub use counters::Counter;
 pub use events::{Event, EventKind};
 pub use latency::{Latency, LatencySummary};
+pub use pace::Pace;
 
 /// One more than the highest API key in Kafka's protocol, with room to grow.
 const API_KEYS: usize = 128;

@@ -14,7 +14,11 @@ impl Pace {
     pub fn note(&mut self, now_ms: i64, offset: i64) {
         let sample = (now_ms, offset);
         self.0 = Some(match self.0 {
-            Some([_, _, last]) if offset < last.1 || !(0..=2 * SILENT_MS).contains(&(now_ms - last.0)) => [sample; 3],
+            Some([_, _, last])
+                if offset < last.1 || !(0..=2 * SILENT_MS).contains(&(now_ms - last.0)) =>
+            {
+                [sample; 3]
+            }
             Some([_, start, last]) if now_ms - start.0 > WINDOW_MS => [start, last, sample],
             Some([earlier, start, _]) => [earlier, start, sample],
             None => [sample; 3],
@@ -22,7 +26,10 @@ impl Pace {
     }
 
     pub fn per_second(self, now_ms: i64) -> f64 {
-        let Some([first, _, last]) = self.0.filter(|[_, _, last]| now_ms - last.0 <= SILENT_MS) else { return 0.0 };
+        let Some([first, _, last]) = self.0.filter(|[_, _, last]| now_ms - last.0 <= SILENT_MS)
+        else {
+            return 0.0;
+        };
         let span_ms = (last.0 - first.0) + (now_ms - last.0 - PATIENCE_MS).max(0);
         (last.1 as f64 - first.1 as f64) * 1000.0 / span_ms.max(1000) as f64
     }

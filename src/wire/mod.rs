@@ -3,6 +3,7 @@
 //! Other messages go through `kafka-protocol`, by way of [`decode`] and [`encode_response`].
 
 pub mod api;
+pub mod consumer;
 pub mod fetch;
 pub mod produce;
 mod reader;

@@ -1,0 +1,313 @@
+//! The groups of one state log: finds each, gives it its turn, and keeps its deadline.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::history::History;
+use super::records::{self, Change};
+use super::state::Group;
+use super::*;
+
+const NO_SUCH_GROUP: GroupError = GroupError::GroupIdNotFound("the group does not exist");
+/// Offsets are looked over this often, or ten times within a shorter retention.
+const SWEEP_MS_MAX: i64 = 600_000;
+
+/// What calls have left for their caller to do.
+#[derive(Default)]
+pub struct Effects {
+    pub records: Vec<Vec<u8>>,
+    /// Some of the records are about more than offsets.
+    pub membership_changed: bool,
+    pub replies: Vec<(Ticket, Reply)>,
+    /// Those that have ended, each with its group.
+    pub rebalances: Vec<(String, Rebalance)>,
+}
+
+#[derive(Default)]
+struct Entry {
+    group: Group,
+    history: History,
+    /// It may be early: a heartbeat only puts things off, and leaves this alone.
+    deadline: Option<i64>,
+}
+
+pub struct Coordinator {
+    groups: HashMap<String, Entry>,
+    deadlines: BTreeSet<(i64, String)>,
+    next_sweep_ms: i64,
+    /// The number of groups in all coordinators.
+    census: Arc<AtomicUsize>,
+    effects: Effects,
+}
+
+impl Coordinator {
+    pub fn new(census: Arc<AtomicUsize>) -> Coordinator {
+        let (groups, deadlines) = (HashMap::new(), BTreeSet::new());
+        Coordinator { groups, deadlines, next_sweep_ms: 0, census, effects: Effects::default() }
+    }
+
+    /// Applies a stored record. [`Self::resume`] must follow the last.
+    pub fn replay(&mut self, record: &[u8]) -> Result<(), postcard::Error> {
+        let (id, changes) = records::decode(record)?;
+        if let Some(Change::Deleted) = changes.last() {
+            self.groups.remove(&id);
+        } else {
+            let group = &mut self.groups.entry(id).or_default().group;
+            changes.into_iter().for_each(|change| group.apply(change));
+        }
+        Ok(())
+    }
+
+    pub fn resume(&mut self, env: Env) {
+        self.census.fetch_add(self.groups.len(), Relaxed);
+        self.next_sweep_ms = next_sweep(&env);
+        for id in Vec::from_iter(self.groups.keys().cloned()) {
+            self.turn(&id, env, Group::resume);
+        }
+    }
+
+    /// Records that hold the effect of all those before them.
+    pub fn snapshot(&self, topics: &dyn Topics) -> Vec<Vec<u8>> {
+        self.groups
+            .iter()
+            .map(|(id, entry)| records::encode(id, &entry.group.as_changes(topics)))
+            .collect()
+    }
+
+    pub fn take_effects(&mut self) -> Effects {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The reply comes as an effect of this call or a later one.
+    pub fn join(&mut self, id: &str, join: Join, ticket: Ticket, env: Env) {
+        let (member_id, settings) = (join.member_id.clone(), env.settings);
+        let allowed = settings.min_session_timeout.as_millis() as i64
+            ..=settings.max_session_timeout.as_millis() as i64;
+        let joined = if id.is_empty() {
+            Err(GroupError::InvalidGroupId)
+        } else if !allowed.contains(&join.session_timeout_ms.into()) {
+            Err(GroupError::InvalidSessionTimeout)
+        } else {
+            let missing = (!member_id.is_empty()).then_some(GroupError::UnknownMemberId);
+            self.enter(id, missing, env, |group, turn| group.join(join, ticket, turn))
+        };
+        if let Err(error) = joined {
+            self.effects
+                .replies
+                .push((ticket, Reply::Join(JoinReply { member_id, outcome: Err(error) })));
+        }
+    }
+
+    /// The reply comes as an effect of this call or a later one.
+    pub fn sync(&mut self, id: &str, sync: Sync, ticket: Ticket, env: Env) {
+        if let Err(error) = self.as_member(id, env, |group, turn| group.sync(sync, ticket, turn)) {
+            self.effects.replies.push((ticket, Reply::Sync(Err(error))));
+        }
+    }
+
+    pub fn heartbeat(&mut self, id: &str, identity: &Identity, env: Env) -> Result<(), GroupError> {
+        self.as_member(id, env, |group, turn| group.heartbeat(identity, turn.now_ms()))
+    }
+
+    pub fn leave(
+        &mut self,
+        id: &str,
+        members: &[Leave],
+        env: Env,
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        self.as_member(id, env, |group, turn| {
+            Ok(members.iter().map(|leave| group.leave(leave, turn)).collect())
+        })
+    }
+
+    pub fn beat(&mut self, id: &str, beat: Beat, env: Env) -> Result<BeatReply, GroupError> {
+        self.enter(id, (beat.epoch != 0).then_some(NO_SUCH_GROUP), env, |group, turn| {
+            group.beat(beat, turn)
+        })
+    }
+
+    pub fn commit(&mut self, id: &str, commit: Commit, env: Env) -> Result<(), GroupError> {
+        let missing =
+            if commit.knows_member_epochs { NO_SUCH_GROUP } else { GroupError::IllegalGeneration };
+        self.enter(id, (commit.identity.epoch >= 0).then_some(missing), env, |group, turn| {
+            group.commit(commit, turn)
+        })
+    }
+
+    pub fn offsets(&self, id: &str, query: &OffsetQuery) -> Result<Offsets, GroupError> {
+        self.groups.get(id).map_or(Ok(Offsets::new()), |entry| entry.group.offsets(query))
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        id: &str,
+        partitions: &[Partition],
+        env: Env,
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        if id.is_empty() {
+            return Err(GroupError::InvalidGroupId);
+        }
+        self.enter(id, Some(NO_SUCH_GROUP), env, |group, turn| {
+            group.delete_offsets(partitions, turn)
+        })
+    }
+
+    pub fn delete(&mut self, id: &str, env: Env) -> Result<(), GroupError> {
+        self.enter(id, Some(NO_SUCH_GROUP), env, |group, turn| {
+            if group.member_count() > 0 {
+                return Err(GroupError::NonEmptyGroup);
+            }
+            turn.changes.push(Change::Deleted);
+            Ok(())
+        })
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Listing> {
+        self.groups.iter().map(|(id, entry)| entry.group.listing(id))
+    }
+
+    pub fn describe(&self, id: &str) -> Option<Description> {
+        self.groups.get(id).map(|entry| entry.group.describe(id))
+    }
+
+    /// Each report lacks its partitions, which the logs' positions turn the progress into.
+    pub fn reports(&self, only: Option<&str>, env: &Env) -> Vec<(GroupReport, Vec<Progress>)> {
+        let report = |(id, Entry { group, history, .. }): (&String, &Entry)| {
+            let (listing, members, rebalances) =
+                (group.listing(id), group.member_count(), history.rebalances(env.now));
+            (
+                GroupReport { listing, members, partitions: Vec::new(), rebalances },
+                group.progress(env),
+            )
+        };
+        match only {
+            Some(id) => self.groups.get_key_value(id).map(report).into_iter().collect(),
+            None => self.groups.iter().map(report).collect(),
+        }
+    }
+
+    /// When [`Self::expire`] next has something to do.
+    pub fn next_deadline(&self) -> Option<i64> {
+        let sweep = (!self.groups.is_empty()).then_some(self.next_sweep_ms);
+        self.deadlines.first().map(|&(deadline, _)| deadline).into_iter().chain(sweep).min()
+    }
+
+    pub fn expire(&mut self, env: Env) {
+        let due = self.deadlines.iter().take_while(|&&(deadline, _)| deadline <= env.now.ms);
+        for id in Vec::from_iter(due.map(|(_, id)| id.clone())) {
+            self.turn(&id, env, Group::expire_members);
+        }
+        if env.now.ms >= self.next_sweep_ms {
+            self.next_sweep_ms = next_sweep(&env);
+            for id in Vec::from_iter(self.groups.keys().cloned()) {
+                self.turn(&id, env, |group, turn| group.expire_offsets(sweep_period(&env), turn));
+            }
+        }
+    }
+
+    fn as_member<T>(
+        &mut self,
+        id: &str,
+        env: Env,
+        work: impl FnOnce(&mut Group, &mut Turn) -> Result<T, GroupError>,
+    ) -> Result<T, GroupError> {
+        if id.is_empty() {
+            return Err(GroupError::InvalidGroupId);
+        }
+        self.enter(id, Some(GroupError::UnknownMemberId), env, work)
+    }
+
+    /// A group that does not exist is the error `missing`, or without one is made for `work`.
+    fn enter<T>(
+        &mut self,
+        id: &str,
+        missing: Option<GroupError>,
+        env: Env,
+        work: impl FnOnce(&mut Group, &mut Turn) -> Result<T, GroupError>,
+    ) -> Result<T, GroupError> {
+        if self.groups.contains_key(id) {
+            return self.turn(id, env, work);
+        }
+        missing.map_or(Ok(()), Err)?;
+        let within_limit = |count| (count < env.settings.max).then_some(count + 1);
+        self.census
+            .fetch_update(Relaxed, Relaxed, within_limit)
+            .or(Err(GroupError::PolicyViolation))?;
+        if self.groups.is_empty() {
+            self.next_sweep_ms = next_sweep(&env);
+        }
+        self.groups.insert(id.into(), Entry::default());
+        let records = self.effects.records.len();
+        let result = self.turn(id, env, work);
+        if self.effects.records.len() == records && self.groups[id].group.is_unused() {
+            self.remove(id);
+        }
+        result
+    }
+
+    fn turn<T>(&mut self, id: &str, env: Env, work: impl FnOnce(&mut Group, &mut Turn) -> T) -> T {
+        let Entry { group, history, deadline } =
+            self.groups.get_mut(id).expect("the group was found");
+        let replies_before = self.effects.replies.len();
+        let mut turn =
+            Turn { env, changes: Vec::new(), replies: &mut self.effects.replies, history };
+        let result = work(group, &mut turn);
+        group.conclude(&mut turn);
+        let changes = turn.changes;
+        if std::mem::take(&mut history.ended) > 0 {
+            self.effects
+                .rebalances
+                .extend(history.last().map(|last| (id.to_owned(), last.clone())));
+        }
+        let of_membership =
+            |change: &Change| !matches!(change, Change::Committed { .. } | Change::Forgotten(_));
+        let membership_changed = changes.iter().any(of_membership);
+        // A settled group's heartbeats and commits cost nothing that grows with its size.
+        let unsettled =
+            membership_changed || history.is_open() || self.effects.replies.len() > replies_before;
+        if unsettled || deadline.is_none_or(|deadline| deadline <= env.now.ms) {
+            let next = group.next_deadline(&env);
+            if next != *deadline {
+                deadline.map(|old| self.deadlines.remove(&(old, id.to_owned())));
+                self.deadlines.extend(next.map(|next| (next, id.to_owned())));
+                *deadline = next;
+            }
+        }
+        if changes.is_empty() {
+            return result;
+        }
+        self.effects.records.push(records::encode(id, &changes));
+        self.effects.membership_changed |= membership_changed;
+        for change in changes {
+            match change {
+                Change::Deleted => {
+                    self.remove(id);
+                    break;
+                }
+                Change::Committed { .. } | Change::Forgotten(_) | Change::Emptied(_) => {
+                    group.apply(change)
+                }
+                _ => {}
+            }
+        }
+        result
+    }
+
+    fn remove(&mut self, id: &str) {
+        if let Some(Entry { deadline, .. }) = self.groups.remove(id) {
+            deadline.map(|deadline| self.deadlines.remove(&(deadline, id.to_owned())));
+            self.census.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+fn sweep_period(env: &Env) -> i64 {
+    let tenth = env.settings.offsets_retention.map(|retention| retention.as_millis() as i64 / 10);
+    tenth.unwrap_or(SWEEP_MS_MAX).clamp(1, SWEEP_MS_MAX)
+}
+
+/// On a grid, so that all coordinators wake together.
+fn next_sweep(env: &Env) -> i64 {
+    (env.now.ms / sweep_period(env) + 1) * sweep_period(env)
+}

@@ -1,0 +1,124 @@
+//! A member of a consumer-protocol group, and its way from the partitions it has to its target.
+//! A partition is given to a member only after its last owner has let go of it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Assignor, Client, Partition, Partitions, Protocol};
+
+/// The epoch of a static member that has left and means to return.
+pub const AWAY: i32 = -2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    #[default]
+    Stable,
+    /// It has been told to give up partitions, and has not said that it did.
+    Revoking,
+    /// Others still hold part of its target.
+    Waiting,
+}
+
+/// What a member that speaks the classic protocol has besides.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClassicSide {
+    pub session_timeout_ms: i32,
+    pub protocols: Vec<Protocol>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Member {
+    pub instance_id: Option<String>,
+    pub client: Client,
+    pub rack: Option<String>,
+    pub rebalance_timeout_ms: i32,
+    pub topics: BTreeSet<String>,
+    pub pattern: Option<String>,
+    pub assignor: Option<Assignor>,
+    pub classic: Option<ClassicSide>,
+    pub epoch: i32,
+    pub previous_epoch: i32,
+    pub step: Step,
+    /// Each with the epoch in which it was given.
+    pub assigned: BTreeMap<Partition, i32>,
+    pub revoking: BTreeMap<Partition, i32>,
+    pub target: Partitions,
+    #[serde(skip)]
+    pub heard_ms: i64,
+    /// When it must have done what it was asked: revoke, or on the classic side join or sync.
+    #[serde(skip)]
+    pub due_ms: Option<i64>,
+}
+
+impl Member {
+    pub fn held(&self) -> impl Iterator<Item = Partition> + '_ {
+        self.assigned.keys().chain(self.revoking.keys()).copied()
+    }
+
+    pub fn is_settled(&self, group_epoch: i32) -> bool {
+        self.step == Step::Stable && self.epoch == group_epoch
+    }
+
+    /// Whether part of its target has come free.
+    pub fn can_gain(&self, held: &HashSet<Partition>) -> bool {
+        self.target.iter().any(|partition| !held.contains(partition))
+    }
+
+    /// A lost reply leaves a member one epoch behind, with nothing that it should not have.
+    pub fn accepts_epoch(&self, epoch: i32, owned: Option<&Partitions>) -> bool {
+        let harmless =
+            || owned.is_some_and(|owned| owned.iter().all(|p| self.assigned.contains_key(p)));
+        epoch == 0
+            || epoch == self.epoch
+            || (epoch < self.epoch && epoch == self.previous_epoch && harmless())
+    }
+
+    /// A commit may cross the reply that raises the member's epoch, and is as good as ever for the
+    /// partitions that the member has held all along.
+    pub fn may_commit(&self, epoch: i32, mut partitions: impl Iterator<Item = Partition>) -> bool {
+        let given = |partition| self.assigned.get(&partition).or(self.revoking.get(&partition));
+        epoch == self.epoch
+            || (epoch < self.epoch && partitions.all(|p| given(p).is_some_and(|&at| at <= epoch)))
+    }
+
+    /// Takes the next step that is safe. `owned` is what the member says it has, if it says so, and
+    /// `held` what the whole group holds. Returns whether anything changed.
+    pub fn reconcile(
+        &mut self,
+        group_epoch: i32,
+        owned: Option<&Partitions>,
+        held: &mut HashSet<Partition>,
+    ) -> bool {
+        let may_own = |partitions: &BTreeMap<Partition, i32>| {
+            !partitions.is_empty()
+                && owned.is_none_or(|owned| partitions.keys().any(|p| owned.contains(p)))
+        };
+        let blocked =
+            self.step == Step::Waiting && self.epoch == group_epoch && !self.can_gain(held);
+        if self.is_settled(group_epoch) || blocked || may_own(&self.revoking) {
+            return false;
+        }
+        let mut release = |partitions: &mut BTreeMap<Partition, i32>| {
+            for partition in std::mem::take(partitions).keys() {
+                held.remove(partition);
+            }
+        };
+        release(&mut self.revoking);
+        self.revoking =
+            self.assigned.extract_if(.., |partition, _| !self.target.contains(partition)).collect();
+        if may_own(&self.revoking) {
+            self.step = Step::Revoking;
+            return true;
+        }
+        release(&mut self.revoking);
+        let free = self.target.iter().filter(|&&partition| held.insert(partition));
+        self.assigned.extend(free.map(|&partition| (partition, group_epoch)));
+        self.step =
+            if self.assigned.len() < self.target.len() { Step::Waiting } else { Step::Stable };
+        if self.epoch != group_epoch {
+            self.previous_epoch = std::mem::replace(&mut self.epoch, group_epoch);
+        }
+        true
+    }
+}

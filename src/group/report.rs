@@ -1,0 +1,101 @@
+//! What an operator is shown of a group: its members, its progress and why it rebalanced.
+
+use serde::{Deserialize, Serialize};
+
+use super::Listing;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupReport {
+    #[serde(flatten)]
+    pub listing: Listing,
+    pub members: usize,
+    /// Those that are assigned or have a committed offset.
+    pub partitions: Vec<PartitionReport>,
+    /// Since the broker started, oldest first.
+    pub rebalances: Vec<Rebalance>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PartitionReport {
+    pub topic: String,
+    pub partition: i32,
+    /// A member id.
+    pub owner: Option<String>,
+    pub committed: Option<i64>,
+    pub end_offset: i64,
+    pub lag_records: Option<i64>,
+    /// How long ago the oldest unread record arrived.
+    pub lag_seconds: Option<f64>,
+    /// Records a second.
+    pub produce_rate: f64,
+    pub consume_rate: f64,
+    /// `None` if the group is not gaining.
+    pub catch_up_seconds: Option<f64>,
+    /// It has an owner, yet a record has waited a minute at an offset that does not move.
+    pub stuck: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rebalance {
+    pub time_ms: i64,
+    /// The first few, in order.
+    pub causes: Vec<Cause>,
+    pub cause_count: usize,
+    /// `None` while it goes on.
+    pub duration_ms: Option<u64>,
+    /// From when a partition was first left unread until the group was stable.
+    pub paused_ms: u64,
+    /// The first few.
+    pub moved: Vec<Move>,
+    pub moved_count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub kind: CauseKind,
+    /// A member id, or for `TopicChanged` a topic.
+    pub subject: String,
+    /// The client's own words.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CauseKind {
+    Joined,
+    Rejoined,
+    Left,
+    MissedSession,
+    MissedPollInterval,
+    SubscriptionChanged,
+    TopicChanged,
+    /// A restart of the broker, or a change of the group's protocol, cut in.
+    Resumed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub topic: String,
+    pub partition: i32,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let subject = &self.subject;
+        match self.kind {
+            CauseKind::Joined => write!(f, "{subject} joined"),
+            CauseKind::Rejoined => write!(f, "{subject} asked for a rebalance"),
+            CauseKind::Left => write!(f, "{subject} left"),
+            CauseKind::MissedSession => write!(f, "{subject} missed its session"),
+            CauseKind::MissedPollInterval => write!(f, "{subject} missed its poll interval"),
+            CauseKind::SubscriptionChanged => write!(f, "{subject} changed its subscription"),
+            CauseKind::TopicChanged => write!(f, "topic {subject} changed"),
+            CauseKind::Resumed => {
+                write!(f, "the broker restarted or the group changed its protocol")
+            }
+        }?;
+        self.reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
+    }
+}
