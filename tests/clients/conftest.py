@@ -3,19 +3,25 @@
 import contextlib
 import os
 import uuid
-from pathlib import Path
 
 import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from clients import ClientError, Confluent, Driven, Kcat
-from processes import TIMEOUT_S, Weirlog, wait_for
+from processes import CACHE, JAVA, TIMEOUT_S, Weirlog, apache_kafka, wait_for
 
-CACHE = Path(os.environ["CLIENTS_CACHE"])
 OTHER_BROKER = os.environ.get("KAFKA_BOOTSTRAP")
-JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"]
-JAVA += ["-cp", f"{CACHE}/classes:{CACHE}/jars/*", "Driver"]
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """The address of an Apache Kafka, to compare weirlog with."""
+    if running := os.environ.get("KAFKA_ORACLE"):
+        yield running
+    else:
+        with apache_kafka(tmp_path_factory.mktemp("kafka")) as address:
+            yield address
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +44,7 @@ def own_broker(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def java(bootstrap):
-    with contextlib.closing(Driven(JAVA, bootstrap)) as client:
+    with contextlib.closing(Driven([*JAVA, "Driver"], bootstrap)) as client:
         yield client
 
 

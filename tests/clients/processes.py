@@ -1,12 +1,23 @@
-"""The broker's process, and waiting with a deadline."""
+"""The brokers' processes, and waiting with a deadline."""
 
+import base64
+import contextlib
 import os
 import select
 import signal
+import socket
 import subprocess
 import time
+import uuid
+from pathlib import Path
+
+from confluent_kafka.admin import AdminClient
 
 TIMEOUT_S = 60
+CACHE = Path(os.environ["CLIENTS_CACHE"])
+# Takes a main class and its arguments.
+JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"]
+JAVA += ["-cp", f"{CACHE}/classes:{CACHE}/jars/*"]
 
 
 def wait_for(condition):
@@ -31,14 +42,16 @@ def read_line(process):
 class Weirlog:
     """Takes a free port at its first start, and the same one at each later start."""
 
-    def __init__(self, data_dir):
+    def __init__(self, data_dir, config_file=None):
         self.data_dir = data_dir
+        self.config_file = config_file
         self.address = "127.0.0.1:0"
         self.process = None
 
     def start(self):
         command = [os.environ["WEIRLOG"], "serve", "--shards", "2"]
         command += ["--data-dir", self.data_dir, "--listen", self.address]
+        command += ["--config", self.config_file] if self.config_file else []
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self.address = read_line(self.process).removeprefix("weirlog is ready on ").strip()
 
@@ -59,3 +72,41 @@ class Weirlog:
             self.stop()
         finally:
             self.process.kill()
+
+
+def _free_addresses(count):
+    with contextlib.ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{one.getsockname()[1]}" for one in sockets]
+
+
+@contextlib.contextmanager
+def apache_kafka(directory):
+    """Runs one node of Apache Kafka with node id 1, and yields its address."""
+    address, controller = _free_addresses(2)
+    settings = {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "log.dirs": directory / "data",
+        "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
+        "controller.listener.names": "CONTROLLER",
+        "controller.quorum.bootstrap.servers": controller,
+        "offsets.topic.num.partitions": 4,
+        "offsets.topic.replication.factor": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "group.initial.rebalance.delay.ms": 0,
+    }
+    file = directory / "server.properties"
+    file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    storage = ["kafka.tools.StorageTool", "format", "--standalone", f"--cluster-id={cluster_id}"]
+    subprocess.run([*JAVA, *storage, "--config", file], check=True, timeout=TIMEOUT_S)
+    with subprocess.Popen([*JAVA, "kafka.Kafka", file]) as process:
+        try:
+            admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
+            wait_for(lambda: admin.list_topics(timeout=TIMEOUT_S).brokers)
+            del admin
+            yield address
+        finally:
+            process.kill()

@@ -15,5 +15,10 @@
       <artifactId>kafka-tools</artifactId>
       <version>4.4.0</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>4.4.0</version>
+    </dependency>
   </dependencies>
 </project>
