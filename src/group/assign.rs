@@ -125,11 +125,11 @@ fn uniform(members: &[Subscriber], topics: &BTreeMap<Uuid, i32>) -> Vec<Partitio
         let mut donors: BTreeSet<_> =
             shares.by_load.iter().map(|&(load, m)| (Reverse(load), m)).collect();
         let mut moved = false;
-        while let Some((Reverse(load), donor)) = donors.pop_first() {
+        while let Some((_, donor)) = donors.pop_first() {
             if let Some((receiver, partition)) = shares.relief(members, donor) {
                 shares.change(donor, |held| held.remove(&partition));
                 shares.change(receiver, |held| held.insert(partition));
-                donors.insert((Reverse(load - 1), donor));
+                donors.insert((Reverse(shares.held[donor].len()), donor));
                 moved = true;
             }
         }

@@ -8,6 +8,7 @@ use super::{Node, batch, run};
 use crate::broker::AppendError;
 use crate::catalog::TopicRef;
 use crate::disk::sim::{Image, SimulatedDisk};
+use crate::group::{Beat, Commit, Identity, Offset};
 use crate::stats::EventKind;
 
 #[test]
@@ -93,4 +94,45 @@ fn while_a_sync_hangs_readers_are_served_and_see_only_durable_records() {
         assert_eq!(node.append(&topic, 0, batch(2, 100, Some((7, 2)))).await, Ok(2));
     };
     run(&disk, 0, 2, hang).unwrap();
+}
+
+#[test]
+fn heartbeats_are_answered_while_a_commit_waits_for_a_hanging_disk() {
+    let disk = SimulatedDisk::new(Image::default(), 5);
+    let hang = async |node: &Node| {
+        let (topic, broker) = (node.create("t", 1).await, node.broker());
+        let mut beat =
+            Beat { member_id: "m".into(), topics: Some(["t".into()].into()), ..Beat::default() };
+        beat.epoch =
+            broker.consumer_heartbeat(&node.caller, "g".into(), beat.clone()).await.unwrap().epoch;
+        disk.state().stalled = true;
+        let identity = Identity { member_id: "m".into(), instance_id: None, epoch: beat.epoch };
+        let offsets =
+            vec![((topic.id, 0), Offset { offset: 1, leader_epoch: -1, metadata: String::new() })];
+        let commit = Commit { identity, knows_member_epochs: true, retention_ms: None, offsets };
+        let mut commit = broker.begin_commit(&node.caller, "g".into(), commit).await;
+        for _ in 0..20 {
+            assert!(timeout(Duration::from_secs(3), &mut commit).await.is_err());
+            broker.consumer_heartbeat(&node.caller, "g".into(), beat.clone()).await.unwrap();
+        }
+        assert!(timeout(Duration::from_secs(3), node.committed("g", topic.id)).await.is_err());
+        disk.state().stalled = false;
+        assert_eq!((commit.await, node.committed("g", topic.id).await), (Ok(()), Some(1)));
+    };
+    run(&disk, 0, 2, hang).unwrap();
+}
+
+#[test]
+fn offsets_can_be_committed_on_a_full_disk() {
+    let disk = SimulatedDisk::new(Image::default(), 6);
+    let fill = async |node: &Node| {
+        let topic = node.create("t", 1).await;
+        sleep(Duration::from_secs(2)).await;
+        disk.state().full = true;
+        while node.append(&topic, 0, batch(1, 2000, None)).await.is_ok() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(node.commit("g", topic.id, 2, 0).await, Ok(()));
+    };
+    run(&disk, 0, 1, fill).unwrap();
 }

@@ -28,6 +28,12 @@ pub enum Fact {
         id: u64,
         batch: Bytes,
     },
+    /// A group's offset for partition 0 of a topic was acknowledged, or read.
+    Committed {
+        group: String,
+        topic: Uuid,
+        offset: i64,
+    },
     /// Acknowledged, or read.
     Stored {
         topic: Uuid,
@@ -83,6 +89,7 @@ impl Ledger {
                 _ => {}
             }
         }
+        self.check_groups(node).await?;
         for topic in catalog.topics() {
             for partition in 0..topic.partition_count() {
                 self.check_partition(node, topic, partition).await?;
@@ -91,6 +98,20 @@ impl Ledger {
         let alarms = [EventKind::Damage, EventKind::IndexRebuilt, EventKind::DiskFailed];
         let alarm = alarms.into_iter().flat_map(|kind| node.events(kind)).next();
         alarm.map_or(Ok(()), |event| Err(event.message))
+    }
+
+    async fn check_groups(&self, node: &Node) -> Result<(), String> {
+        let mut latest = BTreeMap::new();
+        for fact in self.facts() {
+            if let Fact::Committed { group, topic, offset } = fact {
+                latest.insert((group, *topic), *offset);
+            }
+        }
+        for ((group, topic), offset) in latest {
+            let found = node.committed(group, topic).await;
+            ensure!(found >= Some(offset), "group {group} is back from {offset} to {found:?}");
+        }
+        Ok(())
     }
 
     async fn check_partition(&self, node: &Node, topic: &Topic, index: i32) -> Result<(), String> {

@@ -12,12 +12,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use uuid::Uuid;
 
 use super::{AppendError, Broker, Caller, Principal, ReadError, boot};
 use crate::catalog::{NewTopic, Topic};
 use crate::config::Config;
 use crate::disk::Io;
 use crate::disk::sim::SimulatedDisk;
+use crate::group::{Commit, GroupError, Identity, Offset};
 use crate::log::{Limit, LogId, Piece, Tuning};
 use crate::record::{self, Builder, Codec};
 use crate::shard::{Read, Watch};
@@ -168,6 +170,25 @@ impl Node {
                 }
             }
         }
+    }
+
+    async fn commit(
+        &self,
+        group: &str,
+        topic: Uuid,
+        offset: i64,
+        metadata_bytes: usize,
+    ) -> Result<(), GroupError> {
+        let offset = Offset { offset, leader_epoch: -1, metadata: "m".repeat(metadata_bytes) };
+        let identity = Identity { epoch: -1, ..Identity::default() };
+        let commit = Commit { identity, offsets: vec![((topic, 0), offset)], ..Commit::default() };
+        self.broker().begin_commit(&self.caller, group.into(), commit).await.await
+    }
+
+    async fn committed(&self, group: &str, topic: Uuid) -> Option<i64> {
+        let offsets =
+            self.broker().fetch_offsets(&self.caller, group.into(), Default::default()).await;
+        offsets.unwrap().get(&(topic, 0)).map(|found| found.offset)
     }
 
     fn events(&self, kind: EventKind) -> Vec<Event> {

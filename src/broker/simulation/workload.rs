@@ -1,4 +1,4 @@
-//! Producers, a reader and an administrator, all at once.
+//! Producers, a reader, two groups and an administrator, all at once.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -38,7 +38,7 @@ impl<'a> Workload<'a> {
         }
         self.ensure_topic("kept", 2).await;
         let producers = join_all((0..PRODUCERS).map(|_| self.produce()));
-        tokio::join!(producers, self.administer(), self.read());
+        tokio::join!(producers, self.administer(), self.read(), self.commit("a"), self.commit("b"));
     }
 
     fn note(&self, fact: Fact) {
@@ -109,6 +109,25 @@ impl<'a> Workload<'a> {
             broker.delete_topics(caller, vec![TopicRef::Id(topic.id)]).await.remove(0).unwrap();
             self.note(Fact::Deleted(topic.id));
             self.pause(100).await;
+        }
+    }
+
+    /// Each commit is large, so that the groups' logs need snapshots, and a read races with it.
+    async fn commit(&self, group: &str) {
+        let topic = self.node.topic("kept").id;
+        let note = |offset| self.note(Fact::Committed { group: group.into(), topic, offset });
+        let mut offset = self.node.committed(group, topic).await.unwrap_or(0);
+        while self.producing.get() > 0 {
+            offset += 1;
+            let commit = async {
+                self.node
+                    .commit(group, topic, offset, self.random(0..4 * KIB) as usize)
+                    .await
+                    .unwrap();
+                note(offset);
+            };
+            tokio::join!(commit, async { self.node.committed(group, topic).await.map(note) });
+            self.pause(120).await;
         }
     }
 
