@@ -1,5 +1,5 @@
-//! One client's connection. Consecutive Produce requests overlap; any other request starts when
-//! those before it have completed. All are answered in order.
+//! One client's connection. Consecutive Produce requests overlap, as do consecutive OffsetCommits.
+//! Any other request starts when those before it have completed. All are answered in order.
 
 use std::collections::VecDeque;
 use std::future::{pending, poll_fn};
@@ -12,6 +12,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::net::TcpStream;
 
+use super::control::groups::commit;
 use super::fetch_session::Sessions;
 use super::frames::Frames;
 use super::{Context, control, fetch, produce, send};
@@ -19,11 +20,12 @@ use crate::broker::{Broker, Caller, Principal, Reservation};
 use crate::stats::{Counter, EventKind};
 use crate::wire::{self, Malformed, RequestHeader};
 
-/// Produce requests in flight on one connection. Past it, the connection is not read.
+/// Requests in flight on one connection. Past it, the connection is not read.
 const IN_FLIGHT_MAX: usize = 1024;
 /// A decoded request and its reply take up to this many times the request's size.
 const DECODED_FACTOR: usize = 32;
-const CLIENT_ID_BYTES_KEPT: usize = 128;
+const CLIENT_ID_BYTES_KEPT: usize = 1024;
+const CLIENT_ID_BYTES_LOGGED: usize = 128;
 /// Requests this small, about a catalog this small, are answered even past the memory limit.
 const SMALL_BYTES_MAX: usize = 4 << 10;
 const SMALL_CATALOG_MAX: usize = 1000;
@@ -45,7 +47,9 @@ struct Connection {
     caller: Caller,
     advertised: (String, u16),
     client_id: Vec<u8>,
-    in_flight: VecDeque<produce::InFlight>,
+    /// At most one of these two holds anything.
+    produces: VecDeque<produce::InFlight>,
+    commits: VecDeque<commit::InFlight>,
     sessions: Sessions,
     /// Replies that have not been sent.
     out: BytesMut,
@@ -69,7 +73,8 @@ pub async fn serve(
         advertised: advertised
             .unwrap_or_else(|| (local.ip().to_canonical().to_string(), local.port())),
         client_id: Vec::new(),
-        in_flight: VecDeque::new(),
+        produces: VecDeque::new(),
+        commits: VecDeque::new(),
         sessions: Sessions::default(),
         out: BytesMut::new(),
     };
@@ -87,7 +92,7 @@ pub async fn serve(
         }
     }
     // Batches keep their memory until they are durable, even if their sender has gone.
-    while !connection.in_flight.is_empty() {
+    while connection.in_flight() > 0 {
         let _ = connection.complete_some().await;
     }
     broker.stats().add(Counter::ConnectionsClosed, 1);
@@ -98,13 +103,12 @@ impl Connection {
         let mut frames =
             Frames::new(&self.broker.shared.memory, self.broker.config().limits.request_size);
         loop {
-            while self.in_flight.len() < IN_FLIGHT_MAX
+            while self.in_flight() < IN_FLIGHT_MAX
                 && let Some((frame, memory)) = frames.next()?
             {
                 self.handle(stream, frame, memory).await?;
             }
-            let (idle, has_room) =
-                (self.in_flight.is_empty(), self.in_flight.len() < IN_FLIGHT_MAX);
+            let (idle, has_room) = (self.in_flight() == 0, self.in_flight() < IN_FLIGHT_MAX);
             tokio::select! {
                 biased;
                 completed = self.complete_some(), if !idle => {
@@ -142,13 +146,40 @@ impl Connection {
             .into());
         }
         if api.key == ApiKey::Produce {
+            if !self.commits.is_empty() {
+                self.finish_in_flight(stream).await?;
+            }
             let request = produce::begin(&self.context(&header), &header, frame, memory).await?;
-            self.in_flight.push_back(request);
+            self.produces.push_back(request);
             return Ok(());
+        }
+        if api.key == ApiKey::OffsetCommit {
+            // Boxed, so that it adds nothing to the size of every connection's task.
+            return Box::pin(self.begin_commit(stream, header, frame, memory)).await;
         }
         // A request may wait for long, and should not keep the read buffer meanwhile.
         let body = Bytes::copy_from_slice(&std::mem::take(&mut frame));
         Box::pin(self.handle_alone(stream, header, body, memory)).await
+    }
+
+    async fn begin_commit(
+        &mut self,
+        stream: &TcpStream,
+        header: RequestHeader,
+        body: Bytes,
+        mut memory: Reservation,
+    ) -> Result<(), Closed> {
+        let must_wait = body.len() > SMALL_BYTES_MAX && !memory.may_grow();
+        // A commit in flight may have the turn to overdraw that this one would wait for.
+        if must_wait || !self.produces.is_empty() {
+            self.finish_in_flight(stream).await?;
+        }
+        if must_wait {
+            memory.wait_to_grow().await;
+        }
+        let request = commit::begin(&self.context(&header), &header, body, memory).await?;
+        self.commits.push_back(request);
+        Ok(())
     }
 
     async fn handle_alone(
@@ -160,22 +191,34 @@ impl Connection {
     ) -> Result<(), Closed> {
         self.finish_in_flight(stream).await?;
         let started = Instant::now();
-        let lists_topics = [ApiKey::Metadata, ApiKey::DescribeTopicPartitions]
-            .map(|key| key as i16)
-            .contains(&header.api_key);
+        let is_any = |keys: [ApiKey; 2]| keys.map(|key| key as i16).contains(&header.api_key);
+        let lists_topics = is_any([ApiKey::Metadata, ApiKey::DescribeTopicPartitions]);
+        let may_park = is_any([ApiKey::JoinGroup, ApiKey::SyncGroup]);
         if body.len() > SMALL_BYTES_MAX
             || (lists_topics && self.broker.catalog().partition_count() > SMALL_CATALOG_MAX)
         {
             memory.wait_to_grow().await;
         }
-        memory.grow(body.len() * DECODED_FACTOR);
+        if may_park {
+            // It waits for other clients, with nothing of the decoded request.
+            memory.end_overdraft();
+        } else {
+            memory.grow(body.len() * DECODED_FACTOR);
+        }
         let (mut sessions, mut out) = (std::mem::take(&mut self.sessions), BytesMut::new());
         let context = self.context(&header);
         let pieces = if header.api_key == ApiKey::Fetch as i16 {
             fetch::answer(&context, &mut sessions, &header, body, &mut memory, hung_up(stream))
                 .await?
         } else {
-            control::answer(&context, &header, body, &mut out).await?;
+            tokio::select! {
+                biased;
+                answered = control::answer(&context, &header, body, &mut out) => answered?,
+                // A round can last minutes, too long to keep a dead connection.
+                () = hung_up(stream), if may_park => {
+                    return Err(io::Error::from(ErrorKind::ConnectionReset).into());
+                }
+            }
             memory.resize(out.capacity());
             vec![crate::log::Piece::Memory(out.freeze())]
         };
@@ -187,18 +230,23 @@ impl Connection {
 
     fn context(&self, header: &RequestHeader) -> Context<'_> {
         let (host, port) = (self.advertised.0.as_str(), self.advertised.1);
-        Context { broker: &self.broker, caller: &self.caller, version: header.version, host, port }
+        let Connection { broker, caller, client_id, .. } = self;
+        Context { broker, caller, client_id, version: header.version, host, port }
+    }
+
+    fn in_flight(&self) -> usize {
+        self.produces.len() + self.commits.len()
     }
 
     /// Waits for the oldest request in flight, and takes with it all that are complete behind it.
     async fn complete_some(&mut self) -> Result<(), Closed> {
         poll_fn(|context| {
             let mut progress = Poll::Pending;
-            while let Some(oldest) = self.in_flight.front_mut()
+            while let Some(oldest) = self.produces.front_mut()
                 && let Poll::Ready(completed) =
                     oldest.poll(context, self.broker.stats(), &mut self.out)
             {
-                self.in_flight.pop_front();
+                self.produces.pop_front();
                 progress = Poll::Ready(Ok(()));
                 if let Some(failure) = completed.failure {
                     self.report(failure);
@@ -207,13 +255,21 @@ impl Connection {
                     }
                 }
             }
+            while let Some(oldest) = self.commits.front_mut()
+                && let Poll::Ready(written) =
+                    oldest.poll(context, self.broker.stats(), &mut self.out)
+            {
+                self.commits.pop_front();
+                written?;
+                progress = Poll::Ready(Ok(()));
+            }
             progress
         })
         .await
     }
 
     async fn finish_in_flight(&mut self, stream: &TcpStream) -> Result<(), Closed> {
-        while !self.in_flight.is_empty() {
+        while self.in_flight() > 0 {
             let completed = self.complete_some().await;
             self.flush(stream).await?;
             completed?;
@@ -231,7 +287,8 @@ impl Connection {
     }
 
     fn report(&self, what: impl std::fmt::Display) {
-        let (id, host) = (String::from_utf8_lossy(&self.client_id), self.caller.address.ip());
+        let id = &self.client_id[..self.client_id.len().min(CLIENT_ID_BYTES_LOGGED)];
+        let (id, host) = (String::from_utf8_lossy(id), self.caller.address.ip());
         self.broker
             .stats()
             .report(EventKind::Refused, format_args!("client {id:?} at {host}: {what}"));

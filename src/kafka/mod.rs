@@ -21,6 +21,7 @@ pub use connection::serve;
 pub struct Context<'a> {
     pub broker: &'a Broker,
     pub caller: &'a Caller,
+    pub client_id: &'a [u8],
     pub version: i16,
     /// The address to advertise to this client.
     pub host: &'a str,

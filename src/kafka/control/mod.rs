@@ -10,6 +10,7 @@ mod create_topics;
 mod delete_topics;
 mod describe_topic_partitions;
 mod find_coordinator;
+pub mod groups;
 mod init_producer_id;
 mod metadata;
 mod offsets;
@@ -55,6 +56,7 @@ pub async fn answer(
         Ok(ApiKey::DescribeTopicPartitions) => {
             exchange.run(describe_topic_partitions::answer).await
         }
+        Ok(key) => groups::answer(key, exchange).await,
         _ => Err(Malformed::new(format!("API key {} is not served", header.api_key))),
     }
 }

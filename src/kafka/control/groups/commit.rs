@@ -1,0 +1,131 @@
+//! OffsetCommit, in two stages so that a connection can have many in flight.
+
+use std::task::{Poll, ready};
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::future::LocalBoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse, TopicName};
+
+use super::{find_partition, find_topic, group_error, identity, kept};
+use crate::broker::Reservation;
+use crate::catalog::Snapshot;
+use crate::group::{Commit, GroupError, Offset};
+use crate::kafka::Context;
+use crate::stats::Stats;
+use crate::wire::{self, Malformed, RequestHeader};
+
+const MEMBER_EPOCHS_SINCE: i16 = 9;
+/// Kafka's default for `offset.metadata.max.bytes`.
+const METADATA_BYTES_MAX: usize = 4096;
+const TOO_LARGE: ResponseError = ResponseError::OffsetMetadataTooLarge;
+/// What a topic or a partition costs until its reply is sent, besides its text.
+const ENTRY_BYTES: usize = 128;
+
+/// A commit that has been handed to its group.
+pub struct InFlight {
+    correlation_id: i32,
+    version: i16,
+    started: Instant,
+    /// As it will be if the group takes the commit.
+    response: OffsetCommitResponse,
+    /// `None` if no partition of the request exists.
+    pending: Option<LocalBoxFuture<'static, Result<(), GroupError>>>,
+    _memory: Reservation,
+}
+
+pub async fn begin(
+    context: &Context<'_>,
+    header: &RequestHeader,
+    mut body: Bytes,
+    mut memory: Reservation,
+) -> Result<InFlight, Malformed> {
+    let (started, RequestHeader { version, correlation_id, .. }) = (Instant::now(), header);
+    let request: OffsetCommitRequest = wire::decode(&mut body, *version)?;
+    let group = kept(&request.group_id)?;
+    let (commit, response) = read(&context.broker.catalog(), *version, request)?;
+    let partitions = || response.topics.iter().flat_map(|topic| &topic.partitions);
+    memory.grow((response.topics.len() + partitions().count()) * ENTRY_BYTES);
+    let pending = match partitions().any(is_for_the_group) {
+        true => Some(context.broker.begin_commit(context.caller, group, commit).await),
+        false => None,
+    };
+    let (version, correlation_id) = (*version, *correlation_id);
+    Ok(InFlight { correlation_id, version, started, response, pending, _memory: memory })
+}
+
+fn read(
+    catalog: &Snapshot,
+    version: i16,
+    request: OffsetCommitRequest,
+) -> Result<(Commit, OffsetCommitResponse), Malformed> {
+    let epoch = request.generation_id_or_member_epoch;
+    let mut commit = Commit {
+        identity: identity(&request.member_id, &request.group_instance_id, epoch)?,
+        knows_member_epochs: version >= MEMBER_EPOCHS_SINCE,
+        retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
+        offsets: Vec::with_capacity(request.topics.iter().map(|t| t.partitions.len()).sum()),
+    };
+    let mut topics = Vec::with_capacity(request.topics.len());
+    for entry in request.topics {
+        let topic = find_topic(catalog, version, &entry.name, entry.topic_id);
+        let mut partitions = Vec::with_capacity(entry.partitions.len());
+        for asked in entry.partitions {
+            let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
+            let found = topic.and_then(|topic| find_partition(topic, asked.partition_index));
+            let error_code = match found {
+                Err(error) => error.code(),
+                Ok(_) if metadata.len() > METADATA_BYTES_MAX => TOO_LARGE.code(),
+                Ok(partition) => {
+                    let (offset, leader_epoch) =
+                        (asked.committed_offset, asked.committed_leader_epoch);
+                    let metadata = metadata.to_owned();
+                    commit.offsets.push((partition, Offset { offset, leader_epoch, metadata }));
+                    0
+                }
+            };
+            partitions.push(
+                OffsetCommitResponsePartition::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_error_code(error_code),
+            );
+        }
+        topics.push(
+            OffsetCommitResponseTopic::default()
+                .with_name(TopicName(kept(&entry.name)?.into()))
+                .with_topic_id(entry.topic_id)
+                .with_partitions(partitions),
+        );
+    }
+    Ok((commit, OffsetCommitResponse::default().with_topics(topics)))
+}
+
+/// The group's refusal comes before that of the metadata, and after that of an unknown partition.
+fn is_for_the_group(partition: &OffsetCommitResponsePartition) -> bool {
+    [0, TOO_LARGE.code()].contains(&partition.error_code)
+}
+
+impl InFlight {
+    /// Appends the reply to `out` once the offsets are durable or refused.
+    pub fn poll(
+        &mut self,
+        context: &mut std::task::Context<'_>,
+        stats: &Stats,
+        out: &mut BytesMut,
+    ) -> Poll<Result<(), Malformed>> {
+        if let Some(pending) = &mut self.pending
+            && let Err(error) = ready!(pending.as_mut().poll(context))
+        {
+            let partitions = self.response.topics.iter_mut().flat_map(|t| &mut t.partitions);
+            for partition in partitions.filter(|partition| is_for_the_group(partition)) {
+                partition.error_code = group_error(&error).code();
+            }
+        }
+        stats.requests(ApiKey::OffsetCommit as i16).record(self.started.elapsed());
+        Poll::Ready(wire::encode_response(out, self.correlation_id, self.version, &self.response))
+    }
+}

@@ -1,0 +1,145 @@
+//! The group APIs. A handler copies whatever a group keeps, since a slice would pin its request.
+
+mod admin;
+mod classic;
+pub mod commit;
+mod consumer;
+mod offsets;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Request, StrBytes};
+
+use super::Exchange;
+use super::refusal::Refusal;
+use crate::catalog::{Snapshot, Topic};
+use crate::group::{Client, GroupError, Identity, Partition};
+use crate::kafka::Context;
+use crate::wire::{self, Malformed, RequestHeader};
+
+/// Newer versions can carry a longer string, but older ones could not repeat it.
+const STRING_BYTES_MAX: usize = i16::MAX as usize;
+/// From this version OffsetCommit and OffsetFetch give topics by id.
+const TOPIC_IDS_SINCE: i16 = 10;
+
+pub(super) async fn answer(key: ApiKey, exchange: Exchange<'_>) -> Result<(), Malformed> {
+    match key {
+        ApiKey::JoinGroup => exchange.try_run(classic::join).await,
+        ApiKey::SyncGroup => exchange.try_run(classic::sync).await,
+        ApiKey::Heartbeat => exchange.try_run(classic::heartbeat).await,
+        ApiKey::LeaveGroup => exchange.try_run(classic::leave).await,
+        ApiKey::ConsumerGroupHeartbeat => exchange.try_run(consumer::heartbeat).await,
+        ApiKey::OffsetFetch => exchange.try_run(offsets::fetch).await,
+        ApiKey::OffsetDelete => exchange.try_run(offsets::delete).await,
+        ApiKey::ListGroups => exchange.run(admin::list).await,
+        ApiKey::DescribeGroups => exchange.try_run(admin::describe_classic).await,
+        ApiKey::ConsumerGroupDescribe => exchange.try_run(admin::describe_consumer).await,
+        ApiKey::DeleteGroups => exchange.try_run(admin::delete).await,
+        _ => Err(Malformed::new(format!("API key {} is not served", key as i16))),
+    }
+}
+
+impl<'a> Exchange<'a> {
+    /// For a handler that may find its request malformed.
+    async fn try_run<R: Request, F: Future<Output = Result<R::Response, Malformed>>>(
+        mut self,
+        handler: impl FnOnce(&'a Context<'a>, R) -> F,
+    ) -> Result<(), Malformed> {
+        let RequestHeader { version, correlation_id, .. } = *self.header;
+        let response = handler(self.context, wire::decode(&mut self.body, version)?).await?;
+        wire::encode_response(self.out, correlation_id, version, &response)
+    }
+}
+
+fn kept(text: &StrBytes) -> Result<String, Malformed> {
+    match text.len() {
+        0..=STRING_BYTES_MAX => Ok(text.as_str().to_owned()),
+        length => Err(Malformed(format!(
+            "a string of {length} bytes is over the limit of {STRING_BYTES_MAX}"
+        ))),
+    }
+}
+
+fn kept_if_given(text: &Option<StrBytes>) -> Result<Option<String>, Malformed> {
+    text.as_ref().map(kept).transpose()
+}
+
+fn identity(
+    member_id: &StrBytes,
+    instance_id: &Option<StrBytes>,
+    epoch: i32,
+) -> Result<Identity, Malformed> {
+    Ok(Identity { member_id: kept(member_id)?, instance_id: kept_if_given(instance_id)?, epoch })
+}
+
+fn client(context: &Context<'_>) -> Client {
+    Client {
+        id: String::from_utf8_lossy(context.client_id).into_owned(),
+        host: format!("/{}", context.caller.address.ip().to_canonical()),
+    }
+}
+
+/// The topic that an OffsetCommit or an OffsetFetch names.
+fn find_topic<'a>(
+    catalog: &'a Snapshot,
+    version: i16,
+    name: &str,
+    id: uuid::Uuid,
+) -> Result<&'a Topic, ResponseError> {
+    let found = match version >= TOPIC_IDS_SINCE {
+        true => catalog.by_id(id).ok_or(ResponseError::UnknownTopicId),
+        false => catalog.by_name(name).ok_or(ResponseError::UnknownTopicOrPartition),
+    };
+    found.map(|topic| &**topic)
+}
+
+fn find_partition(topic: &Topic, index: i32) -> Result<Partition, ResponseError> {
+    topic.partition(index).map(|_| (topic.id, index)).ok_or(ResponseError::UnknownTopicOrPartition)
+}
+
+/// Each topic's indexes, from partitions that are in order.
+fn by_topic<T>(partitions: impl IntoIterator<Item = (uuid::Uuid, T)>) -> Vec<(uuid::Uuid, Vec<T>)> {
+    let mut topics: Vec<(_, Vec<T>)> = Vec::new();
+    for (id, partition) in partitions {
+        match topics.last_mut() {
+            Some((last, list)) if *last == id => list.push(partition),
+            _ => topics.push((id, vec![partition])),
+        }
+    }
+    topics
+}
+
+fn code<T>(outcome: &Result<T, GroupError>) -> i16 {
+    outcome.as_ref().err().map_or(0, |error| group_error(error).code())
+}
+
+impl From<GroupError> for Refusal {
+    fn from(error: GroupError) -> Refusal {
+        Refusal::new(group_error(&error), &error.to_string())
+    }
+}
+
+fn group_error(error: &GroupError) -> ResponseError {
+    use GroupError::*;
+    match error {
+        InvalidGroupId => ResponseError::InvalidGroupId,
+        GroupIdNotFound(_) => ResponseError::GroupIdNotFound,
+        NonEmptyGroup => ResponseError::NonEmptyGroup,
+        GroupSubscribedToTopic => ResponseError::GroupSubscribedToTopic,
+        GroupMaxSizeReached => ResponseError::GroupMaxSizeReached,
+        PolicyViolation => ResponseError::PolicyViolation,
+        UnknownMemberId => ResponseError::UnknownMemberId,
+        MemberIdRequired => ResponseError::MemberIdRequired,
+        FencedInstanceId => ResponseError::FencedInstanceId,
+        UnreleasedInstanceId => ResponseError::UnreleasedInstanceId,
+        IllegalGeneration => ResponseError::IllegalGeneration,
+        FencedMemberEpoch => ResponseError::FencedMemberEpoch,
+        StaleMemberEpoch => ResponseError::StaleMemberEpoch,
+        RebalanceInProgress => ResponseError::RebalanceInProgress,
+        InconsistentGroupProtocol => ResponseError::InconsistentGroupProtocol,
+        InvalidSessionTimeout => ResponseError::InvalidSessionTimeout,
+        InvalidRegularExpression(_) => ResponseError::InvalidRegularExpression,
+        UnsupportedVersion => ResponseError::UnsupportedVersion,
+        CoordinatorNotAvailable(_) => ResponseError::CoordinatorNotAvailable,
+    }
+}
