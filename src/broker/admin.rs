@@ -12,7 +12,9 @@ use tokio::task::spawn_local;
 use uuid::Uuid;
 
 use super::{AppendError, Broker, CATALOG_SHARD, Caller};
-use crate::catalog::{Catalog, CatalogError, Change, Growth, NewTopic, Plan, Topic, TopicRef};
+use crate::catalog::{
+    Catalog, CatalogError, Change, Growth, NewTopic, Plan, Reconfiguration, Topic, TopicRef,
+};
 use crate::log::{LogId, Update};
 use crate::shard::{Copies, StateLog};
 use crate::stats::EventKind;
@@ -67,6 +69,18 @@ impl Broker {
         let count = topics.len();
         let plan = |catalog: &Catalog| catalog.plan_grow(topics);
         self.change(caller, "given more partitions", count, validate_only, plan).await
+    }
+
+    /// Batches that arrive once this returns are checked and stored under the new settings.
+    pub async fn configure_topics(
+        &self,
+        caller: &Caller,
+        topics: Vec<Reconfiguration>,
+        validate_only: bool,
+    ) -> Outcomes {
+        let count = topics.len();
+        let plan = |catalog: &Catalog| catalog.plan_configure(topics);
+        self.change(caller, "given new settings", count, validate_only, plan).await
     }
 
     /// An id that has never been given out, restarts included.

@@ -7,6 +7,7 @@ mod boot;
 mod clock;
 mod group_log;
 mod groups;
+mod log_dirs;
 mod memory;
 mod read;
 #[cfg(test)]

@@ -33,8 +33,8 @@ impl Broker {
         queries: Vec<(Arc<Topic>, i32, OffsetQuery)>,
     ) -> Vec<Result<Option<FoundOffset>, ReadError>> {
         let place = |(topic, partition, query): (Arc<Topic>, i32, OffsetQuery)| {
-            let shard = topic.partition(partition).map_or(self.index, |placement| placement.shard);
-            (shard, (LogId { topic: topic.id, partition }, query))
+            let (shard, log) = self.place(&topic, partition);
+            (shard, (log, query))
         };
         self.scatter(queries.into_iter().map(place).collect(), |broker, queries| {
             let shard = broker.shard.clone();
@@ -71,8 +71,14 @@ impl Broker {
         .await
     }
 
+    /// A partition's shard and log. This shard answers for one that does not exist.
+    pub(super) fn place(&self, topic: &Topic, partition: i32) -> (u16, LogId) {
+        let shard = topic.partition(partition).map_or(self.index, |placement| placement.shard);
+        (shard, LogId { topic: topic.id, partition })
+    }
+
     /// Has each shard do `work` on its items, all at once, and puts the results in the items' order.
-    async fn scatter<I, T, F>(
+    pub(super) async fn scatter<I, T, F>(
         &self,
         items: Vec<(u16, I)>,
         work: impl Fn(&Broker, Vec<I>) -> F + Copy + Send + 'static,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::NameError;
+use crate::config::topic::SettingError;
 
 /// An outcome stands beside the topic it is about, so a message repeats only a checked name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,4 +37,10 @@ pub enum CatalogError {
     PartitionLimit { added: usize, held: usize, limit: usize },
     #[error("the change could not be stored: {0}")]
     Storage(String),
+}
+
+impl From<SettingError> for CatalogError {
+    fn from(error: SettingError) -> CatalogError {
+        CatalogError::InvalidSetting(error.to_string())
+    }
 }

@@ -21,7 +21,7 @@ use uuid::Uuid;
 use crate::config::{Config, TopicDefaults, topic};
 pub use error::CatalogError;
 pub use name::{NAME_LEN_MAX, NameError, check_name};
-pub use plan::{Assignment, Growth, NewTopic, Plan, TopicRef};
+pub use plan::{Assignment, Growth, NewTopic, Plan, Reconfiguration, TopicRef};
 pub use snapshot::{Placement, Snapshot, Topic};
 
 /// The only node, and so the only one that a manual assignment may name.
@@ -44,6 +44,8 @@ pub enum Change {
     },
     /// The topic has at least this many partitions.
     Grown { id: Uuid, partitions: i32 },
+    /// These are now all the settings that the topic was given.
+    Configured { id: Uuid, overrides: topic::Overrides },
     /// The topic is gone for clients. Its files may remain until `Purged`.
     Deleted { id: Uuid },
     /// No file of the deleted topic remains.
@@ -100,6 +102,15 @@ impl Catalog {
                 self.grow(*id, *partitions);
             }
             Change::Grown { id, partitions } => self.grow(*id, *partitions),
+            Change::Configured { id, overrides } => {
+                if let Some(topic) = self.topics.by_id(*id) {
+                    self.topics.insert(Topic {
+                        overrides: overrides.clone(),
+                        settings: topic::Settings::resolve(&self.defaults, overrides),
+                        ..Topic::clone(topic)
+                    });
+                }
+            }
             Change::Deleted { id } => {
                 let removed = self.topics.remove(*id);
                 if let Some(key) = removed.and_then(|topic| name::collision_key(&topic.name)) {

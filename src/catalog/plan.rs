@@ -1,4 +1,4 @@
-//! Checks requests to create, delete and grow topics, and turns them into changes.
+//! Checks requests to create, delete, grow and configure topics, and turns them into changes.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -49,6 +49,14 @@ pub struct Growth {
     pub assignments: Option<Vec<Vec<i32>>>,
 }
 
+#[derive(Clone, Debug)]
+pub struct Reconfiguration {
+    pub name: String,
+    /// Whether the settings that `edits` does not name go back to their defaults.
+    pub replace: bool,
+    pub edits: Vec<(String, topic::Edit)>,
+}
+
 #[derive(Debug, Default)]
 pub struct Plan {
     pub changes: Vec<Change>,
@@ -82,6 +90,11 @@ impl Catalog {
     pub fn plan_grow(&self, topics: Vec<Growth>) -> Plan {
         let repeated = repeated(topics.iter().map(|growth| &growth.name));
         self.plan(topics, repeated, Catalog::decide_grow)
+    }
+
+    pub fn plan_configure(&self, topics: Vec<Reconfiguration>) -> Plan {
+        let repeated = repeated(topics.iter().map(|asked| &asked.name));
+        self.plan(topics, repeated, Catalog::decide_configure)
     }
 
     /// Decides each request against a draft that holds the changes of those before it.
@@ -122,7 +135,7 @@ impl Catalog {
         if let Some(other) = name::collision_key(&new.name).and_then(|k| self.lookalikes.get(&k)) {
             return Err(CatalogError::NameCollision(other.clone()));
         }
-        topic::check(&new.overrides).map_err(|e| CatalogError::InvalidSetting(e.to_string()))?;
+        topic::check(&new.overrides)?;
 
         let replication_factor = new.replication_factor.unwrap_or(1);
         let partitions = if new.assignments.is_empty() {
@@ -164,6 +177,16 @@ impl Catalog {
         }
         self.check_room(added)?;
         Ok((topic.id, Change::Grown { id: topic.id, partitions: asked }))
+    }
+
+    fn decide_configure(&self, asked: Reconfiguration) -> Decision {
+        name::check_name(&asked.name)?;
+        // As in Kafka, a bad setting is reported before a missing topic.
+        let topic = self.topics.by_name(&asked.name);
+        let kept = topic.filter(|_| !asked.replace).map(|topic| topic.overrides.clone());
+        let overrides = topic::edit(kept.unwrap_or_default(), asked.edits)?;
+        let id = topic.ok_or(CatalogError::UnknownName)?.id;
+        Ok((id, Change::Configured { id, overrides }))
     }
 
     fn check_room(&self, added: usize) -> Result<(), CatalogError> {

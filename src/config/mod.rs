@@ -2,8 +2,10 @@
 //! `docs/configuration.md` lists every key.
 
 mod address;
+pub mod broker;
 mod document;
 mod file;
+pub mod shown;
 #[cfg(test)]
 mod tests;
 pub mod topic;
@@ -202,6 +204,13 @@ impl Profile {
             Profile::Balanced | Profile::Latency => Duration::ZERO,
             Profile::Throughput => Duration::from_millis(2),
         }
+    }
+}
+
+impl TopicDefaults {
+    /// As Kafka spells it: -1 is forever.
+    fn retention_ms(&self) -> i64 {
+        self.retention.map_or(-1, |retention| retention.as_millis() as i64)
     }
 }
 

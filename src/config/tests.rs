@@ -57,6 +57,7 @@ fn listen(address: &str) -> Overrides {
 #[test]
 fn every_key_is_read_however_the_file_was_saved() {
     let expected = Config {
+        groups: Groups::default(),
         profile: Profile::Throughput,
         shards: Some(3),
         storage: Storage {

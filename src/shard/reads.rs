@@ -175,6 +175,21 @@ impl Shard {
         Ok(position)
     }
 
+    /// The bytes of a log's batches. A partition that is not in use stays unloaded.
+    pub fn size(&self, log: LogId) -> Result<u64, ReadError> {
+        let disks = (self.locate)(log).ok_or(ReadError::UnknownPartition)?;
+        Ok(match self.partitions.borrow().get(&log) {
+            Some(partition) => {
+                let copy = partition.leader().copy.borrow();
+                copy.segments().iter().map(|segment| segment.end.position).sum()
+            }
+            None => {
+                let stored = self.lanes[disks[0].0].store.log_state(log);
+                stored.segments.iter().map(|segment| segment.end.position).sum()
+            }
+        })
+    }
+
     async fn find_time(
         &self,
         partition: &Rc<Partition>,

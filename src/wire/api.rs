@@ -39,12 +39,18 @@ pub const SERVED: &[Api] = &[
     api(ApiKey::DeleteTopics, "DeleteTopics", 1..=6),
     api(ApiKey::InitProducerId, "InitProducerId", 0..=5),
     api(ApiKey::OffsetForLeaderEpoch, "OffsetForLeaderEpoch", 2..=4),
+    api(ApiKey::DescribeConfigs, "DescribeConfigs", 1..=4),
+    api(ApiKey::AlterConfigs, "AlterConfigs", 0..=2),
+    api(ApiKey::DescribeLogDirs, "DescribeLogDirs", 1..=5),
     api(ApiKey::CreatePartitions, "CreatePartitions", 0..=3),
     api(ApiKey::DeleteGroups, "DeleteGroups", 0..=3),
+    api(ApiKey::IncrementalAlterConfigs, "IncrementalAlterConfigs", 0..=1),
+    api(ApiKey::ListPartitionReassignments, "ListPartitionReassignments", 0..=0),
     api(ApiKey::OffsetDelete, "OffsetDelete", 0..=0),
     api(ApiKey::DescribeCluster, "DescribeCluster", 0..=2),
     api(ApiKey::ConsumerGroupHeartbeat, "ConsumerGroupHeartbeat", 0..=1),
     api(ApiKey::ConsumerGroupDescribe, "ConsumerGroupDescribe", 0..=1),
+    api(ApiKey::ListConfigResources, "ListConfigResources", 0..=1),
     api(ApiKey::DescribeTopicPartitions, "DescribeTopicPartitions", 0..=0),
 ];
 

@@ -1,5 +1,7 @@
 //! Topic settings, under Kafka's names: checking what a client sets, and what then holds.
 
+mod edit;
+mod kind;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -7,7 +9,9 @@ mod tests;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use super::shown::{Layer, Shown, Source};
 use super::{TopicDefaults, closest, quoted};
+pub use edit::{Edit, edit};
 use table::{Definition, TABLE};
 
 /// The settings that a topic was given, as the client spelled them.
@@ -15,6 +19,9 @@ pub type Overrides = BTreeMap<String, String>;
 
 /// Values are kept with their topic, in memory and in the state log.
 const VALUE_BYTES_MAX: usize = 32_767;
+
+/// Kafka leaves this unset by default, so a topic shows it as a layer only once it is configured.
+pub(super) const RETENTION_ON_BROKER: &str = "log.retention.ms";
 
 /// What the log and the produce path need to know about a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,14 +42,6 @@ pub struct Described {
     pub source: Source,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic,
-    /// From `[topic_defaults]`, where that differs from Kafka's default.
-    Broker,
-    Default,
-}
-
 /// Kafka answers each of these with INVALID_CONFIG. Users' text is held quoted and escaped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SettingError {
@@ -50,8 +49,10 @@ pub enum SettingError {
     Unknown { name: String, guess: Option<&'static str> },
     #[error("Invalid value {value} for configuration {name}: {cause}")]
     Invalid { name: &'static str, value: String, cause: String },
-    #[error("{name} can only be {default} in weirlog, because {because}")]
-    Unsupported { name: &'static str, default: &'static str, because: &'static str },
+    #[error("{name} {restriction}")]
+    Unsupported { name: &'static str, restriction: String },
+    #[error("Can't {operation} to key {name} because its type is not LIST.")]
+    NotAList { operation: &'static str, name: String },
     #[error("min.compaction.lag.ms ({min}) is greater than max.compaction.lag.ms ({max})")]
     CompactionLags { min: i64, max: i64 },
 }
@@ -74,22 +75,21 @@ pub fn check(overrides: &Overrides) -> Result<(), SettingError> {
     Ok(())
 }
 
-fn check_value(definition: &Definition, value: &str) -> Result<(), SettingError> {
+/// Returns the value in its plain spelling.
+fn check_value(definition: &Definition, value: &str) -> Result<String, SettingError> {
     let name = definition.name;
     let invalid = |cause| SettingError::Invalid { name, value: quoted(value), cause };
     if value.len() > VALUE_BYTES_MAX {
         return Err(invalid(format!("Value must be no longer than {VALUE_BYTES_MAX} bytes")));
     }
-    definition.kind.check(value.trim()).map_err(invalid)?;
-    match (definition.fixed_because, definition.default) {
-        (Some(because), Some(default)) if !value.trim().eq_ignore_ascii_case(default) => {
-            Err(SettingError::Unsupported { name, default, because })
-        }
-        _ => Ok(()),
+    let plain = definition.kind.read(value).map_err(invalid)?;
+    match definition.restriction().filter(|_| !definition.honours(&plain)) {
+        Some(restriction) => Err(SettingError::Unsupported { name, restriction }),
+        None => Ok(plain),
     }
 }
 
-/// Every setting that Kafka lists for a topic, in name order.
+/// Every setting that Kafka lists for a topic, in name order, as the client spelled it.
 pub fn describe(defaults: &TopicDefaults, overrides: &Overrides) -> Vec<Described> {
     let values = Values { defaults, overrides };
     let described = TABLE.iter().filter_map(|definition| {
@@ -97,6 +97,53 @@ pub fn describe(defaults: &TopicDefaults, overrides: &Overrides) -> Vec<Describe
         Some(Described { name: definition.name, value: value.into_owned(), source })
     });
     described.collect()
+}
+
+/// As `describe`, in plain spellings and with all that DescribeConfigs tells.
+pub fn show(defaults: &TopicDefaults, overrides: &Overrides) -> Vec<Shown> {
+    let values = Values { defaults, overrides };
+    let shown = TABLE.iter().filter_map(|definition| {
+        let (name, (value, source)) = (definition.name, values.lookup(definition)?);
+        let value = definition.kind.read(&value).ok()?;
+        let own = (source == Source::Topic).then(|| Layer { name, value: value.clone(), source });
+        let layers = own.into_iter().chain(broker_layers(defaults, definition)).collect();
+        let about = definition.restriction().map_or(definition.about.into(), Cow::Owned);
+        Some(Shown { name, value, source, value_type: definition.kind.value_type(), layers, about })
+    });
+    shown.collect()
+}
+
+fn broker_layers(defaults: &TopicDefaults, definition: &Definition) -> Vec<Layer> {
+    match (inherit(defaults, definition), definition.broker_name) {
+        (Some((value, _)), Some(name)) => Layer::of_broker(name, &value, definition.default),
+        (Some((value, Source::Broker)), None) => {
+            Layer::of_broker(RETENTION_ON_BROKER, &value, None)
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// What holds for a topic that was given no settings.
+pub(super) fn inherited(
+    defaults: &TopicDefaults,
+) -> impl Iterator<Item = (&'static Definition, Cow<'static, str>)> {
+    TABLE.iter().filter_map(|definition| Some((definition, inherit(defaults, definition)?.0)))
+}
+
+fn inherit(
+    defaults: &TopicDefaults,
+    definition: &Definition,
+) -> Option<(Cow<'static, str>, Source)> {
+    let default = definition.default?;
+    let configured = match definition.name {
+        "retention.ms" => Some(defaults.retention_ms().to_string()),
+        "segment.bytes" => Some(defaults.segment_size.to_string()),
+        _ => None,
+    };
+    Some(match configured {
+        Some(value) if value != default => (value.into(), Source::Broker),
+        _ => (default.into(), Source::Default),
+    })
 }
 
 impl Settings {
@@ -108,8 +155,7 @@ impl Settings {
             segment_bytes: segment_bytes.unwrap_or_else(|_| values.number("segment.bytes") as u64),
             segment_ms: values.number("segment.ms"),
             max_message_bytes: values.number("max.message.bytes") as usize,
-            compact: table::list_items(&values.text("cleanup.policy"))
-                .any(|item| item == "compact"),
+            compact: kind::list_items(&values.text("cleanup.policy")).any(|item| item == "compact"),
             log_append_time: values.text("message.timestamp.type").trim() == "LogAppendTime",
             timestamp_before_max_ms: values.number("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: values.number("message.timestamp.after.max.ms"),
@@ -130,17 +176,7 @@ impl<'a> Values<'a> {
         {
             return Some((value.into(), Source::Topic));
         }
-        let default = definition.default?;
-        let configured = match (definition.name, self.defaults.retention) {
-            ("retention.ms", Some(retention)) => Some(retention.as_millis().to_string()),
-            ("retention.ms", None) => Some("-1".to_owned()),
-            ("segment.bytes", _) => Some(self.defaults.segment_size.to_string()),
-            _ => None,
-        };
-        Some(match configured {
-            Some(value) if value != default => (value.into(), Source::Broker),
-            _ => (default.into(), Source::Default),
-        })
+        inherit(self.defaults, definition)
     }
 
     fn text(&self, name: &str) -> Cow<'a, str> {

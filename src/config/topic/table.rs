@@ -1,84 +1,124 @@
-//! Kafka 4.4's topic settings: each one's name, type, range and default.
+//! Kafka 4.4's topic settings: each one's name, type, range and default, and what weirlog makes of it.
 
-use std::fmt::Display;
-use std::ops::RangeInclusive;
-use std::str::FromStr;
-
-use Kind::{Boolean, GzipLevel, Int, List, Long, OneOf, Ratio, Replicas};
+use super::kind::Kind::{self, Boolean, GzipLevel, Int, List, Long, OneOf, Ratio, Replicas};
 
 pub struct Definition {
     pub name: &'static str,
     pub kind: Kind,
     /// `None` for Kafka's internal settings, which are listed only where they are set.
     pub default: Option<&'static str>,
-    /// Why no value but the default can be honoured.
-    pub fixed_because: Option<&'static str>,
+    /// Kafka's name for the broker's setting that gives the default.
+    pub broker_name: Option<&'static str>,
+    pub honoured: Honoured,
+    /// What it does here or, where some values are refused, why.
+    pub about: &'static str,
 }
 
-pub enum Kind {
-    Boolean,
-    Int(RangeInclusive<i32>),
-    /// A 64-bit number with this minimum.
-    Long(i64),
-    Ratio,
-    GzipLevel,
-    OneOf(&'static [&'static str]),
-    /// Any number of these words, with commas between them.
-    List(&'static [&'static str]),
-    Replicas,
+/// Which of the values that Kafka accepts weirlog accepts too.
+#[derive(Clone, Copy)]
+pub enum Honoured {
+    All,
+    UpToDefault,
+    OnlyDefault,
 }
 
 const UNLIMITED: &str = "9223372036854775807";
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
 
+const AS_PRODUCED: &str = "batches are stored as their producer compressed them";
+const NO_REMOTE: &str = "there is no remote storage";
+const NO_REPLICATION: &str = "there is no replication between brokers";
+const ALWAYS_SYNCED: &str = "always met, since every write is synced before it is acknowledged";
+const NOT_DELETED: &str = "stored, but no record is deleted before its topic is";
+const NOT_COMPACTED: &str = "stored, but nothing is compacted";
+const HINT: &str = "a hint for the layout of Kafka's own files, which has no effect here";
+
 /// In name order.
 pub const TABLE: &[Definition] = &[
-    setting("cleanup.policy", List(&["compact", "delete"]), "delete"),
-    setting("compression.gzip.level", GzipLevel, "-1"),
-    setting("compression.lz4.level", Int(1..=17), "9"),
-    setting("compression.type", OneOf(CODECS), "producer")
-        .fixed("batches are stored as their producer compressed them"),
-    setting("compression.zstd.level", Int(-131_072..=22), "3"),
-    setting("delete.retention.ms", Long(0), "86400000"),
+    setting("cleanup.policy", List(&["compact", "delete"]), "delete")
+        .from("log.cleanup.policy")
+        .about("with compact, every record needs a key; nothing is deleted or compacted"),
+    setting("compression.gzip.level", GzipLevel, "-1").shared_name().fixed(AS_PRODUCED),
+    setting("compression.lz4.level", Int(1..=17), "9").shared_name().fixed(AS_PRODUCED),
+    setting("compression.type", OneOf(CODECS), "producer").shared_name().fixed(AS_PRODUCED),
+    setting("compression.zstd.level", Int(-131_072..=22), "3").shared_name().fixed(AS_PRODUCED),
+    setting("delete.retention.ms", Long(0), "86400000")
+        .from("log.cleaner.delete.retention.ms")
+        .about(NOT_COMPACTED),
     setting("errors.deadletterqueue.group.enable", Boolean, "false")
         .fixed("there are no share groups"),
-    setting("file.delete.delay.ms", Long(0), "60000"),
-    setting("flush.messages", Long(1), UNLIMITED),
-    setting("flush.ms", Long(0), UNLIMITED),
-    setting("follower.replication.throttled.replicas", Replicas, ""),
-    setting("index.interval.bytes", Int(0..=i32::MAX), "4096"),
-    Definition { default: None, ..setting("internal.segment.bytes", Int(1..=i32::MAX), "") },
-    setting("leader.replication.throttled.replicas", Replicas, ""),
-    setting("local.retention.bytes", Long(-2), "-2"),
-    setting("local.retention.ms", Long(-2), "-2"),
-    setting("max.compaction.lag.ms", Long(1), UNLIMITED),
+    setting("file.delete.delay.ms", Long(0), "60000")
+        .from("log.segment.delete.delay.ms")
+        .capped("a deleted file is kept only for those who are reading it"),
+    setting("flush.messages", Long(1), UNLIMITED)
+        .from("log.flush.interval.messages")
+        .about(ALWAYS_SYNCED),
+    setting("flush.ms", Long(0), UNLIMITED).about(ALWAYS_SYNCED),
+    setting("follower.replication.throttled.replicas", Replicas, "").fixed(NO_REPLICATION),
+    setting("index.interval.bytes", Int(0..=i32::MAX), "4096")
+        .from("log.index.interval.bytes")
+        .about(HINT),
+    Definition { default: None, ..setting("internal.segment.bytes", Int(1..=i32::MAX), "") }
+        .about("wins over segment.bytes, for tests that need tiny segments"),
+    setting("leader.replication.throttled.replicas", Replicas, "").fixed(NO_REPLICATION),
+    setting("local.retention.bytes", Long(-2), "-2")
+        .from("log.local.retention.bytes")
+        .fixed(NO_REMOTE),
+    setting("local.retention.ms", Long(-2), "-2").from("log.local.retention.ms").fixed(NO_REMOTE),
+    setting("max.compaction.lag.ms", Long(1), UNLIMITED)
+        .from("log.cleaner.max.compaction.lag.ms")
+        .about(NOT_COMPACTED),
     setting("max.decompressed.message.bytes", Int(1..=2_147_483_639), "2147483639")
+        .shared_name()
         .fixed("the limit on decompression is the same for every topic"),
-    setting("max.message.bytes", Int(0..=i32::MAX), "1048588"),
+    setting("max.message.bytes", Int(0..=i32::MAX), "1048588")
+        .from("message.max.bytes")
+        .about("the largest batch, as it is stored"),
     // Kafka allows one hour, which refuses every record of a device whose clock is wrong.
-    setting("message.timestamp.after.max.ms", Long(0), UNLIMITED),
-    setting("message.timestamp.before.max.ms", Long(0), UNLIMITED),
-    setting("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime"),
-    setting("min.cleanable.dirty.ratio", Ratio, "0.5"),
-    setting("min.compaction.lag.ms", Long(0), "0"),
-    setting("min.insync.replicas", Int(1..=i32::MAX), "1"),
-    setting("preallocate", Boolean, "false"),
-    setting("remote.copy.lag.bytes", Long(-1), "-1"),
-    setting("remote.copy.lag.ms", Long(-1), "0"),
-    setting("remote.log.copy.disable", Boolean, "false"),
-    setting("remote.log.delete.on.disable", Boolean, "false"),
-    setting("remote.storage.enable", Boolean, "false").fixed("there is no remote storage"),
-    setting("retention.bytes", Long(i64::MIN), "-1"),
-    setting("retention.ms", Long(-1), "604800000"),
-    setting("segment.bytes", Int(1_048_576..=i32::MAX), "1073741824"),
-    setting("segment.index.bytes", Int(4..=i32::MAX), "10485760"),
-    setting("segment.jitter.ms", Long(0), "0"),
-    setting("segment.ms", Long(1), "604800000"),
-    setting("unclean.leader.election.enable", Boolean, "false"),
+    setting("message.timestamp.after.max.ms", Long(0), UNLIMITED)
+        .from("log.message.timestamp.after.max.ms")
+        .about("how far a record's time may lie ahead of the broker's"),
+    setting("message.timestamp.before.max.ms", Long(0), UNLIMITED)
+        .from("log.message.timestamp.before.max.ms")
+        .about("how far a record's time may lie behind the broker's"),
+    setting("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime")
+        .from("log.message.timestamp.type")
+        .about("whether records carry the producer's time or the broker's"),
+    setting("min.cleanable.dirty.ratio", Ratio, "0.5")
+        .from("log.cleaner.min.cleanable.ratio")
+        .about(NOT_COMPACTED),
+    setting("min.compaction.lag.ms", Long(0), "0")
+        .from("log.cleaner.min.compaction.lag.ms")
+        .about(NOT_COMPACTED),
+    setting("min.insync.replicas", Int(1..=i32::MAX), "1")
+        .shared_name()
+        .about("always met, since it is capped at the number of copies"),
+    setting("preallocate", Boolean, "false")
+        .from("log.preallocate")
+        .fixed("a segment grows as it is written"),
+    setting("remote.copy.lag.bytes", Long(-1), "-1")
+        .from("log.remote.copy.lag.bytes")
+        .fixed(NO_REMOTE),
+    setting("remote.copy.lag.ms", Long(-1), "0").from("log.remote.copy.lag.ms").fixed(NO_REMOTE),
+    setting("remote.log.copy.disable", Boolean, "false").fixed(NO_REMOTE),
+    setting("remote.log.delete.on.disable", Boolean, "false").fixed(NO_REMOTE),
+    setting("remote.storage.enable", Boolean, "false").fixed(NO_REMOTE),
+    setting("retention.bytes", Long(i64::MIN), "-1").from("log.retention.bytes").about(NOT_DELETED),
+    setting("retention.ms", Long(-1), "604800000").about(NOT_DELETED),
+    setting("segment.bytes", Int(1_048_576..=i32::MAX), "1073741824")
+        .from("log.segment.bytes")
+        .about("the size at which a new segment starts"),
+    setting("segment.index.bytes", Int(4..=i32::MAX), "10485760")
+        .from("log.index.size.max.bytes")
+        .about(HINT),
+    setting("segment.jitter.ms", Long(0), "0").about(HINT),
+    setting("segment.ms", Long(1), "604800000").about("the age at which a new segment starts"),
+    setting("unclean.leader.election.enable", Boolean, "false").shared_name().fixed(NO_REPLICATION),
 ];
 
 const fn setting(name: &'static str, kind: Kind, default: &'static str) -> Definition {
-    Definition { name, kind, default: Some(default), fixed_because: None }
+    let honoured = Honoured::All;
+    Definition { name, kind, default: Some(default), broker_name: None, honoured, about: "" }
 }
 
 pub fn find(name: &str) -> Option<&'static Definition> {
@@ -86,60 +126,44 @@ pub fn find(name: &str) -> Option<&'static Definition> {
 }
 
 impl Definition {
-    const fn fixed(self, because: &'static str) -> Definition {
-        Definition { fixed_because: Some(because), ..self }
+    const fn from(self, broker_name: &'static str) -> Definition {
+        Definition { broker_name: Some(broker_name), ..self }
     }
-}
 
-impl Kind {
-    /// Checks a trimmed value. The causes are in Kafka's words, which people search for.
-    pub fn check(&self, value: &str) -> Result<(), String> {
-        match self {
-            Boolean => require(
-                value.eq_ignore_ascii_case("true") || value.eq_ignore_ascii_case("false"),
-                "Expected value to be either true or false",
-            ),
-            Int(range) => bounded(number(value, "INT")?, range),
-            Long(minimum) => bounded(number(value, "LONG")?, &(*minimum..=i64::MAX)),
-            Ratio => bounded(number(value, "DOUBLE")?, &(0.0..=1.0)),
-            GzipLevel => require(
-                matches!(number(value, "INT")?, -1 | 1..=9),
-                "Value must be between 1 and 9 or equal to -1",
-            ),
-            OneOf(words) => one_of(value, words),
-            List(words) => list_items(value).try_for_each(|item| one_of(item, words)),
-            Replicas => require(
-                value == "*" || list_items(value).all(|item| item.is_empty() || is_replica(item)),
-                "Value must be the literal '*' or a list of replicas in the format \
-                 [partitionId]:[brokerId],[partitionId]:[brokerId],...",
-            ),
+    const fn shared_name(self) -> Definition {
+        Definition { broker_name: Some(self.name), ..self }
+    }
+
+    const fn about(self, about: &'static str) -> Definition {
+        Definition { about, ..self }
+    }
+
+    const fn capped(self, because: &'static str) -> Definition {
+        Definition { honoured: Honoured::UpToDefault, ..self.about(because) }
+    }
+
+    const fn fixed(self, because: &'static str) -> Definition {
+        Definition { honoured: Honoured::OnlyDefault, ..self.about(because) }
+    }
+
+    /// Whether weirlog accepts `value`, which is in its plain spelling.
+    pub fn honours(&self, value: &str) -> bool {
+        let (number, default) = (str::parse::<i64>, self.default.unwrap_or_default());
+        match self.honoured {
+            Honoured::All => true,
+            Honoured::UpToDefault => number(value).ok() <= number(default).ok(),
+            Honoured::OnlyDefault => value == default,
         }
     }
-}
 
-/// The items of a trimmed list. An empty text has none.
-pub fn list_items(value: &str) -> impl Iterator<Item = &str> {
-    value.split(',').map(str::trim).filter(move |_| !value.is_empty())
-}
-
-fn require(holds: bool, otherwise: impl Display) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(otherwise.to_string()) }
-}
-
-fn number<T: FromStr>(value: &str, type_name: &str) -> Result<T, String> {
-    value.parse().map_err(|_| format!("Not a number of type {type_name}"))
-}
-
-fn bounded<T: PartialOrd + Display>(value: T, range: &RangeInclusive<T>) -> Result<(), String> {
-    require(value >= *range.start(), format_args!("Value must be at least {}", range.start()))?;
-    require(value <= *range.end(), format_args!("Value must be no more than {}", range.end()))
-}
-
-fn one_of(value: &str, words: &[&str]) -> Result<(), String> {
-    require(words.contains(&value), format_args!("String must be one of: {}", words.join(", ")))
-}
-
-fn is_replica(item: &str) -> bool {
-    let is_id = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    item.split_once(':').is_some_and(|(partition, broker)| is_id(partition) && is_id(broker))
+    /// Which values weirlog accepts and why, or `None` if it accepts all.
+    pub fn restriction(&self) -> Option<String> {
+        let default = self.default.filter(|default| !default.is_empty()).unwrap_or("empty");
+        let bound = match self.honoured {
+            Honoured::All => return None,
+            Honoured::UpToDefault => "can be at most",
+            Honoured::OnlyDefault => "can only be",
+        };
+        Some(format!("{bound} {default} in weirlog, because {}", self.about))
+    }
 }

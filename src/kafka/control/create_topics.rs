@@ -15,7 +15,7 @@ use super::refusal::Refusal;
 use super::{NEW_TOPICS_MAX, distinct};
 use crate::catalog::{Assignment, CatalogError, NewTopic, Topic};
 use crate::config::TopicDefaults;
-use crate::config::topic::{self, Source};
+use crate::config::topic;
 use crate::kafka::Context;
 
 const FIRST_VERSION_WITH_SETTINGS: i16 = 5;
@@ -100,16 +100,10 @@ fn new_topic(asked: &CreatableTopic) -> Result<NewTopic, Refusal> {
 
 fn settings(defaults: &TopicDefaults, topic: &Topic) -> Vec<CreatableTopicConfigs> {
     let entry = |setting: topic::Described| {
-        // Kafka's DYNAMIC_TOPIC_CONFIG, STATIC_BROKER_CONFIG and DEFAULT_CONFIG.
-        let source = match setting.source {
-            Source::Topic => 1,
-            Source::Broker => 4,
-            Source::Default => 5,
-        };
         CreatableTopicConfigs::default()
             .with_name(StrBytes::from_static_str(setting.name))
             .with_value(Some(StrBytes::from_string(setting.value)))
-            .with_config_source(source)
+            .with_config_source(setting.source as i8)
     };
     topic::describe(defaults, &topic.overrides).into_iter().map(entry).collect()
 }

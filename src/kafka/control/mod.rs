@@ -3,11 +3,14 @@
 //! A reply grows only with its request and with the catalog, never with their product: a topic or
 //! partition that is named many times is looked up once.
 
+mod alter_configs;
 mod api_versions;
 mod cluster;
+mod config_resource;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod describe_configs;
 mod describe_topic_partitions;
 mod find_coordinator;
 pub mod groups;
@@ -15,6 +18,7 @@ mod init_producer_id;
 mod metadata;
 mod offsets;
 mod refusal;
+mod replicas;
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -52,6 +56,12 @@ pub async fn answer(
         Ok(ApiKey::CreateTopics) => exchange.run(create_topics::answer).await,
         Ok(ApiKey::DeleteTopics) => exchange.run(delete_topics::answer).await,
         Ok(ApiKey::CreatePartitions) => exchange.run(create_partitions::answer).await,
+        Ok(ApiKey::DescribeConfigs) => exchange.run(describe_configs::answer).await,
+        Ok(ApiKey::AlterConfigs) => exchange.run(alter_configs::replace).await,
+        Ok(ApiKey::IncrementalAlterConfigs) => exchange.run(alter_configs::edit).await,
+        Ok(ApiKey::ListConfigResources) => exchange.run(config_resource::list).await,
+        Ok(ApiKey::DescribeLogDirs) => exchange.run(replicas::describe_log_dirs).await,
+        Ok(ApiKey::ListPartitionReassignments) => exchange.run(replicas::list_reassignments).await,
         Ok(ApiKey::DescribeCluster) => exchange.run(cluster::describe).await,
         Ok(ApiKey::DescribeTopicPartitions) => {
             exchange.run(describe_topic_partitions::answer).await

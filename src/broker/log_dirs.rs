@@ -1,0 +1,57 @@
+//! How much the data directory holds, and how much more it can.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Broker, Caller, ReadError};
+use crate::catalog::Topic;
+use crate::log::LogId;
+
+/// Partitions that a shard measures before other tasks get a turn.
+const PARTITIONS_PER_TURN: usize = 1024;
+
+/// Of the file system that a directory is in.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub usable_bytes: u64,
+}
+
+impl Broker {
+    /// The data directory and its space, or an error if its disk has failed.
+    pub async fn data_dir(&self, _caller: &Caller) -> (PathBuf, io::Result<Space>) {
+        let store = self.shared.stores[0].clone();
+        let root = store.fs.root().to_owned();
+        if store.has_failed() {
+            return (root, Err(io::Error::other("the disk has failed")));
+        }
+        let measure = move || {
+            let volume = rustix::fs::statvfs(store.fs.root())?;
+            let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+            Ok(Space { total_bytes: bytes(volume.f_blocks), usable_bytes: bytes(volume.f_bavail) })
+        };
+        (root, self.shard.io.run(measure).await)
+    }
+
+    /// The bytes of each partition's batches. No partition is loaded, and no file is touched.
+    pub async fn partition_sizes(
+        &self,
+        _caller: &Caller,
+        partitions: impl Iterator<Item = (&Arc<Topic>, i32)>,
+    ) -> Vec<Result<u64, ReadError>> {
+        let logs = partitions.map(|(topic, partition)| self.place(topic, partition));
+        self.scatter(logs.collect(), |broker, logs: Vec<LogId>| {
+            let shard = broker.shard.clone();
+            async move {
+                let mut sizes = Vec::with_capacity(logs.len());
+                for turn in logs.chunks(PARTITIONS_PER_TURN) {
+                    sizes.extend(turn.iter().map(|&log| shard.size(log)));
+                    tokio::task::yield_now().await;
+                }
+                sizes
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,79 @@
+//! The things that have settings, and ListConfigResources.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
+
+use super::refusal::Refusal;
+use super::text;
+use crate::config::Config;
+use crate::config::broker::Running;
+use crate::kafka::{Context, NODE_ID};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
+
+pub enum Resource<'a> {
+    Topic(&'a str),
+    Broker,
+    /// What clients have set for every broker, which here is always nothing.
+    AllBrokers,
+    Group,
+}
+
+impl Resource<'_> {
+    pub fn identify(resource_type: i8, name: &str) -> Result<Resource<'_>, Refusal> {
+        let cause = match resource_type {
+            TOPIC => return Ok(Resource::Topic(name)),
+            BROKER if name.is_empty() => return Ok(Resource::AllBrokers),
+            BROKER if name.parse() == Ok(NODE_ID) => return Ok(Resource::Broker),
+            GROUP if !name.is_empty() => return Ok(Resource::Group),
+            BROKER => format!("Unexpected broker id, expected {NODE_ID}, but received {name:?}"),
+            GROUP => "Group name must not be empty".to_owned(),
+            BROKER_LOGGER => "weirlog has no loggers to configure".to_owned(),
+            CLIENT_METRICS => "weirlog does not collect metrics from clients".to_owned(),
+            _ => format!("Unknown resource type {resource_type}"),
+        };
+        Err(Refusal::new(ResponseError::InvalidRequest, &cause))
+    }
+}
+
+pub fn running<'a>(context: &Context<'a>, config: &'a Config) -> Running<'a> {
+    let shared = &context.broker.shared;
+    Running {
+        config,
+        node_id: NODE_ID,
+        shards: shared.shard_count(),
+        dirs: shared.stores.iter().map(|store| store.fs.root()).collect(),
+        advertised: (context.host, context.port),
+    }
+}
+
+/// A group or a metrics subscription is listed once it has settings of its own, so never.
+pub async fn list(
+    context: &Context<'_>,
+    request: ListConfigResourcesRequest,
+) -> ListConfigResourcesResponse {
+    let (response, types) = (ListConfigResourcesResponse::default(), &request.resource_types);
+    if !types.iter().all(|&t| matches!(t, TOPIC | BROKER | BROKER_LOGGER | CLIENT_METRICS | GROUP))
+    {
+        return response.with_error_code(ResponseError::UnsupportedVersion.code());
+    }
+    // Version 0 knows only metrics subscriptions.
+    let wants = |wanted| context.version > 0 && (types.is_empty() || types.contains(&wanted));
+    let resource = |resource_type, name: &str| {
+        ConfigResource::default().with_resource_type(resource_type).with_resource_name(text(name))
+    };
+    let mut resources = Vec::new();
+    if wants(BROKER) {
+        resources.push(resource(BROKER, &NODE_ID.to_string()));
+    }
+    if wants(TOPIC) {
+        let catalog = context.broker.catalog();
+        resources.extend(catalog.topics().map(|topic| resource(TOPIC, &topic.name)));
+    }
+    response.with_config_resources(resources)
+}
