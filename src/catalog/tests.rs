@@ -252,6 +252,12 @@ fn the_stored_form_of_a_change_is_stable() {
     let topic = catalog.snapshot().by_id(Uuid::from_u128(2)).cloned().unwrap();
     assert_eq!((&*topic.name, topic.partition_count(), topic.replication_factor), ("t", 4, 3));
     assert!(topic.settings.compact);
+
+    let stored = r#"{"change":"configured","id":"00000000-0000-0000-0000-000000000002",
+        "overrides":{"segment.ms":"7"}}"#;
+    catalog.apply(&serde_json::from_str(stored).unwrap());
+    let settings = catalog.snapshot().by_name("t").unwrap().settings;
+    assert_eq!((settings.compact, settings.segment_ms), (false, 7));
 }
 
 fn step(catalog: &Catalog, (kind, name, count): (u8, &str, i32)) -> Vec<Change> {
@@ -260,6 +266,11 @@ fn step(catalog: &Catalog, (kind, name, count): (u8, &str, i32)) -> Vec<Change> 
         2 => catalog.plan_grow(vec![growth(name, count)]).changes,
         3 => catalog.plan_delete(vec![by_name(name)]).changes,
         4 => catalog.deleting().into_iter().take(1).map(|id| Change::Purged { id }).collect(),
+        5 => {
+            let edits = vec![("segment.ms".into(), topic::Edit::Set(count.to_string()))];
+            let asked = Reconfiguration { name: name.into(), replace: false, edits };
+            catalog.plan_configure(vec![asked]).changes
+        }
         _ => vec![catalog.plan_producer_ids().1],
     }
 }
@@ -274,7 +285,7 @@ proptest! {
     #[test]
     fn every_way_of_replaying_gives_the_same_state(
         steps in prop::collection::vec(
-            (0..6u8, prop::sample::select(vec!["a", "b", "c.d", "c_d"]), 0..9),
+            (0..7u8, prop::sample::select(vec!["a", "b", "c.d", "c_d"]), 0..9),
             0..60,
         ),
     ) {

@@ -33,6 +33,14 @@ partitions = 4
 retention = "Forever"
 segment_size = "1GiB"
 auto_create = false
+
+[groups]
+max = 50
+offsets_retention = "30 days"
+min_session_timeout = "1s"
+max_session_timeout = "5 min"
+session_timeout = "20s"
+heartbeat_interval = "500ms"
 "#;
 
 pub fn seeded() -> ProptestConfig {
@@ -57,7 +65,6 @@ fn listen(address: &str) -> Overrides {
 #[test]
 fn every_key_is_read_however_the_file_was_saved() {
     let expected = Config {
-        groups: Groups::default(),
         profile: Profile::Throughput,
         shards: Some(3),
         storage: Storage {
@@ -86,6 +93,14 @@ fn every_key_is_read_however_the_file_was_saved() {
             retention: None,
             segment_size: 1 << 30,
             auto_create: false,
+        },
+        groups: Groups {
+            max: 50,
+            offsets_retention: Some(Duration::from_hours(30 * 24)),
+            min_session_timeout: Duration::from_secs(1),
+            max_session_timeout: Duration::from_mins(5),
+            session_timeout: Duration::from_secs(20),
+            heartbeat_interval: Duration::from_millis(500),
         },
     };
     for text in [FULL, &FULL.replace('\n', "\r\n"), &format!("\u{feff}{FULL}"), FULL.trim_end()] {
@@ -163,6 +178,13 @@ fn a_mistake_is_one_sentence_with_its_file_and_line() {
         ("[topic_defaults]\nretention = '1 year'", "number of days"),
         ("[topic_defaults]\nretention = 0", "\"forever\" is allowed"),
         ("limits.partitions = 2\ntopic_defaults.partitions = 3", "range of 1 to 2"),
+        ("[groups]\nmax = 0", "range of 1 to 10000000"),
+        ("[groups]\noffsets_retention = 0", "\"forever\" is allowed"),
+        ("[groups]\nsession_timeout = 45000", "needs a unit"),
+        ("[groups]\nheartbeat_interval = '1ms'", "outside the allowed range"),
+        ("[groups]\nsesion_timeout = '9s'", "did you mean \"session_timeout\"?"),
+        ("\n[groups]\nmin_session_timeout = '1h'", "longer than max_session_timeout"),
+        ("\n[groups]\nsession_timeout = '3s'", "must be shorter than session_timeout"),
         ("\n[[listener]]", "\"address\" is missing"),
         ("[[listener]]\naddress = 9092", "such as 127.0.0.1:9092"),
         ("[[listener]]\naddress = '[::]:9092'", "set allow_anonymous = true"),
@@ -230,6 +252,55 @@ fn the_documented_examples_load_and_every_key_is_documented() {
     for key in file::SCHEMA.iter().flat_map(|(_, keys)| *keys) {
         assert!(PAGE.contains(&format!("{key}`")) || PAGE.contains(&format!("[{key}]")), "{key}");
     }
+}
+
+fn running(config: &Config) -> broker::Running<'_> {
+    let dirs = vec![Path::new("/data")];
+    broker::Running { config, node_id: 1, shards: 3, dirs, advertised: ("::1", 9) }
+}
+
+#[test]
+fn each_key_shows_under_kafkas_name_and_a_change_is_sent_back_to_it() {
+    let config = load(FULL).unwrap();
+    let (broker, shown) = (running(&config), running(&config).show());
+    for (name, value, key) in [
+        ("listeners", "PLAINTEXT://127.0.0.1:9000,PLAINTEXT://0.0.0.0:9001", "listener.address"),
+        ("advertised.listeners", "PLAINTEXT://[::1]:9", "listener.advertise"),
+        ("log.dirs", "/data", "storage.dirs"),
+        ("num.network.threads", "3", "shards"),
+        ("max.connections", "1000", "limits.connections"),
+        ("socket.request.max.bytes", "2000000", "limits.request_size"),
+        ("queued.max.request.bytes", "33554432", "limits.memory"),
+        ("num.partitions", "4", "topic_defaults.partitions"),
+        ("auto.create.topics.enable", "false", "topic_defaults.auto_create"),
+        ("log.retention.ms", "-1", "topic_defaults.retention"),
+        ("log.segment.bytes", "1073741824", "topic_defaults.segment_size"),
+        ("group.min.session.timeout.ms", "1000", "groups.min_session_timeout"),
+        ("group.max.session.timeout.ms", "300000", "groups.max_session_timeout"),
+        ("group.consumer.session.timeout.ms", "20000", "groups.session_timeout"),
+        ("group.consumer.heartbeat.interval.ms", "500", "groups.heartbeat_interval"),
+        ("offsets.retention.minutes", "43200", "groups.offsets_retention"),
+    ] {
+        assert_eq!(shown.iter().find(|setting| setting.name == name).unwrap().value, value);
+        assert!(broker.refusal(name).contains(&format!("set {key} in")), "{name}");
+        assert!(
+            PAGE.contains(&format!("`{name}`")) && PAGE.contains(&format!("`{key}`")),
+            "{name}"
+        );
+    }
+    assert!(shown.is_sorted_by(|a, b| a.name < b.name), "each name comes once");
+    assert!(broker.refusal("log.retention.hours").contains("topic_defaults.retention"));
+    assert!(broker.refusal("message.max.bytes").contains("max.message.bytes on each topic"));
+    assert!(broker.refusal("num.partition").contains("did you mean num.partitions?"));
+}
+
+#[test]
+fn offsets_can_be_kept_forever() {
+    let config = load("groups.offsets_retention = 'Forever'").unwrap();
+    assert_eq!(config.groups, Groups { offsets_retention: None, ..Groups::default() });
+    let shown = running(&config).show();
+    let minutes = shown.iter().find(|setting| setting.name == "offsets.retention.minutes");
+    assert_eq!(minutes.unwrap().value, i32::MAX.to_string());
 }
 
 proptest! {

@@ -33,6 +33,12 @@ fn every_version_of_each_api_is_advertised_and_produce_from_zero() {
         range::<InitProducerIdRequest>(),
         range::<OffsetForLeaderEpochRequest>(),
         range::<CreatePartitionsRequest>(),
+        range::<DescribeConfigsRequest>(),
+        range::<AlterConfigsRequest>(),
+        range::<IncrementalAlterConfigsRequest>(),
+        range::<ListConfigResourcesRequest>(),
+        range::<DescribeLogDirsRequest>(),
+        range::<ListPartitionReassignmentsRequest>(),
         range::<DescribeClusterRequest>(),
         range::<DescribeTopicPartitionsRequest>(),
     ];

@@ -7,12 +7,14 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod alter_configs;
 mod bad_input;
 mod batches;
 mod cluster;
 mod connections;
 mod create_topics;
 mod delete_and_grow;
+mod describe_configs;
 mod fetch;
 mod fetch_sessions;
 mod idempotence;
@@ -20,4 +22,5 @@ mod metadata;
 mod offsets;
 mod peer;
 mod produce;
+mod replicas;
 mod restarts;

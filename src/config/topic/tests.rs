@@ -24,11 +24,12 @@ fn spellings_that_kafka_accepts_are_accepted() {
         "cleanup.policy=compact,compact",
         "retention.ms= +05 ",
         "retention.bytes=-5",
-        "preallocate=TRUE",
+        "preallocate=FALSE",
+        "compression.lz4.level=+09",
+        "file.delete.delay.ms=0",
         "min.cleanable.dirty.ratio=1e-1",
         "compression.gzip.level=-1",
-        "leader.replication.throttled.replicas=*",
-        "leader.replication.throttled.replicas=0:1,, 1:2",
+        "leader.replication.throttled.replicas= ",
         "remote.storage.enable=False",
         "min.insync.replicas=5",
     ] {
@@ -55,6 +56,10 @@ fn refusals_name_the_setting_and_the_cause() {
         ("min.compaction.lag.ms=10;max.compaction.lag.ms=5", "(10) is greater than"),
         ("compression.type=zstd", "compression.type can only be producer"),
         ("remote.storage.enable=true", "remote.storage.enable can only be false"),
+        ("leader.replication.throttled.replicas=*", "replicas can only be empty"),
+        ("leader.replication.throttled.replicas=0:1,, 1:2", "replicas can only be empty"),
+        ("local.retention.ms=1000", "local.retention.ms can only be -2"),
+        ("file.delete.delay.ms=60001", "file.delete.delay.ms can be at most 60000"),
         (&format!("segment.ms={}1", " ".repeat(VALUE_BYTES_MAX)), "no longer than 32767"),
     ] {
         let message = check(&overrides(text)).unwrap_err().to_string();
@@ -90,10 +95,46 @@ fn the_topic_wins_over_the_broker_and_the_broker_over_the_table() {
 }
 
 #[test]
+fn a_value_is_shown_in_its_plain_spelling_above_the_layers_that_it_hides() {
+    let defaults = TopicDefaults { retention: None, ..Default::default() };
+    for (text, expected) in [
+        ("retention.ms= +05 ", "retention.ms=5 log.retention.ms=-1"),
+        (
+            "segment.bytes=2000000",
+            "segment.bytes=2000000 log.segment.bytes=268435456 log.segment.bytes=1073741824",
+        ),
+        ("remote.storage.enable=FALSE", "remote.storage.enable=false"),
+        ("cleanup.policy=compact, compact", "cleanup.policy=compact log.cleanup.policy=delete"),
+    ] {
+        let shown = show(&defaults, &overrides(text));
+        let own = shown.iter().find(|setting| setting.source == Source::Topic).unwrap();
+        let layers = own.layers.iter().map(|layer| format!("{}={}", layer.name, layer.value));
+        assert_eq!(Vec::from_iter(layers).join(" "), expected);
+    }
+    let ratios = ["1", "0", ".25", "0.001", "1e-4", "0.00025"];
+    let plain = ratios.map(|ratio| kind::Kind::Ratio.read(ratio).unwrap());
+    assert_eq!(plain, ["1.0", "0.0", "0.25", "0.001", "1.0E-4", "2.5E-4"]);
+}
+
+#[test]
+fn lists_are_edited_by_item_however_they_were_spaced() {
+    let policy = |before: &str, change| {
+        let after = edit(overrides(before), vec![("cleanup.policy".into(), change)]);
+        after.map(|after| after["cleanup.policy"].clone())
+    };
+    assert_eq!(policy("", Edit::Append(" compact, delete".into())).unwrap(), "delete,compact");
+    assert_eq!(policy("cleanup.policy= ", Edit::Append("compact".into())).unwrap(), "compact");
+    let spaced = "cleanup.policy= compact , delete,compact";
+    assert_eq!(policy(spaced, Edit::Subtract("compact,other".into())).unwrap(), "delete");
+    assert!(matches!(policy("", Edit::Append(String::new())), Err(SettingError::Invalid { .. })));
+}
+
+#[test]
 fn every_setting_is_documented() {
     let page = include_str!("../../../docs/configuration.md");
     for definition in TABLE {
         assert!(page.contains(&format!("`{}`", definition.name)), "{}", definition.name);
+        assert!(!definition.about.is_empty(), "{}", definition.name);
     }
 }
 
