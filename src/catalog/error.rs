@@ -23,8 +23,13 @@ pub enum CatalogError {
     Duplicate,
     #[error("a topic needs at least 1 partition, not {0}")]
     InvalidPartitions(i32),
-    #[error("the topic has {current} partitions and can only grow, so {asked} is too few")]
-    NoGrowth { current: i32, asked: i32 },
+    // These two are in Kafka's words, which scripts around kafka-topics look for.
+    #[error("Topic already has {0} partition(s).")]
+    NoGrowth(i32),
+    #[error(
+        "The topic {name} currently has {current} partition(s); {asked} would not be an increase."
+    )]
+    Shrinkage { name: Arc<str>, current: i32, asked: i32 },
     #[error("the replication factor must be at least 1, not {0}")]
     InvalidReplicationFactor(i16),
     #[error("give either a manual assignment or a partition count and a replication factor")]

@@ -164,8 +164,11 @@ impl Catalog {
     fn decide_grow(&self, growth: Growth) -> Decision {
         let topic = self.find(&TopicRef::Name(growth.name))?;
         let (current, asked) = (topic.partition_count(), growth.partitions);
-        if asked <= current {
-            return Err(CatalogError::NoGrowth { current, asked });
+        if asked == current {
+            return Err(CatalogError::NoGrowth(current));
+        }
+        if asked < current {
+            return Err(CatalogError::Shrinkage { name: topic.name.clone(), current, asked });
         }
         let added = (asked - current) as usize;
         if let Some(assignments) = growth.assignments {

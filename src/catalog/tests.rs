@@ -172,9 +172,10 @@ fn a_topic_only_grows() {
     let mut catalog = catalog();
     assert_eq!(grow(&mut catalog, growth("t", 3)).unwrap_err(), CatalogError::UnknownName);
     create(&mut catalog, sized("t", 3)).unwrap();
-    for asked in [3, 2, i32::MIN] {
+    assert_eq!(grow(&mut catalog, growth("t", 3)).unwrap_err(), CatalogError::NoGrowth(3));
+    for asked in [2, i32::MIN] {
         let error = grow(&mut catalog, growth("t", asked)).unwrap_err();
-        assert_eq!(error, CatalogError::NoGrowth { current: 3, asked });
+        assert_eq!(error, CatalogError::Shrinkage { name: "t".into(), current: 3, asked });
     }
 }
 

@@ -36,7 +36,7 @@ pub fn catalog_error(error: &CatalogError) -> ResponseError {
         UnknownName => ResponseError::UnknownTopicOrPartition,
         UnknownId => ResponseError::UnknownTopicId,
         Duplicate | AssignmentWithCounts => ResponseError::InvalidRequest,
-        InvalidPartitions(_) | NoGrowth { .. } => ResponseError::InvalidPartitions,
+        InvalidPartitions(_) | NoGrowth(_) | Shrinkage { .. } => ResponseError::InvalidPartitions,
         InvalidReplicationFactor(_) => ResponseError::InvalidReplicationFactor,
         InvalidAssignment(_) => ResponseError::InvalidReplicaAssignment,
         InvalidSetting(_) => ResponseError::InvalidConfig,
