@@ -209,6 +209,8 @@ impl Classic {
             || self.choose_protocol() != self.protocol_name
         {
             self.rebalance(history::cause(CauseKind::Joined, &id, None), turn);
+            // Otherwise a restart would bring back the old id, and fence the new one for good.
+            turn.changes.push(Change::Classic(self.clone()));
             return self.wait_for_round(&id, ticket, turn);
         }
         turn.changes.push(Change::Classic(self.clone()));
@@ -390,7 +392,14 @@ impl Classic {
         Ok(())
     }
 
-    pub fn leave(&mut self, leave: &Leave, turn: &mut Turn) -> Result<(), GroupError> {
+    /// All go before the round may close, so that none is assigned to on its way out.
+    pub fn leave(&mut self, leavers: &[Leave], turn: &mut Turn) -> Vec<Result<(), GroupError>> {
+        let outcomes = leavers.iter().map(|leave| self.let_go(leave, turn)).collect();
+        self.close_round_if_ready(turn);
+        outcomes
+    }
+
+    fn let_go(&mut self, leave: &Leave, turn: &mut Turn) -> Result<(), GroupError> {
         if self.promised.remove(&leave.member_id).is_none() {
             let instance = leave.instance_id.as_deref();
             // An operator may name a static member by its instance id alone.
@@ -407,7 +416,6 @@ impl Classic {
                 turn,
             );
         }
-        self.close_round_if_ready(turn);
         Ok(())
     }
 
@@ -527,15 +535,17 @@ impl Classic {
     }
 
     pub fn describe_members(&self) -> Vec<MemberDescription> {
-        let stable = |bytes: Option<&Bytes>| {
-            bytes.filter(|_| self.state == State::Stable).cloned().unwrap_or_default()
-        };
+        let stable = self.state == State::Stable;
         let describe = |(id, member): (&String, &Member)| MemberDescription {
             member_id: id.clone(),
             instance_id: member.instance_id.clone(),
             client: member.client.clone(),
-            metadata: stable(member.metadata(&self.protocol_name)),
-            assignment: stable(Some(&member.assignment)),
+            metadata: member
+                .metadata(&self.protocol_name)
+                .filter(|_| stable)
+                .cloned()
+                .unwrap_or_default(),
+            assignment: member.assignment.clone(),
             ..MemberDescription::default()
         };
         self.members.iter().map(describe).collect()

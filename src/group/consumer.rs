@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::assign::Subscriber;
 use super::history::{self, Owners};
+use super::pattern::{Pattern, compile};
 use super::reconcile::{AWAY, Member, Step};
 use super::records::Change;
 use super::*;
@@ -16,7 +16,6 @@ use super::*;
 const LEAVE: i32 = -1;
 /// A member that is on its way to its target is asked back this soon, to keep the pause short.
 const UNSETTLED_INTERVAL_MS: i32 = 100;
-const PATTERN_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Head {
@@ -34,19 +33,6 @@ pub struct Consumer {
     topics_version: Option<u64>,
     /// The members that this turn has changed or removed.
     touched: BTreeSet<String>,
-}
-
-fn compile(pattern: &str) -> Result<Regex, GroupError> {
-    let build = |text: &str| RegexBuilder::new(text).size_limit(PATTERN_BYTES_MAX).build();
-    // Alone first, so that a stray parenthesis cannot pair up with ours.
-    let anchored = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
-    let last_line =
-        |error: regex::Error| error.to_string().lines().last().unwrap_or_default().into();
-    anchored.map_err(|error| GroupError::InvalidRegularExpression(last_line(error)))
-}
-
-pub fn check_pattern(beat: &Beat) -> Result<(), GroupError> {
-    beat.pattern.as_deref().map_or(Ok(()), |pattern| compile(pattern).map(drop))
 }
 
 impl Consumer {
@@ -82,9 +68,11 @@ impl Consumer {
         let member = self.member(&id);
         let pattern =
             beat.pattern.map(|pattern| Some(pattern).filter(|pattern| !pattern.is_empty()));
-        let resubscribed = update(&mut member.topics, beat.topics)
-            | update(&mut member.pattern, pattern)
-            | update(&mut member.assignor, beat.assignor.map(Some));
+        // A join says all, and inherits no subscription from the member whose place it takes.
+        let joins = beat.epoch == 0;
+        let resubscribed = update(&mut member.topics, beat.topics.or(joins.then(BTreeSet::new)))
+            | update(&mut member.pattern, pattern.or(joins.then_some(None)))
+            | update(&mut member.assignor, beat.assignor.map(Some).or(joins.then_some(None)));
         let changed = update(&mut member.client, Some(beat.client))
             | update(&mut member.rack, beat.rack.map(Some))
             | update(&mut member.rebalance_timeout_ms, beat.rebalance_timeout_ms)
@@ -203,7 +191,7 @@ impl Consumer {
         for member in self.members.values() {
             let matched = member.pattern.as_ref().map(|pattern| {
                 let matching =
-                    |regex: Regex| catalog.names().filter(|name| regex.is_match(name)).collect();
+                    |regex: Pattern| catalog.names().filter(|name| regex.matches(name)).collect();
                 &*matches
                     .entry(pattern)
                     .or_insert_with(|| compile(pattern).map_or(Vec::new(), matching))

@@ -88,6 +88,8 @@ impl Coordinator {
             Err(GroupError::InvalidGroupId)
         } else if !allowed.contains(&join.session_timeout_ms.into()) {
             Err(GroupError::InvalidSessionTimeout)
+        } else if join.protocols.len() > PROTOCOLS_MAX {
+            Err(GroupError::InvalidRequest("the member offers too many protocols"))
         } else {
             let missing = (!member_id.is_empty()).then_some(GroupError::UnknownMemberId);
             self.enter(id, missing, env, |group, turn| group.join(join, ticket, turn))
@@ -116,9 +118,10 @@ impl Coordinator {
         members: &[Leave],
         env: Env,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
-        self.as_member(id, env, |group, turn| {
-            Ok(members.iter().map(|leave| group.leave(leave, turn)).collect())
-        })
+        if members.len() > MEMBERS_MAX {
+            return Err(GroupError::InvalidRequest("more members are named than a group can have"));
+        }
+        self.as_member(id, env, |group, turn| Ok(group.leave(members, turn)))
     }
 
     pub fn beat(&mut self, id: &str, beat: Beat, env: Env) -> Result<BeatReply, GroupError> {

@@ -14,8 +14,13 @@ use super::*;
 use crate::wire::consumer::{Assignment, Subscription, TopicPartitions};
 
 fn by_id(named: &TopicPartitions, topics: &dyn Topics) -> Partitions {
-    let known = named.iter().filter_map(|(name, indexes)| Some((topics.find(name)?.0, indexes)));
-    known.flat_map(|(id, indexes)| indexes.iter().map(move |&index| (id, index))).collect()
+    let mut partitions = Partitions::new();
+    for (name, indexes) in named {
+        let Some((id, count)) = topics.find(name) else { continue };
+        let real = indexes.iter().filter(|index| (0..count).contains(index));
+        partitions.extend(real.map(|&index| (id, index)));
+    }
+    partitions
 }
 
 fn encode(partitions: impl Iterator<Item = Partition>, topics: &dyn Topics) -> Bytes {
@@ -72,6 +77,13 @@ pub fn upgrade(group: &mut Classic, turn: &mut Turn) -> Result<Consumer, GroupEr
         member.interrupt(id, GroupError::RebalanceInProgress, turn);
     }
     turn.changes.push(Change::Head(upgraded.head.clone()));
+    // A static member may take its own place and raise no epoch, so a rebalance that this cuts
+    // short must be made up for here.
+    let partitions: usize = upgraded.head.topics.values().map(|&(_, count)| count as usize).sum();
+    let rebalancing = !matches!(group.state, State::Stable | State::Empty);
+    if rebalancing || upgraded.held.len() < partitions {
+        upgraded.retarget(Some(history::cause(CauseKind::Resumed, "", None)), turn);
+    }
     Ok(upgraded)
 }
 
@@ -201,16 +213,27 @@ impl Consumer {
     }
 
     /// Also how an operator removes a member of either protocol.
-    pub fn classic_leave(&mut self, leave: &Leave, turn: &mut Turn) -> Result<(), GroupError> {
-        let (instance, reason) = (leave.instance_id.as_deref(), leave.reason.as_deref());
-        let named =
-            instance.filter(|_| leave.member_id.is_empty()).and_then(|name| self.holder_of(name));
-        let id = named.unwrap_or(&leave.member_id).to_owned();
-        self.find(&id, instance)?;
+    pub fn classic_leave(
+        &mut self,
+        leavers: &[Leave],
+        turn: &mut Turn,
+    ) -> Vec<Result<(), GroupError>> {
+        let mut going = BTreeMap::new();
+        let mut check = |leave: &Leave| {
+            let (instance, reason) = (leave.instance_id.as_deref(), leave.reason.as_deref());
+            let named = instance
+                .filter(|_| leave.member_id.is_empty())
+                .and_then(|name| self.holder_of(name));
+            let id = named.unwrap_or(&leave.member_id);
+            self.find(id, instance)?;
+            going.insert(id.to_owned(), history::cause(history::leaving(reason), id, reason));
+            Ok(())
+        };
+        let outcomes = leavers.iter().map(&mut check).collect();
         self.remove(
-            vec![(history::cause(history::leaving(reason), &id, reason), id, turn.now_ms())],
+            going.into_iter().map(|(id, cause)| (cause, id, turn.now_ms())).collect(),
             turn,
         );
-        Ok(())
+        outcomes
     }
 }

@@ -11,6 +11,7 @@ mod coordinator;
 mod history;
 mod migration;
 mod offsets;
+mod pattern;
 mod reconcile;
 mod records;
 mod report;
@@ -32,6 +33,8 @@ pub use requests::*;
 /// The protocol type whose subscriptions and assignments the broker can read.
 pub const CONSUMER_PROTOCOL: &str = "consumer";
 const MEMBERS_MAX: usize = 10_000;
+/// For each member. Finding one that all share takes the square of this.
+const PROTOCOLS_MAX: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {

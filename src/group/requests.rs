@@ -43,6 +43,8 @@ pub enum GroupError {
     RebalanceInProgress,
     #[error("the member has no protocol in common with the group")]
     InconsistentGroupProtocol,
+    #[error("{0}")]
+    InvalidRequest(&'static str),
     #[error("the session timeout is outside the broker's range")]
     InvalidSessionTimeout,
     #[error("the regular expression is not valid: {0}")]
@@ -227,6 +229,7 @@ pub struct MemberDescription {
     pub client: Client,
     /// In a stable classic group only.
     pub metadata: Bytes,
+    /// In a classic group only.
     pub assignment: Bytes,
     /// The rest are for a group of the consumer protocol.
     pub speaks_classic: bool,

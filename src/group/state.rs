@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::classic::Classic;
-use super::consumer::{self, Consumer};
+use super::consumer::Consumer;
 use super::history::Owners;
 use super::offsets::{Stamp, Stored};
 use super::records::Change;
@@ -153,15 +153,15 @@ impl Group {
         }
     }
 
-    pub fn leave(&mut self, leave: &Leave, turn: &mut Turn) -> Result<(), GroupError> {
+    pub fn leave(&mut self, leavers: &[Leave], turn: &mut Turn) -> Vec<Result<(), GroupError>> {
         match &mut self.membership {
-            Membership::Classic(group) => group.leave(leave, turn),
-            Membership::Consumer(group) => group.classic_leave(leave, turn),
+            Membership::Classic(group) => group.leave(leavers, turn),
+            Membership::Consumer(group) => group.classic_leave(leavers, turn),
         }
     }
 
     pub fn beat(&mut self, beat: Beat, turn: &mut Turn) -> Result<BeatReply, GroupError> {
-        consumer::check_pattern(&beat)?;
+        beat.pattern.as_deref().map(pattern::compile).transpose()?;
         match &mut self.membership {
             Membership::Consumer(group) => group.beat(beat, turn),
             Membership::Classic(_) if beat.epoch != 0 => Err(NOT_A_CONSUMER_GROUP),

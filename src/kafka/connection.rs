@@ -200,7 +200,7 @@ impl Connection {
             memory.wait_to_grow().await;
         }
         if may_park {
-            // It waits for other clients, with nothing of the decoded request.
+            // It waits for other clients, whose requests may need the turn.
             memory.end_overdraft();
         } else {
             memory.grow(body.len() * DECODED_FACTOR);

@@ -1,6 +1,7 @@
 //! JoinGroup, SyncGroup, Heartbeat and LeaveGroup: the classic protocol.
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
@@ -21,6 +22,7 @@ const REBALANCE_TIMEOUT_SINCE: i16 = 1;
 const ID_FIRST_SINCE: i16 = 4;
 const NULL_PROTOCOL_SINCE: i16 = 7;
 const SKIP_ASSIGNMENT_SINCE: i16 = 9;
+const SYNC_PROTOCOL_SINCE: i16 = 5;
 const MANY_LEAVERS_SINCE: i16 = 3;
 
 pub async fn join(
@@ -82,7 +84,12 @@ pub async fn sync(
     context: &Context<'_>,
     request: SyncGroupRequest,
 ) -> Result<SyncGroupResponse, Malformed> {
+    let names_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
     let (group, sync) = read_sync(request)?;
+    if context.version >= SYNC_PROTOCOL_SINCE && !names_protocol {
+        let error = ResponseError::InconsistentGroupProtocol;
+        return Ok(SyncGroupResponse::default().with_error_code(error.code()));
+    }
     let outcome = context.broker.sync_group(context.caller, group, sync).await;
     let response = SyncGroupResponse::default().with_error_code(code(&outcome));
     Ok(match outcome {

@@ -137,6 +137,7 @@ fn group_error(error: &GroupError) -> ResponseError {
         StaleMemberEpoch => ResponseError::StaleMemberEpoch,
         RebalanceInProgress => ResponseError::RebalanceInProgress,
         InconsistentGroupProtocol => ResponseError::InconsistentGroupProtocol,
+        InvalidRequest(_) => ResponseError::InvalidRequest,
         InvalidSessionTimeout => ResponseError::InvalidSessionTimeout,
         InvalidRegularExpression(_) => ResponseError::InvalidRegularExpression,
         UnsupportedVersion => ResponseError::UnsupportedVersion,
