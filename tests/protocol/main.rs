@@ -17,6 +17,7 @@ mod delete_and_grow;
 mod describe_configs;
 mod fetch;
 mod fetch_sessions;
+mod groups;
 mod idempotence;
 mod metadata;
 mod offsets;

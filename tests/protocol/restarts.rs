@@ -13,16 +13,16 @@ use crate::offsets::epoch_end;
 use crate::peer::*;
 
 #[derive(Clone, Copy)]
-enum Restart {
+pub enum Restart {
     Clean,
     Killed,
     KilledToOneShard,
 }
 
-const RESTARTS: [Restart; 4] =
+pub const RESTARTS: [Restart; 4] =
     [Restart::Killed, Restart::Clean, Restart::KilledToOneShard, Restart::Clean];
 
-fn restart(broker: &mut Broker, how: Restart) -> Connection {
+pub fn restart(broker: &mut Broker, how: Restart) -> Connection {
     match how {
         Restart::Clean => broker.stop(),
         Restart::Killed | Restart::KilledToOneShard => broker.kill(),
