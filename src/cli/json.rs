@@ -49,9 +49,13 @@ impl<'a> Data<'a> {
 
 impl Line<'_> {
     pub fn write(&self, out: &mut impl io::Write) -> io::Result<()> {
-        self.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
-        out.write_all(b"\n")
+        write_line(self, out)
     }
+}
+
+pub fn write_line(value: &impl Serialize, out: &mut impl io::Write) -> io::Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
+    out.write_all(b"\n")
 }
 
 /// JSON itself escapes only the control characters below the space.

@@ -3,11 +3,16 @@
 mod args;
 mod bench;
 mod consume;
+mod group;
+mod interrupt;
 mod json;
+mod output;
+mod position;
 mod produce;
 mod serve;
 mod status;
 mod text;
+mod topic;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -28,6 +33,12 @@ enum Command {
     Serve(serve::Args),
     /// Show the running broker's counters and events
     Status(status::Args),
+    /// List, create, describe, alter or delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// List, describe, reset or delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
     /// Write lines to a topic, one record each
     Produce(produce::Args),
     /// Print a topic's records
@@ -40,6 +51,8 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Status(args) => status::run(args),
+        Command::Topic(command) => topic::run(command),
+        Command::Group(command) => group::run(command),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(*args),

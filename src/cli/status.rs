@@ -1,37 +1,34 @@
 //! `weirlog status`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anyhow::Context;
 
+use super::args::SocketArgs;
+use super::output;
 use super::text::Escaped;
-use crate::config::Config;
 use crate::node::Status;
-use crate::node::admin::{self, Request, SOCKET_NAME};
+use crate::node::admin::{self, Request};
 
 const EVENTS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker's admin socket [default: weirlog-data/admin.sock]
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
+    #[command(flatten)]
+    admin: SocketArgs,
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let socket = args.socket.unwrap_or_else(|| Config::default().storage.dirs[0].join(SOCKET_NAME));
+    let socket = args.admin.path();
     let status: Status = admin::ask(&socket, &Request::Status)
         .with_context(|| format!("no broker answers on {socket:?}; --socket names another path"))?;
-    let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?;
-        return Ok(());
+        return output::json(&status);
     }
-    Ok(print(&mut out, &status)?)
+    Ok(print(&mut io::stdout().lock(), &status)?)
 }
 
 fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {

@@ -52,6 +52,16 @@ pub fn decode_response<R: Request>(
     R::Response::decode(&mut frame, version)
 }
 
+/// Later versions of some requests only batch groups, or name topics by id.
+fn newest<R: Request>() -> i16 {
+    match ApiKey::try_from(R::KEY) {
+        Ok(ApiKey::FindCoordinator) => 3,
+        Ok(ApiKey::OffsetFetch) => 7,
+        Ok(ApiKey::OffsetCommit) => 9,
+        _ => R::VERSIONS.max,
+    }
+}
+
 /// Carries one request at a time. Drop it after a failed or cancelled call.
 pub struct Connection {
     stream: TcpStream,
@@ -78,7 +88,7 @@ impl Connection {
             correlation_id: 0,
         };
         // Every broker answers version 0, so there is nothing to fall back from.
-        let reply = connection.call_at(0, &ApiVersionsRequest::default()).await?;
+        let reply = connection.call_at(0, limit, &ApiVersionsRequest::default()).await?;
         ClientError::check(reply.error_code, None, || format!("list the APIs of {address}"))?;
         connection.served = reply.api_keys;
         Ok(connection)
@@ -93,21 +103,23 @@ impl Connection {
         self.served
             .iter()
             .find(|api| api.api_key == R::KEY)
-            .filter(|api| api.min_version <= R::VERSIONS.max && R::VERSIONS.min <= api.max_version)
-            .map(|api| api.max_version.min(R::VERSIONS.max))
+            .filter(|api| api.min_version <= newest::<R>() && R::VERSIONS.min <= api.max_version)
+            .map(|api| api.max_version.min(newest::<R>()))
             .ok_or_else(|| ClientError::Unsupported {
                 address: self.address.clone(),
                 api: ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |key| format!("{key:?}")),
             })
     }
 
-    /// Sends the request that `build` makes for the negotiated version and awaits its reply.
+    /// Sends the request that `build` makes for the negotiated version and awaits its reply,
+    /// which the broker may hold back for `hold`.
     pub async fn call<R: Request>(
         &mut self,
+        hold: Duration,
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, ClientError> {
         let version = self.version::<R>()?;
-        self.call_at(version, &build(version)).await
+        self.call_at(version, self.timeout + hold, &build(version)).await
     }
 
     /// Gives up the socket, still non-blocking, to a caller that does its own I/O.
@@ -118,12 +130,13 @@ impl Connection {
     async fn call_at<R: Request>(
         &mut self,
         version: i16,
+        limit: Duration,
         request: &R,
     ) -> Result<R::Response, ClientError> {
         self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
         let mut frame = BytesMut::new();
         encode_request(&mut frame, self.correlation_id, version, request)?;
-        let outcome = timeout(self.timeout, self.exchange(&frame)).await;
+        let outcome = timeout(limit, self.exchange(&frame)).await;
         let address = self.address.clone();
         match outcome {
             Ok(Ok(reply)) => decode_response::<R>(reply, self.correlation_id, version)
@@ -132,7 +145,7 @@ impl Connection {
                 Err(ClientError::Protocol { address, cause: cause.to_string() })
             }
             Ok(Err(cause)) => Err(ClientError::Disconnected { address, cause }),
-            Err(_) => Err(ClientError::Timeout { address, timeout: self.timeout }),
+            Err(_) => Err(ClientError::Timeout { address, timeout: limit }),
         }
     }
 

@@ -26,6 +26,8 @@ pub enum ClientError {
     TopicReplaced(String),
     #[error("topic {topic:?} has no partition {partition}: its partitions are 0 to {last}")]
     UnknownPartition { topic: String, partition: i32, last: i32 },
+    #[error("the leader of group {0:?} sent an assignment that cannot be read")]
+    BadAssignment(String),
     #[error("cannot {action}: the broker answered {error}{}", in_brackets(.message))]
     Refused { action: String, error: ResponseError, message: Option<String> },
 }

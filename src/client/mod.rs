@@ -3,8 +3,12 @@
 //! [`Client`] finds leaders, keeps one connection to each broker, and retries what Kafka marks as
 //! retriable until its timeout. It works on whole record batches; `record` builds and reads them.
 
+mod admin;
+mod assign;
 mod connection;
 mod error;
+mod groups;
+mod member;
 mod partitions;
 mod topics;
 
@@ -12,11 +16,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use kafka_protocol::protocol::Request;
+use kafka_protocol::protocol::{Request, StrBytes};
 
+pub use admin::{Mode, Placement, Setting, SettingChanges, Source};
 pub use connection::{Connection, RESPONSE_BYTES_MAX, decode_response, encode_request};
 pub use error::ClientError;
 use error::Patience;
+pub use groups::{GroupDescription, GroupListing, MemberDescription, Offsets, check_commit};
+pub use member::{Member, check_heartbeat, is_rebalance};
 pub use partitions::{Fetched, Position, ProducerId, fetch_request, next_sequence};
 pub use topics::{NewTopic, Topic};
 
@@ -27,6 +34,8 @@ pub struct Client {
     /// Where to ask for metadata: the bootstrap address, then the brokers it named.
     seeds: Vec<String>,
     idle: HashMap<String, Connection>,
+    /// The group that was last asked about, and its coordinator's address.
+    coordinator: Option<(String, String)>,
     timeout: Duration,
 }
 
@@ -42,6 +51,7 @@ impl Client {
         Ok(Client {
             seeds: vec![bootstrap.into()],
             idle: HashMap::from([(bootstrap.into(), connection)]),
+            coordinator: None,
             timeout,
         })
     }
@@ -53,7 +63,8 @@ impl Client {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, ClientError> {
         let kept = self.idle.remove(address);
-        let (connection, reply) = call_on(kept, address, self.timeout, build).await?;
+        let (connection, reply) =
+            call_on(kept, address, self.timeout, Duration::ZERO, build).await?;
         self.idle.insert(address.into(), connection);
         Ok(reply)
     }
@@ -65,6 +76,22 @@ impl Client {
     ) -> Result<R::Response, ClientError> {
         let address = self.seeds[0].clone();
         self.call(&address, build).await.inspect_err(|_| self.seeds.rotate_left(1))
+    }
+
+    /// The time for retries counts from the first failure, which may come after a long hold.
+    async fn retry<T>(
+        &mut self,
+        attempt: impl AsyncFn(&mut Client) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let mut patience = None;
+        loop {
+            match attempt(self).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => {
+                    patience.get_or_insert_with(|| Patience::new(self.timeout)).bear(error).await?;
+                }
+            }
+        }
     }
 
     fn timeout_ms(&self) -> i32 {
@@ -93,7 +120,9 @@ impl Client {
             }
             let calls = by_leader.iter().map(|(address, asks)| {
                 let request = build(topic, asks);
-                call_on(self.idle.remove(*address), address, self.timeout, |_| request)
+                call_on(self.idle.remove(*address), address, self.timeout, Duration::ZERO, |_| {
+                    request
+                })
             });
             for outcome in join_all(calls).await {
                 let answers = outcome.and_then(|(connection, reply)| {
@@ -128,12 +157,21 @@ async fn call_on<R: Request>(
     kept: Option<Connection>,
     address: &str,
     timeout: Duration,
+    hold: Duration,
     build: impl FnOnce(i16) -> R,
 ) -> Result<(Connection, R::Response), ClientError> {
     let mut connection = match kept {
         Some(connection) => connection,
         None => Connection::open(address, timeout).await?,
     };
-    let reply = connection.call(build).await?;
+    let reply = connection.call(hold, build).await?;
     Ok((connection, reply))
+}
+
+fn text(value: &str) -> StrBytes {
+    StrBytes::from_string(value.into())
+}
+
+fn address(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     ProduceRequest, ProduceResponse,
 };
 
-use super::{Client, ClientError, Patience, Topic};
+use super::{Client, ClientError, Topic};
 
 // The Java consumer's `fetch.max.bytes` and `max.partition.fetch.bytes`.
 const FETCH_BYTES_MAX: i32 = 50 << 20;
@@ -73,18 +73,13 @@ pub fn fetch_request(
 
 impl Client {
     pub async fn new_producer_id(&mut self) -> Result<ProducerId, ClientError> {
-        let mut patience = Patience::new(self.timeout);
-        loop {
+        let ask = async |client: &mut Client| {
             let request = InitProducerIdRequest::default().with_transactional_id(None);
-            let outcome = self.call_any(|_| request).await.and_then(|reply| {
-                ClientError::check(reply.error_code, None, || "get a producer id".into())?;
-                Ok(ProducerId { id: reply.producer_id.0, epoch: reply.producer_epoch })
-            });
-            match outcome {
-                Ok(producer) => return Ok(producer),
-                Err(error) => patience.bear(error).await?,
-            }
-        }
+            let reply = client.call_any(|_| request).await?;
+            ClientError::check(reply.error_code, None, || "get a producer id".into())?;
+            Ok(ProducerId { id: reply.producer_id.0, epoch: reply.producer_epoch })
+        };
+        self.retry(ask).await
     }
 
     /// Writes one batch to each partition with `acks=all` and returns their base offsets.

@@ -7,14 +7,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
+    CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest, MetadataResponse, TopicName,
 };
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
-use super::{Client, ClientError, Patience};
+use super::{Client, ClientError, Patience, address, text};
 
 /// A topic and its leaders as last seen. Calls that take it mutably keep it fresh.
 #[derive(Clone, Debug)]
@@ -130,12 +129,16 @@ impl Client {
         &mut self,
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, ClientError> {
-        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
-        let cluster = self.call_any(|_| request).await?;
+        let cluster = self.cluster().await?;
         match cluster.brokers.iter().find(|broker| broker.node_id == cluster.controller_id) {
-            Some(controller) => self.call(&address_of(controller), build).await,
+            Some(controller) => self.call(&address(&controller.host, controller.port), build).await,
             None => self.call_any(build).await,
         }
+    }
+
+    /// The brokers and the cluster's id, without any topic.
+    pub async fn cluster(&mut self) -> Result<MetadataResponse, ClientError> {
+        self.call_any(|_| MetadataRequest::default().with_topics(Some(Vec::new()))).await
     }
 
     /// Updates the leaders if it can. A passing failure is left for the next request to meet.
@@ -165,7 +168,7 @@ impl Client {
         let addresses: HashMap<_, Arc<str>> = reply
             .brokers
             .iter()
-            .map(|broker| (broker.node_id, address_of(broker).into()))
+            .map(|broker| (broker.node_id, address(&broker.host, broker.port).into()))
             .collect();
         for address in addresses.values() {
             if self.seeds.len() < SEEDS_MAX && !self.seeds.iter().any(|seed| **seed == **address) {
@@ -189,15 +192,3 @@ impl Client {
 }
 
 const SEEDS_MAX: usize = 16;
-
-fn text(value: &str) -> StrBytes {
-    StrBytes::from_string(value.into())
-}
-
-fn address_of(broker: &MetadataResponseBroker) -> String {
-    if broker.host.contains(':') {
-        format!("[{}]:{}", broker.host, broker.port)
-    } else {
-        format!("{}:{}", broker.host, broker.port)
-    }
-}

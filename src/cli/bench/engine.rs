@@ -19,9 +19,17 @@ use super::reader::Reader;
 use super::writer::Writer;
 
 const TIMER: u64 = u64::MAX;
-const EVENTS_MAX: usize = 256;
+pub const EVENTS_MAX: usize = 256;
 /// How often a silent run looks for a stall or a signal.
-const WATCH_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Adds to `events` what happens within `limit`. A signal ends the wait early.
+pub fn wait(epoll: &OwnedFd, events: &mut Vec<epoll::Event>, limit: Duration) -> Result<()> {
+    match epoll::wait(epoll, spare_capacity(events), Some(&limit.try_into()?)) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
 
 /// Deals the requests of a paced workload to the writers in turn.
 struct Pacer {
@@ -90,11 +98,8 @@ impl Engine {
             if let Some(end) = phase_end {
                 self.set_timer(pacer.as_ref().map_or(end, |pacer| pacer.due.min(end)))?;
             }
-            let wait = if self.runnable.is_empty() { WATCH_INTERVAL } else { Timespec::default() };
-            match epoll::wait(&self.epoll, spare_capacity(&mut events), Some(&wait)) {
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(error) => return Err(error.into()),
-            }
+            let limit = if self.runnable.is_empty() { WATCH_INTERVAL } else { Duration::ZERO };
+            wait(&self.epoll, &mut events, limit)?;
             for event in events.drain(..) {
                 self.handle(event, meter)?;
             }

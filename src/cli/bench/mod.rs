@@ -3,7 +3,7 @@
 mod compare;
 mod engine;
 mod frames;
-mod interrupt;
+mod groups;
 mod meter;
 mod payload;
 mod reader;
@@ -19,8 +19,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::args::{self, BrokerArgs};
+use super::interrupt;
+use groups::Benchmark;
 use target::Target;
 use workload::{Changes, Length, Preset, run_time};
 
@@ -58,16 +61,26 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Time new groups of each protocol from their start to their first record
+    FirstRecord(groups::Args),
+    /// Have many groups commit offsets, each as fast as it is answered
+    Commits(groups::Args),
+    /// Have many groups heartbeat, flat out and then every 3 s
+    Heartbeats(groups::Args),
     /// Run the workloads against weirlog and Apache Kafka in turn, and print the ratios
     Compare(compare::Args),
 }
 
 pub fn run(args: Args) -> Result<()> {
-    interrupt::watch()?;
+    interrupt::watch(&[SIGINT, SIGTERM, SIGHUP])?;
     // `fleet` needs about as many descriptors as the usual soft limit allows.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let groups = |benchmark, args| super::runtime()?.block_on(groups::bench(benchmark, args));
     match &args.command {
+        Some(Command::FirstRecord(args)) => groups(Benchmark::FirstRecord, args),
+        Some(Command::Commits(args)) => groups(Benchmark::Commits, args),
+        Some(Command::Heartbeats(args)) => groups(Benchmark::Heartbeats, args),
         Some(Command::Compare(args)) => compare::run(args),
         None => super::runtime()?.block_on(bench(&args)),
     }
@@ -77,7 +90,7 @@ async fn bench(args: &Args) -> Result<()> {
     let workload = args.changes.apply(args.workload.workload())?;
     let length = Length { warm_up: args.warm_up, timed: args.duration, bytes_max: args.max_bytes };
     args.pid.map(usage::cpu).transpose()?;
-    let name = args.topic.clone().unwrap_or_else(|| topic_name(args.workload));
+    let name = args.topic.clone().unwrap_or_else(|| topic_name(&args.workload.name()));
     let BrokerArgs { bootstrap, timeout } = &args.broker;
     let mut target = Target::create(bootstrap, &name, workload, *timeout, args.pid).await?;
 
@@ -96,6 +109,6 @@ async fn bench(args: &Args) -> Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
-fn topic_name(preset: Preset) -> String {
-    format!("weirlog-bench-{}-{:08x}", preset.name(), fastrand::u32(..))
+fn topic_name(workload: &str) -> String {
+    format!("weirlog-bench-{workload}-{:08x}", fastrand::u32(..))
 }

@@ -8,6 +8,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::meter::{Meter, Phase};
+use super::usage;
 use super::workload::Workload;
 
 const MB: f64 = 1e6;
@@ -19,6 +20,10 @@ pub struct CpuTimes {
 }
 
 impl CpuTimes {
+    pub fn now(broker_pid: Option<i32>) -> Result<CpuTimes> {
+        Ok(CpuTimes { broker: broker_pid.map(usage::cpu).transpose()?, client: usage::own_cpu() })
+    }
+
     pub fn since(&self, earlier: &CpuTimes) -> CpuTimes {
         CpuTimes {
             client: self.client.saturating_sub(earlier.client),
@@ -106,6 +111,10 @@ impl Report {
             broker,
         })
     }
+}
+
+pub fn median(sorted: &[f64]) -> Option<f64> {
+    Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
 }
 
 /// Displays a measurement with three significant digits, or as a whole number if it has more.

@@ -114,8 +114,7 @@ impl Target {
             Meter::new(workload, length, Instant::now(), Timestamp::now().as_millisecond());
         let mut cpu = Vec::new();
         engine.run(&mut meter, workload.interval(), self.timeout, || {
-            let broker = self.broker_pid.map(usage::cpu).transpose()?;
-            cpu.push(CpuTimes { client: usage::own_cpu(), broker });
+            cpu.push(CpuTimes::now(self.broker_pid)?);
             Ok(())
         })?;
         self.stored_bytes += meter.bytes_acknowledged;

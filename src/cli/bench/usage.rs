@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
 use rustix::time::{ClockId, clock_gettime};
 
-/// User and system time of all threads, to the kernel's tick.
+/// User and system time of all threads. The ticks in `/proc` are too coarse for a light load.
+#[allow(unsafe_code)]
 pub fn cpu(pid: i32) -> Result<Duration> {
-    let stat =
-        Process::new(pid).and_then(|process| process.stat()).with_context(|| unreadable(pid))?;
-    Ok(Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second() as u32)
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: each call writes only to the local that it is given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(is_read, unreadable(pid));
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// The most that has been resident since the process started.

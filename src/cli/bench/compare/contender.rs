@@ -15,6 +15,7 @@ use super::super::workload::Workload;
 use super::super::{interrupt, topic_name, usage};
 use super::host::{self, Process};
 use super::kafka::{self, Kafka};
+use crate::cli::args::BrokerArgs;
 
 /// For a reply, a start or a deletion. Kafka on one core needs a minute for some of them.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -61,8 +62,7 @@ pub struct Contender {
 impl Contender {
     /// Starts it in a new directory under `work_dir` and waits until it listens.
     pub fn start(kind: Kind, program: Program, work_dir: &Path, core: usize) -> Result<Contender> {
-        let dir = work_dir.join(format!("broker-{}", kind as u8));
-        fs::create_dir(&dir)?;
+        let dir = tempfile::TempDir::with_prefix_in("broker-", work_dir)?.keep();
         let held = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
         let ports = [held[0].local_addr()?.port(), held[1].local_addr()?.port()];
         drop(held);
@@ -114,7 +114,7 @@ impl Contender {
     }
 
     pub async fn new_target(&self, workload: Workload) -> Result<Target> {
-        let name = topic_name(workload.preset);
+        let name = topic_name(&workload.preset.name());
         let mut target =
             Target::create(&self.address(), &name, workload, PATIENCE, Some(self.pid()?)).await?;
         target.prepare().await?;
@@ -170,6 +170,10 @@ impl Contender {
             );
         }
         Ok(())
+    }
+
+    pub fn broker_args(&self) -> BrokerArgs {
+        BrokerArgs { bootstrap: self.address(), timeout: PATIENCE }
     }
 
     fn address(&self) -> String {

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{ValueEnum, value_parser};
 
+use super::groups::{Benchmark, Plan};
 use super::report::{Figure, Report};
 use super::target::Target;
 use super::usage;
@@ -27,6 +28,7 @@ use table::{Measure, Table};
 
 /// Untimed load at the start of each run, in which connections fill their pipelines.
 const LEAD_IN: Duration = Duration::from_millis(300);
+const GROUP_LEAD_IN: Duration = Duration::from_secs(1);
 /// A topic is used for the next run too until it holds this much.
 const KEPT_BYTES_MAX: u64 = 1 << 30;
 /// Disk space for each broker beside the run in progress.
@@ -42,7 +44,7 @@ const STORED_AT_CRASH: [(Preset, u64); 5] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Workloads to run, and `restart` for the start after kill -9 [default: all]
+    /// Workloads, group benchmarks, and `restart` for the start after kill -9 [default: all]
     #[arg(long, value_name = "ROW", value_delimiter = ',', value_parser = row)]
     rows: Vec<Row>,
     /// Brokers to run
@@ -78,21 +80,28 @@ pub struct Args {
 enum Row {
     Workload(Preset),
     Restart,
+    Groups(Benchmark),
 }
 
 fn row(text: &str) -> Result<Row, String> {
     if text.eq_ignore_ascii_case("restart") {
         return Ok(Row::Restart);
     }
-    Preset::from_str(text, true).map(Row::Workload).map_err(|_| {
-        let names: Vec<_> = Preset::value_variants().iter().map(|preset| preset.name()).collect();
-        format!("expected {} or restart", names.join(", "))
+    let groups = |_| Benchmark::from_str(text, true).map(Row::Groups);
+    Preset::from_str(text, true).map(Row::Workload).or_else(groups).map_err(|_| {
+        let presets = Preset::value_variants().iter().map(|preset| preset.name());
+        let groups = Benchmark::value_variants().iter().map(|each| each.name().into());
+        format!("expected {} or restart", presets.chain(groups).collect::<Vec<_>>().join(", "))
     })
 }
 
 impl Args {
     fn wants(&self, row: Row) -> bool {
         self.rows.is_empty() || self.rows.contains(&row)
+    }
+
+    fn wants_any(&self, is_meant: impl Fn(&Row) -> bool) -> bool {
+        self.rows.is_empty() || self.rows.iter().any(is_meant)
     }
 
     fn workload(&self, preset: Preset) -> Workload {
@@ -128,8 +137,7 @@ pub fn run(args: &Args) -> Result<()> {
     note(&conditions);
     host::pin_to(client_core)?;
 
-    let mut contenders = Vec::new();
-    for &kind in &kinds {
+    let start = |kind| {
         let program = match &kafka {
             Some(kafka) if kind != Kind::Weirlog => Program::Kafka(kafka.clone()),
             _ => Program::Weirlog { config: args.config.clone() },
@@ -137,16 +145,69 @@ pub fn run(args: &Args) -> Result<()> {
         let contender = Contender::start(kind, program, work_dir.path(), broker_core)?;
         contender.settle()?;
         contender.pause()?;
-        contenders.push(contender);
-    }
-    let memory = WarmMemory::new(args.max_bytes)?;
-    let mut comparison = Comparison { args, memory, table: Table::new(kinds) };
-    let outcome = crate::cli::runtime()?.block_on(comparison.run(&mut contenders));
+        Ok(contender)
+    };
+    let start_all = || kinds.iter().copied().map(start).collect();
+    let mut table = Table::new(kinds.clone());
+    let outcome = crate::cli::runtime()?.block_on(measure(args, start_all, &mut table));
     // What was measured before a failure is still worth having.
-    if !comparison.table.is_empty() {
-        write!(io::stdout(), "{}\n{conditions}\n", comparison.table)?;
+    if !table.is_empty() {
+        write!(io::stdout(), "{table}\n{conditions}\n")?;
     }
-    contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)
+    outcome
+}
+
+/// Groups get brokers of their own, so that the offsets they store are no part of the restart.
+async fn measure(
+    args: &Args,
+    start_all: impl Fn() -> Result<Vec<Contender>>,
+    table: &mut Table,
+) -> Result<()> {
+    if args.wants_any(|row| !matches!(row, Row::Groups(_))) {
+        let mut contenders = start_all()?;
+        let memory = WarmMemory::new(args.max_bytes)?;
+        let outcome = Comparison { args, memory, table }.run(&mut contenders).await;
+        contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
+    }
+    if args.wants_any(|row| matches!(row, Row::Groups(_))) {
+        let mut contenders = start_all()?;
+        let outcome = group_rows(args, &contenders, table).await;
+        contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
+    }
+    Ok(())
+}
+
+async fn group_rows(args: &Args, contenders: &[Contender], table: &mut Table) -> Result<()> {
+    let wanted = Benchmark::value_variants().iter().filter(|&&each| args.wants(Row::Groups(each)));
+    for (index, &benchmark) in wanted.enumerate() {
+        // As with `fleet`, the first row also has the request path to compile.
+        let first_warm_up = args.warm_up * if index == 0 { 4 } else { 1 };
+        for run in 0..args.runs {
+            for contender in contenders {
+                let label = format!("{}, {}", benchmark.name(), contender.kind.title());
+                let plan = Plan {
+                    benchmark,
+                    broker: &contender.broker_args(),
+                    broker_pid: Some(contender.pid()?),
+                    groups: benchmark.default_groups(),
+                    warm_up: if run == 0 { first_warm_up } else { GROUP_LEAD_IN },
+                    timed: args.duration,
+                };
+                contender.resume()?;
+                contender.settle()?;
+                for reading in plan.run().await.context(label.clone())? {
+                    note(format_args!(
+                        "{label}: {} {}",
+                        Figure(reading.value),
+                        reading.metric.title
+                    ));
+                    table.add_reading(contender.kind, &reading);
+                }
+                contender.pause()?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn make_work_dir(parent: &Path, bytes_needed: u64) -> Result<tempfile::TempDir> {
@@ -171,7 +232,7 @@ fn make_work_dir(parent: &Path, bytes_needed: u64) -> Result<tempfile::TempDir> 
 struct Comparison<'a> {
     args: &'a Args,
     memory: WarmMemory,
-    table: Table,
+    table: &'a mut Table,
 }
 
 /// One broker's runs of one workload.
@@ -189,7 +250,9 @@ impl Comparison<'_> {
             let is_wanted = self.args.wants(Row::Workload(preset));
             // Small requests compile the request path soonest, so `fleet` always warms up first.
             let warm_up = match preset {
-                Preset::Fleet if self.args.rows != [Row::Restart] => self.args.warm_up * 4,
+                Preset::Fleet if self.args.wants_any(|row| matches!(row, Row::Workload(_))) => {
+                    self.args.warm_up * 4
+                }
                 _ if is_wanted => self.args.warm_up,
                 _ => Duration::ZERO,
             };

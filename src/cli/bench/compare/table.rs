@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::super::report::{Figure, Report};
+use super::super::groups::{Metric, Reading};
+use super::super::report::{Figure, Report, median};
 use super::super::workload::Preset;
 use super::contender::Kind;
 
@@ -13,6 +14,7 @@ pub enum Measure {
     ReaderP99(Preset),
     PeakResident,
     Restart,
+    Group(Metric),
 }
 
 impl Measure {
@@ -30,7 +32,7 @@ impl Measure {
             Measure::Rate(_) => Some(report.mb_per_s),
             Measure::Cpu(_) => report.broker.as_ref().map(|broker| broker.cpu_s_per_gib),
             Measure::ReaderP99(_) => report.reader_latency_ms.as_ref().map(|latency| latency.p99),
-            Measure::PeakResident | Measure::Restart => None,
+            Measure::PeakResident | Measure::Restart | Measure::Group(_) => None,
         }
     }
 
@@ -41,6 +43,7 @@ impl Measure {
             Measure::ReaderP99(preset) => format!("`{}` p99 to the reader, ms", preset.name()),
             Measure::PeakResident => "peak resident MiB".into(),
             Measure::Restart => "start after kill -9, s".into(),
+            Measure::Group(metric) => metric.title.into(),
         }
     }
 }
@@ -68,6 +71,10 @@ impl Table {
 
     pub fn add(&mut self, measure: Measure, kind: Kind, value: f64) {
         self.samples.push(Sample { measure, kind, value, client_busy: None });
+    }
+
+    pub fn add_reading(&mut self, kind: Kind, &Reading { metric, value, client_busy }: &Reading) {
+        self.samples.push(Sample { measure: Measure::Group(metric), kind, value, client_busy });
     }
 
     pub fn add_run(&mut self, kind: Kind, report: &Report) {
@@ -126,10 +133,6 @@ impl Table {
             .push(busy.map(|busy| format!("{:.0}%", busy * 100.0)).collect::<Vec<_>>().join(" / "));
         cells
     }
-}
-
-fn median(sorted: &[f64]) -> Option<f64> {
-    Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
 }
 
 impl fmt::Display for Table {

@@ -1,92 +1,12 @@
-//! `produce`, `consume` and `bench`, run as a user runs them.
+//! `produce`, and `consume` without a group.
 
-mod common;
-
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::Stdio;
 
-use rustix::pty::{self, OpenptFlags};
-use serde_json::{Value, json};
+use serde_json::json;
 
-/// A broker and the commands aimed at it.
-struct Setup(common::Broker);
-
-impl Setup {
-    /// Has a topic `t` with this many partitions.
-    fn new(partitions: i32) -> Setup {
-        let broker = common::Broker::start();
-        broker.connect().create_topic("t", partitions, &[]);
-        Setup(broker)
-    }
-
-    fn command(&self, words: &str) -> Command {
-        weirlog(words, self.0.address())
-    }
-
-    fn run(&self, words: &str, input: impl AsRef<[u8]>) -> Output {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(input.as_ref()).unwrap();
-        file.rewind().unwrap();
-        self.command(words).stdin(file).output().unwrap()
-    }
-
-    fn produce(&self, words: &str, input: impl AsRef<[u8]>) {
-        stdout(self.run(&format!("produce {words}"), input));
-    }
-
-    fn consume(&self, words: &str) -> String {
-        stdout(self.run(&format!("consume {words}"), ""))
-    }
-
-    fn records(&self, topic: &str) -> Vec<Value> {
-        let text = self.consume(&format!("{topic} --json"));
-        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-
-    fn spawn(&self, words: &str) -> Child {
-        let mut command = self.command(words);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.spawn().unwrap()
-    }
-
-    fn bench(&self, words: &str) -> Value {
-        let words = format!("bench {words} --json --warm-up 0 --pid {}", self.0.pid());
-        serde_json::from_str(&stdout(self.run(&words, ""))).unwrap()
-    }
-}
-
-struct KillOnDrop(Child);
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
-fn weirlog(words: &str, address: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_weirlog"));
-    command.args(words.split(' ')).args(["-b", address]);
-    command
-}
-
-#[track_caller]
-fn stdout(output: Output) -> String {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-#[track_caller]
-fn assert_fails(output: Output, cause: &str) {
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
-    assert!(message.contains(cause), "{message}");
-}
-
-fn numbers(count: u32) -> String {
-    (0..count).map(|number| format!("{number}\n")).collect()
-}
+use crate::{Setup, assert_fails, numbers, terminal, weirlog};
 
 #[test]
 fn lines_come_back_in_order_with_every_codec() {
@@ -173,10 +93,7 @@ fn a_typed_line_reaches_a_follower_at_once_and_both_outlive_a_crash() {
 
     setup.0.kill();
     keyboard.write_all(b"line\n").unwrap();
-    // The harness would restart it on another port.
-    let mut serve = Command::new(env!("CARGO_BIN_EXE_weirlog"));
-    serve.args(["serve", "--listen", setup.0.address(), "--data-dir"]).arg(setup.0.data_dir());
-    let _broker = KillOnDrop(serve.stdout(Stdio::null()).spawn().unwrap());
+    let _broker = setup.revive();
     assert_eq!(screen.next().unwrap().unwrap(), "half a line");
     drop(keyboard);
     assert!(producer.wait().unwrap().success() && consumer.wait().unwrap().success());
@@ -187,17 +104,10 @@ fn a_typed_line_reaches_a_follower_at_once_and_both_outlive_a_crash() {
 fn control_characters_do_not_reach_a_terminal() {
     let setup = Setup::new(1);
     setup.produce("t --raw", b"a\x1b[2J\xc2\x9b\xff\n");
-    let screen =
-        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-    pty::unlockpt(&screen).unwrap();
-    let terminal = pty::ioctl_tiocgptpeer(
-        &screen,
-        OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
-    )
-    .unwrap();
+    let (screen, terminal) = terminal();
     let mut command = setup.command("consume t");
     assert!(command.stdout(terminal).status().unwrap().success());
-    let shown = BufReader::new(File::from(screen)).lines().next().unwrap().unwrap();
+    let shown = BufReader::new(screen).lines().next().unwrap().unwrap();
     assert_eq!(shown, r"a\u{1b}[2J\u{9b}\xff");
 }
 
@@ -245,29 +155,4 @@ fn a_server_that_is_silent_or_no_broker_is_named() {
     socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
     assert_fails(consumer.wait_with_output().unwrap(), "plaintext Kafka broker");
     assert_fails(weirlog("consume t --timeout 50ms", &address).output().unwrap(), "did not answer");
-}
-
-#[test]
-fn bench_writes_what_it_reports() {
-    let setup = Setup::new(1);
-    for (topic, flags) in [("a", "--idempotent"), ("b", "--acks 0"), ("c", "--acks 1 -z zstd")] {
-        let shape = "wide --connections 2 --partitions 6 --batches-per-request 3";
-        let report =
-            setup.bench(&format!("{shape} -d 1h --max-bytes 200KB --topic {topic} {flags}"));
-        let counted =
-            report["records_per_s"].as_f64().unwrap() * report["seconds"].as_f64().unwrap();
-        // Each partition gets one batch of four records before the run.
-        assert_eq!(setup.consume(topic).lines().count(), counted.round() as usize + 6 * 4);
-        assert!(report["broker"]["peak_resident_mib"].as_f64().unwrap() > 1.0);
-    }
-}
-
-#[test]
-fn bench_readers_follow_and_replay() {
-    let setup = Setup::new(1);
-    let report = setup.bench("light --rate 2MB --readers 2 -d 1h --max-bytes 500KB");
-    assert!(report["reader_latency_ms"]["p99"].as_f64().unwrap() > 0.0);
-    let report = setup.bench("replay --partitions 4 --replay-size 1MB -d 1s");
-    assert!(report["read_mb_per_s"].as_f64().unwrap() > 0.0);
-    assert_eq!(report["requests_per_s"], 0.0);
 }

@@ -1,16 +1,18 @@
-//! Turns Ctrl-C into an error, so that a benchmark deletes its topics and stops its brokers.
+//! Turns Ctrl-C into an error, so that a command can clean up before it ends.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// From here on the first signal fails `check`, and a second one ends the process at once.
-pub fn watch() -> Result<()> {
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+pub fn watch(signals: &[i32]) -> Result<()> {
+    for &signal in signals {
         signal_hook::flag::register_conditional_shutdown(signal, 1, INTERRUPTED.clone())?;
         signal_hook::flag::register(signal, INTERRUPTED.clone())?;
     }
@@ -20,4 +22,11 @@ pub fn watch() -> Result<()> {
 pub fn check() -> Result<()> {
     ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
     Ok(())
+}
+
+/// Completes soon after the first signal.
+pub async fn arrived() {
+    while check().is_ok() {
+        tokio::time::sleep(LOOK_INTERVAL).await;
+    }
 }
