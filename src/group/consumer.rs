@@ -17,11 +17,14 @@ const LEAVE: i32 = -1;
 /// A member that is on its way to its target is asked back this soon, to keep the pause short.
 const UNSETTLED_INTERVAL_MS: i32 = 100;
 
+/// Each topic's name and partition count.
+type TopicSizes = BTreeMap<Uuid, (String, i32)>;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Head {
     pub epoch: i32,
-    /// The name and the partition count of each topic that the targets were computed for.
-    pub topics: BTreeMap<Uuid, (String, i32)>,
+    /// The topics that the targets were computed for.
+    pub topics: TopicSizes,
 }
 
 #[derive(Default)]
@@ -83,7 +86,12 @@ impl Consumer {
         if resubscribed {
             cause.get_or_insert_with(|| history::cause(CauseKind::SubscriptionChanged, &id, None));
         }
-        let moved = self.advance(&id, cause, beat.owned.as_ref(), turn);
+        let mut owned = beat.owned;
+        if let Some(owned) = owned.as_mut().filter(|_| !is_full) {
+            // Java acknowledges nothing while it looks up a topic's name, and then takes it all.
+            owned.extend(self.members[&id].assigned.keys());
+        }
+        let moved = self.advance(&id, cause, owned.as_ref(), turn);
         let member = &self.members[&id];
         let usual = turn.env.settings.heartbeat_interval.as_millis() as i32;
         let waits = member.step != Step::Stable;
@@ -170,7 +178,7 @@ impl Consumer {
             return;
         }
         let (subscriptions, topics) = self.resolve(catalog);
-        let differs = |from: &'_ BTreeMap<Uuid, (String, i32)>, to: &BTreeMap<_, _>| {
+        let differs = |from: &'_ TopicSizes, to: &BTreeMap<_, _>| {
             let changed = from.iter().find(|&(id, topic)| to.get(id) != Some(topic));
             changed.map(|(_, (name, _))| history::cause(CauseKind::TopicChanged, name, None))
         };
@@ -182,10 +190,7 @@ impl Consumer {
     }
 
     /// Each member's topics in member order, and all of them together.
-    fn resolve(
-        &self,
-        catalog: &dyn Topics,
-    ) -> (Vec<BTreeSet<Uuid>>, BTreeMap<Uuid, (String, i32)>) {
+    fn resolve(&self, catalog: &dyn Topics) -> (Vec<BTreeSet<Uuid>>, TopicSizes) {
         let (mut topics, mut matches) = (BTreeMap::new(), HashMap::new());
         let mut subscriptions = Vec::new();
         for member in self.members.values() {
@@ -285,7 +290,7 @@ impl Consumer {
     fn raise_epoch(
         &mut self,
         subscriptions: &[BTreeSet<Uuid>],
-        topics: BTreeMap<Uuid, (String, i32)>,
+        topics: TopicSizes,
         turn: &mut Turn,
     ) {
         self.head = Head { epoch: self.head.epoch.checked_add(1).unwrap_or(1), topics };
