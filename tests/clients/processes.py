@@ -104,9 +104,8 @@ def apache_kafka(directory):
     subprocess.run([*JAVA, *storage, "--config", file], check=True, timeout=TIMEOUT_S)
     with subprocess.Popen([*JAVA, "kafka.Kafka", file]) as process:
         try:
-            admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
-            wait_for(lambda: admin.list_topics(timeout=TIMEOUT_S).brokers)
-            del admin
+            quiet = {"bootstrap.servers": address, "log_level": 0}
+            wait_for(lambda: AdminClient(quiet).list_topics(timeout=TIMEOUT_S).brokers)
             yield address
         finally:
             process.kill()

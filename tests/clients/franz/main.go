@@ -1,4 +1,5 @@
 // Command franz does with franz-go what each line of JSON on stdin asks, and answers in one line.
+// As `franz members` it hosts members of groups instead.
 package main
 
 import (
@@ -50,6 +51,10 @@ var codecs = map[string]kgo.CompressionCodec{
 var acks = map[string]kgo.Acks{"0": kgo.NoAck(), "1": kgo.LeaderAck(), "all": kgo.AllISRAcks()}
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == "members" {
+		hostMembers()
+		return
+	}
 	requests, replies := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for {
 		var asked request
