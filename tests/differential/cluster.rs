@@ -1,0 +1,72 @@
+//! Questions about the broker itself.
+
+use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
+use kafka_protocol::messages::list_partition_reassignments_request::*;
+
+use crate::records::filled_topic;
+use crate::side::*;
+
+pub fn api_versions(s: &mut Side) {
+    let named = new!(
+        ApiVersionsRequest,
+        client_software_name = text("tests"),
+        client_software_version = text("1.0")
+    );
+    s.ask("good", &named);
+    s.ask("bad name", &with!(named, client_software_name = text("a b")));
+    if s.version >= 5 {
+        s.ask("node without cluster", &with!(named, node_id = 1));
+        s.ask("other cluster", &with!(named, node_id = 1, cluster_id = Some(text("other"))));
+    }
+}
+
+pub fn describe_cluster(s: &mut Side) {
+    let plain = DescribeClusterRequest::default();
+    s.ask("plain", &plain);
+    s.ask("operations", &with!(plain, include_cluster_authorized_operations = true));
+    s.ask("fenced too", &with!(plain, include_fenced_brokers = true));
+    s.ask("controllers", &with!(plain, endpoint_type = 2));
+    s.ask("unknown endpoint", &with!(plain, endpoint_type = 9));
+}
+
+pub fn find_coordinator(s: &mut Side) {
+    for (case, key, key_type) in
+        [("group", "g", 0), ("empty key", "", 0), ("share", "g", 2), ("unknown kind", "g", 9)]
+    {
+        let request = new!(FindCoordinatorRequest, key_type = key_type);
+        match s.version {
+            ..4 => s.ask(case, &with!(request, key = text(key))),
+            _ => s.ask(case, &with!(request, coordinator_keys = vec![text(key), text("h")])),
+        }
+    }
+    s.ask("no keys", &FindCoordinatorRequest::default());
+}
+
+pub fn describe_log_dirs(s: &mut Side) {
+    let (name, missing) = (filled_topic(s).name, s.missing_topic().name);
+    let topic = |name: &TopicName, partitions: &[i32]| {
+        vec![new!(DescribableLogDirTopic, topic = name.clone(), partitions = partitions.to_vec())]
+    };
+    for (case, topics) in [
+        ("all", None),
+        ("none", Some(vec![])),
+        ("some", Some(topic(&name, &[0, 2]))),
+        ("no partitions", Some(topic(&name, &[]))),
+        ("missing topic", Some(topic(&missing, &[0]))),
+    ] {
+        s.ask_then(case, &new!(DescribeLogDirsRequest, topics = topics), |s, answer| {
+            let is_own = s.is_own();
+            answer.results.iter_mut().for_each(|dir| dir.topics.retain(|one| is_own(&one.name)));
+        });
+    }
+}
+
+pub fn list_partition_reassignments(s: &mut Side) {
+    let all = new!(ListPartitionReassignmentsRequest, topics = None);
+    s.ask("all", &all);
+    for (case, name) in [("one", s.topic("t", &[]).name), ("missing", s.missing_topic().name)] {
+        let topic =
+            new!(ListPartitionReassignmentsTopics, name = name, partition_indexes = vec![0, 5]);
+        s.ask(case, &with!(all, topics = Some(vec![topic])));
+    }
+}

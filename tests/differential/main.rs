@@ -1,0 +1,147 @@
+//! Sends the same requests, right and wrong, to weirlog and to Apache Kafka at every advertised
+//! version of every advertised API, and compares the whole answers.
+//!
+//! `tests/clients/run -k differential` starts a Kafka and runs this. With your own, as node 1:
+//! `WEIRLOG_TEST_KAFKA=HOST:PORT cargo test --test differential -- --include-ignored`.
+
+/// A message with these fields, and defaults in the rest.
+macro_rules! new {
+    ($message:ty $(, $field:ident = $value:expr)* $(,)?) => {
+        with!(<$message>::default() $(, $field = $value)*)
+    };
+}
+
+/// A copy of a message with these fields changed.
+macro_rules! with {
+    ($message:expr $(, $field:ident = $value:expr)* $(,)?) => {{
+        #[allow(unused_mut)]
+        let mut message = $message.clone();
+        $(message.$field = $value;)*
+        message
+    }};
+}
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod answer;
+mod classic;
+mod cluster;
+mod configs;
+mod consumer;
+mod intended;
+mod offsets;
+mod records;
+mod side;
+mod topics;
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use regex::RegexSet;
+use uuid::Uuid;
+
+use common::Broker;
+use intended::INTENDED;
+use side::Side;
+
+/// Asks one broker all that is asked of one API, at the side's version.
+type Script = fn(&mut Side);
+
+const SCRIPTS: &[(ApiKey, Script)] = &[
+    (ApiKey::Produce, records::produce),
+    (ApiKey::Fetch, records::fetch),
+    (ApiKey::ListOffsets, records::list_offsets),
+    (ApiKey::OffsetForLeaderEpoch, records::offset_for_leader_epoch),
+    (ApiKey::InitProducerId, records::init_producer_id),
+    (ApiKey::ApiVersions, cluster::api_versions),
+    (ApiKey::DescribeCluster, cluster::describe_cluster),
+    (ApiKey::FindCoordinator, cluster::find_coordinator),
+    (ApiKey::DescribeLogDirs, cluster::describe_log_dirs),
+    (ApiKey::ListPartitionReassignments, cluster::list_partition_reassignments),
+    (ApiKey::Metadata, topics::metadata),
+    (ApiKey::DescribeTopicPartitions, topics::describe_topic_partitions),
+    (ApiKey::CreateTopics, topics::create_topics),
+    (ApiKey::DeleteTopics, topics::delete_topics),
+    (ApiKey::CreatePartitions, topics::create_partitions),
+    (ApiKey::DescribeConfigs, configs::describe_configs),
+    (ApiKey::AlterConfigs, configs::alter_configs),
+    (ApiKey::IncrementalAlterConfigs, configs::incremental_alter_configs),
+    (ApiKey::ListConfigResources, configs::list_config_resources),
+    (ApiKey::JoinGroup, classic::join_group),
+    (ApiKey::SyncGroup, classic::sync_group),
+    (ApiKey::Heartbeat, classic::heartbeat),
+    (ApiKey::LeaveGroup, classic::leave_group),
+    (ApiKey::DescribeGroups, classic::describe_groups),
+    (ApiKey::ListGroups, classic::list_groups),
+    (ApiKey::DeleteGroups, classic::delete_groups),
+    (ApiKey::ConsumerGroupHeartbeat, consumer::heartbeat),
+    (ApiKey::ConsumerGroupDescribe, consumer::describe),
+    (ApiKey::OffsetCommit, offsets::commit),
+    (ApiKey::OffsetFetch, offsets::fetch),
+    (ApiKey::OffsetDelete, offsets::delete),
+];
+
+/// Each advertised version of each advertised API, with its script.
+fn advertised(broker: &Broker) -> Vec<(ApiKey, i16, Script)> {
+    let mut all = Vec::new();
+    for api in broker.connect().call(0, &ApiVersionsRequest::default()).api_keys {
+        let key = ApiKey::try_from(api.api_key).unwrap();
+        let script = SCRIPTS.iter().find(|(scripted, _)| *scripted == key);
+        let (_, script) =
+            script.unwrap_or_else(|| panic!("{key:?} is advertised but has no script"));
+        all.extend((api.min_version..=api.max_version).map(|version| (key, version, *script)));
+    }
+    assert!(!all.is_empty(), "nothing is advertised");
+    all
+}
+
+#[test]
+fn the_scripts_are_those_of_the_advertised_apis() {
+    let advertised = advertised(&Broker::start());
+    for (key, _) in SCRIPTS {
+        assert!(advertised.iter().any(|(api, ..)| api == key), "{key:?} is not advertised");
+    }
+}
+
+#[test]
+#[ignore = "needs Apache Kafka at WEIRLOG_TEST_KAFKA"]
+fn answers_differ_from_kafkas_only_as_intended() {
+    let kafka = std::env::var("WEIRLOG_TEST_KAFKA").expect("WEIRLOG_TEST_KAFKA is HOST:PORT");
+    let weirlog = Broker::builder().shards(2).start();
+    side::await_coordinator(&kafka);
+    // Each difference, with the versions that show it.
+    let mut differences = BTreeMap::<String, Vec<i16>>::new();
+    let mut compared = 0;
+    for (api, version, script) in advertised(&weirlog) {
+        let prefix = format!("differential-{}-", Uuid::new_v4().simple());
+        let [ours, theirs] = [weirlog.address(), &kafka].map(|address| {
+            let mut side = Side::new(address, version, &prefix);
+            script(&mut side);
+            side.finish()
+        });
+        assert!(ours.iter().any(|answer| answer.api == api), "{api:?} v{version} has no case");
+        assert_eq!(ours.len(), theirs.len(), "{api:?} v{version} must ask both the same");
+        compared += ours.len();
+        for (ours, theirs) in ours.iter().zip(&theirs) {
+            for difference in ours.differences(theirs) {
+                differences.entry(format!("{api:?}, {difference}")).or_default().push(version);
+            }
+        }
+    }
+    println!("{compared} answers compared");
+
+    let intended =
+        RegexSet::new(INTENDED.iter().map(|pattern| format!("^(?:{pattern})$"))).unwrap();
+    let mut unseen: BTreeMap<_, _> = INTENDED.iter().enumerate().collect();
+    let mut faults = Vec::new();
+    for (difference, versions) in differences {
+        let matches = intended.matches(&difference);
+        unseen.retain(|&index, _| !matches.matched(index));
+        if !matches.matched_any() {
+            faults.push(format!("{difference} {versions:?}"));
+        }
+    }
+    faults.extend(unseen.values().map(|pattern| format!("no longer occurs: {pattern}")));
+    assert!(faults.is_empty(), "weirlog's answer | Kafka's [versions]\n{}", faults.join("\n"));
+}
