@@ -25,6 +25,8 @@ use crate::wire::consumer::{Assignment, Subscription};
 
 const RANGE: &str = "range";
 const COOPERATIVE: &str = "cooperative-sticky";
+/// The first with a list of owned partitions, without which a cooperative librdkafka leader crashes.
+const SUBSCRIPTION_VERSION: i16 = 1;
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A coordinator waits for its slowest member, for which stock clients ask five minutes.
 const HOLD_MAX: Duration = Duration::from_secs(30 * 60);
@@ -185,10 +187,10 @@ impl Member {
 
     fn join_request(&self) -> Result<JoinGroupRequest, ClientError> {
         let mut metadata = BytesMut::new();
-        metadata.put_i16(0);
+        metadata.put_i16(SUBSCRIPTION_VERSION);
         ConsumerProtocolSubscription::default()
             .with_topics(vec![text(&self.topic)])
-            .encode(&mut metadata, 0)
+            .encode(&mut metadata, SUBSCRIPTION_VERSION)
             .map_err(|error| ClientError::Encode(error.to_string()))?;
         let metadata = Bytes::from(metadata);
         let protocols = [RANGE, COOPERATIVE].map(|name| {

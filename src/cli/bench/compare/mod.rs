@@ -197,7 +197,7 @@ async fn group_rows(args: &Args, contenders: &[Contender], table: &mut Table) ->
                 contender.settle()?;
                 for reading in plan.run().await.context(label.clone())? {
                     note(format_args!(
-                        "{label}: {} {}",
+                        "{label}: {} ({})",
                         Figure(reading.value),
                         reading.metric.title
                     ));
