@@ -129,6 +129,14 @@ impl Broker {
         reply.await.await.unwrap_or_else(|_| vec![Err(storage_error(AppendError::Stopping)); count])
     }
 
+    /// Applies new topic defaults and limits, if this is the catalog's shard.
+    pub(super) async fn reconfigure_catalog(&self) {
+        let Some(admin) = self.admin.get() else { return };
+        let mut catalog = admin.catalog.lock().await;
+        catalog.reconfigure(&self.config());
+        self.shared.catalog.store(Arc::new(catalog.snapshot()));
+    }
+
     fn admin(&self) -> &Admin {
         self.admin.get().expect("this is the catalog's shard")
     }

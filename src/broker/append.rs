@@ -14,7 +14,7 @@ use crate::config::topic::Settings;
 use crate::log::{LogId, Roll};
 use crate::record::{self, Checked, Invalid, NO_TIMESTAMP, PLAIN_BYTES_MAX, Rules};
 use crate::shard::Commit;
-use crate::stats::{Counter, wall_clock_ms};
+use crate::stats::wall_clock_ms;
 
 /// The most that a shard decompresses in one go. A batch that expands further is checked on an
 /// I/O thread.
@@ -41,6 +41,7 @@ struct Append {
 /// The batches of one request, on their way to their partitions.
 pub struct Appending<'a> {
     broker: &'a Broker,
+    caller: &'a Caller,
     now_ms: i64,
     pending: Pending,
     /// For each other shard, its batches and their places in the request.
@@ -56,28 +57,19 @@ pub struct Pending {
 }
 
 impl Broker {
-    pub fn begin_append(&self, _caller: &Caller, batches: usize) -> Appending<'_> {
+    pub fn begin_append<'a>(&'a self, caller: &'a Caller, batches: usize) -> Appending<'a> {
         let (outcomes, commits) =
             (SmallVec::with_capacity(batches), SmallVec::with_capacity(batches));
         let pending = Pending { outcomes, commits, replies: Vec::new() };
-        Appending { broker: self, now_ms: wall_clock_ms(), pending, remote: Vec::new() }
+        Appending { broker: self, caller, now_ms: wall_clock_ms(), pending, remote: Vec::new() }
     }
 
     fn append_here(&self, append: Append, now_ms: i64, pending: &mut Pending) {
         let Append { log, batch, roll, stamped } = append;
-        let counts = [
-            (Counter::BatchesIn, 1),
-            (Counter::RecordsIn, batch.header().record_count() as u64),
-            (Counter::BytesIn, batch.size() as u64),
-            (Counter::PlainBytesIn, batch.plain_bytes() as u64),
-        ];
         let partition = self.shard.partition(log).ok_or(AppendError::UnknownPartition);
         let outcome = partition.and_then(|partition| {
             let log_start_offset = partition.start_offset();
             let (admission, commit) = self.shard.append(partition, batch, roll, now_ms)?;
-            if !admission.duplicate {
-                counts.into_iter().for_each(|(counter, amount)| self.stats().add(counter, amount));
-            }
             pending.commits.push((pending.outcomes.len(), commit));
             let log_append_time = if stamped { admission.max_timestamp } else { NO_TIMESTAMP };
             Ok(Appended { base_offset: admission.base_offset, log_append_time, log_start_offset })
@@ -107,6 +99,7 @@ impl Appending<'_> {
         self.broker.unyielded_bytes.update(|bytes| bytes + work);
         match checked {
             Ok(batch) => {
+                self.caller.usage.borrow_mut().note_batch(&batch, self.now_ms);
                 let roll = Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms };
                 let log = LogId { topic: topic.id, partition };
                 self.route(

@@ -68,9 +68,8 @@ pub fn boot(
     let (inboxes, receivers): (Vec<_>, Vec<_>) =
         stats.iter().map(|_| mpsc::channel(INBOX_MESSAGES_MAX)).unzip();
     let shared = Arc::new(Shared {
-        // The last quarter is for tail buffers.
-        memory: Memory::new(config.limits.memory / 2),
-        session_memory: Memory::new(config.limits.memory / 4),
+        memory: Memory::new(0),
+        session_memory: Memory::new(0),
         config: ArcSwap::from_pointee(config),
         catalog: ArcSwap::from_pointee(catalog.snapshot()),
         cluster_id: BASE64_URL_SAFE_NO_PAD.encode(store.node_id()),
@@ -79,6 +78,7 @@ pub fn boot(
         inboxes,
         large_check: Semaphore::new(1),
     });
+    shared.share_out_memory();
     let mut catalog = Some(catalog);
     let seed = |(index, inbox)| Seed {
         shared: shared.clone(),
@@ -103,8 +103,8 @@ impl Seed {
             (log.is_state_log() || in_catalog().is_some()).then(|| smallvec![DiskId(0)])
         });
         let stats = shared.stats[usize::from(index)].clone();
-        let commit_delay = shared.config.load().storage.commit_delay;
-        let shard = Shard::start(index, io, stats, &shared.stores, commit_delay, locate);
+
+        let shard = Shard::start(index, io, stats, &shared.stores, shared.knobs(), locate);
         let open = |(log, coordinator)| (log, GroupLog::new(&shard, log, coordinator));
         let group_logs = coordinators.into_iter().map(open).collect();
         let broker = Rc::new(Broker {
@@ -112,6 +112,7 @@ impl Seed {
             shard,
             index,
             clock: Clock::start(),
+            clients: Default::default(),
             group_logs,
             unyielded_bytes: Cell::new(0),
             admin: OnceCell::new(),

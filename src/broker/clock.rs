@@ -19,14 +19,14 @@ pub struct Clock {
 
 impl Clock {
     pub fn start() -> Clock {
-        Clock { started: Instant::now(), trusted: Cell::new((0, is_synchronised())) }
+        Clock { started: Instant::now(), trusted: Cell::new((0, clock_is_synchronised())) }
     }
 
     /// Monotonic time starts at 1, so that 0 can stand for all earlier runs.
     pub fn now(&self) -> Now {
         let ms = self.started.elapsed().as_millis() as i64 + 1;
         if ms - self.trusted.get().0 > TRUST_MS {
-            self.trusted.set((ms, is_synchronised()));
+            self.trusted.set((ms, clock_is_synchronised()));
         }
         Now { ms, wall_ms: wall_clock_ms(), wall_trusted: self.trusted.get().1 }
     }
@@ -37,7 +37,7 @@ impl Clock {
 }
 
 #[allow(unsafe_code)]
-fn is_synchronised() -> bool {
+pub fn clock_is_synchronised() -> bool {
     // SAFETY: `timex` is plain integers, and with `modes` zero the call only fills it in.
     let state = unsafe { libc::adjtimex(&mut std::mem::zeroed()) };
     (libc::TIME_OK..libc::TIME_ERROR).contains(&state)

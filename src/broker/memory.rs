@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 pub struct Memory {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
     room: Notify,
     overdraft: Arc<Semaphore>,
@@ -20,7 +20,17 @@ pub struct Memory {
 impl Memory {
     pub fn new(limit: usize) -> Arc<Memory> {
         let overdraft = Arc::new(Semaphore::new(1));
-        Arc::new(Memory { limit, used: AtomicUsize::new(0), room: Notify::new(), overdraft })
+        Arc::new(Memory {
+            limit: limit.into(),
+            used: AtomicUsize::new(0),
+            room: Notify::new(),
+            overdraft,
+        })
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, SeqCst);
+        self.room.notify_waiters();
     }
 
     pub fn used(&self) -> usize {
@@ -28,7 +38,7 @@ impl Memory {
     }
 
     pub fn has_room(&self) -> bool {
-        self.used() < self.limit
+        self.used() < self.limit.load(SeqCst)
     }
 
     pub fn reservation(self: &Arc<Self>) -> Reservation {
@@ -79,7 +89,7 @@ impl Reservation {
         }
         let freed = std::mem::replace(&mut self.bytes, bytes) - bytes;
         let before = self.memory.used.fetch_sub(freed, SeqCst);
-        if before >= self.memory.limit && before - freed < self.memory.limit {
+        if (before - freed + 1..=before).contains(&self.memory.limit.load(SeqCst)) {
             self.memory.room.notify_waiters();
         }
     }

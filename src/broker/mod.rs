@@ -4,21 +4,24 @@
 mod admin;
 mod append;
 mod boot;
+mod clients;
 mod clock;
 mod group_log;
 mod groups;
 mod log_dirs;
 mod memory;
 mod read;
+mod settings;
 #[cfg(test)]
 mod simulation;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use futures_util::future::join_all;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::catalog::Snapshot;
@@ -31,6 +34,8 @@ pub use crate::log::{AppendError, FoundOffset, ReadError};
 pub use crate::shard::OffsetQuery;
 pub use append::{Appended, Appending, Pending};
 pub use boot::{Seed, boot};
+pub use clients::{Census, ClientUsage};
+pub use clock::clock_is_synchronised;
 pub use memory::{Memory, Reservation};
 
 /// Messages that may wait for one shard. A sender past it waits too.
@@ -51,6 +56,7 @@ pub enum Principal {
 pub struct Caller {
     pub principal: Principal,
     pub address: std::net::SocketAddr,
+    pub usage: RefCell<ClientUsage>,
 }
 
 /// What all shards share.
@@ -77,6 +83,18 @@ pub type Reply<T> = oneshot::Receiver<T>;
 impl Shared {
     pub fn shard_count(&self) -> usize {
         self.inboxes.len()
+    }
+
+    /// Has every shard do `work` at once. `None` stands for one that has stopped.
+    pub async fn ask_each_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
+        &self,
+        work: impl Fn(Rc<Broker>) -> F + Clone + Send + 'static,
+    ) -> Vec<Option<T>> {
+        let mut replies = Vec::new();
+        for shard in 0..self.shard_count() as u16 {
+            replies.push(self.send(shard, work.clone()).await);
+        }
+        join_all(replies).await.into_iter().map(Result::ok).collect()
     }
 
     /// Sends `start` to a shard, which calls it on arrival and runs the future that it returns.
@@ -109,6 +127,7 @@ pub struct Broker {
     /// Bytes of batches checked since other tasks last had a turn.
     unyielded_bytes: Cell<usize>,
     clock: clock::Clock,
+    clients: RefCell<clients::Clients>,
     /// Those that this shard owns, by number.
     group_logs: BTreeMap<i32, Rc<group_log::GroupLog>>,
     /// Only on the catalog's shard.

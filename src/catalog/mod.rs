@@ -127,6 +127,18 @@ impl Catalog {
         }
     }
 
+    /// Topics follow the new defaults wherever they have no setting of their own.
+    pub fn reconfigure(&mut self, config: &Config) {
+        self.partitions_max = config.limits.partitions;
+        if std::mem::replace(&mut self.defaults, config.topic_defaults.clone()) == self.defaults {
+            return;
+        }
+        for topic in self.snapshot().topics() {
+            let settings = topic::Settings::resolve(&self.defaults, &topic.overrides);
+            self.topics.insert(Topic { settings, ..Topic::clone(topic) });
+        }
+    }
+
     fn add(&mut self, topic: Topic) {
         if let Some(key) = name::collision_key(&topic.name) {
             self.lookalikes.insert(key, topic.name.clone());

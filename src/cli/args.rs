@@ -1,6 +1,5 @@
 //! Flags and value parsers that several commands share.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -8,8 +7,6 @@ use jiff::SpanRelativeTo;
 use jiff::fmt::friendly::SpanParser;
 
 use crate::client::{Client, ClientError};
-use crate::config::Config;
-use crate::node::admin::SOCKET_NAME;
 
 #[derive(clap::Args)]
 pub struct BrokerArgs {
@@ -24,19 +21,6 @@ pub struct BrokerArgs {
 impl BrokerArgs {
     pub async fn connect(&self) -> Result<Client, ClientError> {
         Client::connect(&self.bootstrap, self.timeout).await
-    }
-}
-
-#[derive(clap::Args)]
-pub struct SocketArgs {
-    /// The broker's admin socket [default: weirlog-data/admin.sock]
-    #[arg(long, value_name = "PATH")]
-    pub socket: Option<PathBuf>,
-}
-
-impl SocketArgs {
-    pub fn path(&self) -> PathBuf {
-        self.socket.clone().unwrap_or_else(|| Config::default().storage.dirs[0].join(SOCKET_NAME))
     }
 }
 

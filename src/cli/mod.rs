@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod config;
 mod consume;
 mod group;
 mod interrupt;
@@ -10,6 +11,7 @@ mod output;
 mod position;
 mod produce;
 mod serve;
+mod socket;
 mod status;
 mod text;
 mod topic;
@@ -33,6 +35,11 @@ enum Command {
     Serve(serve::Args),
     /// Show the running broker's counters and events
     Status(status::Args),
+    /// Apply the config file, and print what changed or why not
+    Reload(socket::Socket),
+    /// Check or print settings
+    #[command(subcommand)]
+    Config(config::Command),
     /// List, create, describe, alter or delete topics
     #[command(subcommand)]
     Topic(topic::Command),
@@ -50,6 +57,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Reload(socket) => config::reload(socket),
+        Command::Config(command) => config::run(command),
         Command::Status(args) => status::run(args),
         Command::Topic(command) => topic::run(command),
         Command::Group(command) => group::run(command),

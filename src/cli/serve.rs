@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::config::{Config, Overrides};
-use crate::node;
+use crate::config::Overrides;
+use crate::node::{self, Source};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A TOML file of settings. Flags win over it
+    /// A TOML file of settings, applied whenever it is saved. Flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to keep data [default: ./weirlog-data]
@@ -26,15 +26,30 @@ pub struct Args {
     /// Where to make the admin socket [default: admin.sock in the data directory]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Keep the last config that applied in this file, and start on it if --config is bad
+    #[arg(long, value_name = "FILE", requires = "config")]
+    fallback_config: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { config, data_dir: data_dirs, listen, allow_anonymous, shards, socket } = args;
+    let Args {
+        config,
+        data_dir: data_dirs,
+        listen,
+        allow_anonymous,
+        shards,
+        socket,
+        fallback_config,
+    } = args;
     let overrides = Overrides { data_dirs, listen, shards, allow_anonymous };
-    node::run(Config::load(config.as_deref(), &overrides)?, socket, |addresses| {
-        let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
-        // A broker that nobody watches still serves.
-        let _ = writeln!(std::io::stdout(), "weirlog is ready on {}", addresses.join(", "));
-    })?;
+    node::run(
+        Source { file: config, overrides, fallback: fallback_config },
+        socket,
+        |addresses| {
+            let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+            // A broker that nobody watches still serves.
+            let _ = writeln!(std::io::stdout(), "weirlog is ready on {}", addresses.join(", "));
+        },
+    )?;
     Ok(())
 }

@@ -2,37 +2,34 @@
 
 use std::io::{self, Write};
 
-use anyhow::Context;
-
-use super::args::SocketArgs;
-use super::output;
+use super::socket::Socket;
 use super::text::Escaped;
-use crate::node::Status;
-use crate::node::admin::{self, Request};
+use crate::node::admin::Request;
+use crate::node::status::{Scope, Status};
 
 const EVENTS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    admin: SocketArgs,
+    socket: Socket,
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let socket = args.admin.path();
-    let status: Status = admin::ask(&socket, &Request::Status)
-        .with_context(|| format!("no broker answers on {socket:?}; --socket names another path"))?;
+    let scope = if args.json { Scope::everything() } else { Scope::default() };
+    let status: Status = args.socket.ask(&Request::Status { scope })?;
     if args.json {
-        return output::json(&status);
+        return super::output::json(&status);
     }
     Ok(print(&mut io::stdout().lock(), &status)?)
 }
 
 fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
-    let Status { version, uptime_s, io, topics, partitions, .. } = status;
+    let Status { version, uptime_s, io, .. } = status;
+    let (topics, partitions) = (status.totals.topics, status.totals.partitions);
     writeln!(out, "weirlog {version}, up {uptime_s} s, {} shard(s) on {io}", status.shards.len())?;
     writeln!(out, "{topics} topic(s), {partitions} partition(s)")?;
     for disk in &status.disks {
@@ -44,8 +41,8 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
         writeln!(out, "{name:24}{value:>16}")?;
     }
     writeln!(out, "\n{:24}{:>16}{:>12}{:>12}", "", "count", "p50 us <", "p99 us <")?;
-    let requests = status.requests.iter().map(|(name, latency)| (name.as_str(), latency));
-    for (name, latency) in requests.chain([("journal sync", &status.sync_latency)]) {
+
+    for (name, latency) in status.apis.iter().map(|api| (&api.name, api.latency)) {
         if latency.count > 0 {
             writeln!(
                 out,

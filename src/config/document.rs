@@ -7,16 +7,13 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{closest, quoted, units};
+use super::{closest, keys, quoted, units};
 
 /// What is wrong, and at which byte of the text.
 pub struct Problem {
     pub position: usize,
     pub message: String,
 }
-
-/// A table's heading as users write it (empty for the top level), and its keys.
-pub type Schema = [(&'static str, &'static [&'static str])];
 
 /// A table whose keys are all known.
 pub struct Table<'a>(&'a DeTable<'a>);
@@ -43,15 +40,15 @@ pub fn line_at(text: &str, position: usize) -> usize {
 }
 
 impl<'a> Table<'a> {
-    /// Checks the keys of `table` against those that `schema` lists under `heading`.
-    pub fn new(table: &'a DeTable<'a>, heading: &str, schema: &Schema) -> Result<Self, Problem> {
-        let known = schema.iter().find(|entry| entry.0 == heading).map_or(&[][..], |entry| entry.1);
+    /// Checks the keys of the table called `name`, which is empty for the top level.
+    pub fn new(table: &'a DeTable<'a>, name: &str) -> Result<Self, Problem> {
+        let known = keys::names_in(name);
         let unknown = table.keys().filter(|key| !known.contains(&key.get_ref().as_ref()));
         match unknown.min_by_key(|key| key.span().start) {
             None => Ok(Table(table)),
             Some(key) => Err(Problem {
                 position: key.span().start,
-                message: unknown_key(key.get_ref(), known, schema),
+                message: unknown_key(key.get_ref(), &known),
             }),
         }
     }
@@ -74,10 +71,15 @@ impl<'a> Table<'a> {
     }
 }
 
-fn unknown_key(key: &str, known: &[&str], schema: &Schema) -> String {
-    let advice = match schema.iter().find(|(_, keys)| keys.contains(&key)) {
-        Some(("", _)) => "it belongs at the top of the file, before any [table]".to_owned(),
-        Some((heading, _)) => format!("did you mean to put it under {heading}?"),
+fn unknown_key(key: &str, known: &[&str]) -> String {
+    let advice = match keys::KEYS
+        .iter()
+        .find(|known| known.name == key)
+        .map(|known| known.table)
+        .or(keys::names_in("").contains(&key).then_some(""))
+    {
+        Some("") => "it belongs at the top of the file, before any [table]".to_owned(),
+        Some(table) => format!("did you mean to put it under {}?", keys::heading(table)),
         None => match closest(key, known.iter().copied()) {
             Some(name) => format!("did you mean \"{name}\"?"),
             None => format!("the keys here are {}", known.join(", ")),
@@ -99,12 +101,11 @@ impl<'a> Value<'a> {
         ))
     }
 
-    pub fn table(self, heading: &str, schema: &Schema) -> Result<Table<'a>, Problem> {
+    pub fn table(self, name: &str) -> Result<Table<'a>, Problem> {
         let table = self.value.get_ref().as_table();
         Table::new(
-            table.ok_or_else(|| self.mismatch(&format!("a {heading} table")))?,
-            heading,
-            schema,
+            table.ok_or_else(|| self.mismatch(&format!("a {} table", keys::heading(name))))?,
+            name,
         )
     }
 

@@ -5,46 +5,20 @@ use std::time::Duration;
 
 use bytesize::{GIB, KIB, MIB, TIB};
 
-use super::document::{self, Problem, Schema, Table, Value};
+use super::document::{self, Problem, Table, Value};
 use super::{
-    Config, ConfigError, Groups, IoChoice, Limits, Listener, ONE_DIRECTORY, Overrides, Profile,
-    SHARDS, Storage, TopicDefaults, address, quoted,
+    Config, ConfigError, Groups, IoChoice, Limits, Listener, LogLevel, ONE_DIRECTORY, Overrides,
+    Profile, SHARDS, Storage, TopicDefaults, address, quoted,
 };
 
-const STORAGE: &str = "[storage]";
-const LIMITS: &str = "[limits]";
-const LISTENER: &str = "[[listener]]";
-const GROUPS: &str = "[groups]";
-const TOPIC_DEFAULTS: &str = "[topic_defaults]";
-
-pub const SCHEMA: &Schema = &[
-    ("", &["profile", "shards", "storage", "limits", "listener", "topic_defaults", "groups"]),
-    (
-        GROUPS,
-        &[
-            "max",
-            "offsets_retention",
-            "min_session_timeout",
-            "max_session_timeout",
-            "session_timeout",
-            "heartbeat_interval",
-        ],
-    ),
-    (STORAGE, &["dirs", "commit_delay", "io"]),
-    (LISTENER, &["address", "advertise", "allow_anonymous"]),
-    (TOPIC_DEFAULTS, &["partitions", "retention", "segment_size", "auto_create"]),
-    (
-        LIMITS,
-        &["memory", "request_size", "connections", "partitions", "open_segments", "index_maps"],
-    ),
-];
-
-const PROFILES: &[(&str, Profile)] = &[
+pub const LOG_LEVELS: &[(&str, LogLevel)] =
+    &[("info", LogLevel::Info), ("warn", LogLevel::Warn), ("error", LogLevel::Error)];
+pub const PROFILES: &[(&str, Profile)] = &[
     ("balanced", Profile::Balanced),
     ("throughput", Profile::Throughput),
     ("latency", Profile::Latency),
 ];
-const IO_CHOICES: &[(&str, IoChoice)] =
+pub const IO_CHOICES: &[(&str, IoChoice)] =
     &[("auto", IoChoice::Auto), ("io_uring", IoChoice::Uring), ("threads", IoChoice::Threads)];
 const LISTENERS_MAX: usize = 16;
 const RETENTION_MAX: Duration = Duration::from_hours(36_500 * 24);
@@ -63,21 +37,31 @@ pub fn parse(path: &Path, text: &str, overrides: &Overrides) -> Result<Config, C
 
 fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Problem> {
     let root = document::parse(text)?;
-    let root = Table::new(&root, "", SCHEMA)?;
+    let root = Table::new(&root, "")?;
     let mut config = Config::default();
     root.set("profile", &mut config.profile, |value| value.choice(PROFILES))?;
-    config.storage.commit_delay = config.profile.commit_delay();
+    config.profile.apply(&mut config);
+    root.set("log_level", &mut config.log_level, |value| value.choice(LOG_LEVELS))?;
     root.set("shards", &mut config.shards, |value| value.count(SHARDS).map(Some))?;
     if let Some(value) = root.get("storage") {
-        read_storage(&value.table(STORAGE, SCHEMA)?, home, &mut config.storage)?;
+        read_storage(&value.table("storage")?, home, &mut config.storage)?;
     }
     if let Some(value) = root.get("limits") {
-        read_limits(&value.table(LIMITS, SCHEMA)?, &mut config.limits)?;
+        read_limits(&value.table("limits")?, &mut config.limits)?;
     }
     root.set("listener", &mut config.listeners, |value| read_listeners(value, consented))?;
     if let Some(value) = root.get("topic_defaults") {
-        let table = value.table(TOPIC_DEFAULTS, SCHEMA)?;
+        let table = value.table("topic_defaults")?;
         read_topic_defaults(&table, &config.limits, &mut config.topic_defaults)?;
+    }
+    if let Some(value) = root.get("metrics") {
+        value.table("metrics")?.set("address", &mut config.metrics_address, |value| {
+            let address = value.read(address::listen)?;
+            let refusal = || {
+                value.problem("metrics have no authentication, so they are served only on loopback")
+            };
+            address.ip().is_loopback().then_some(Some(address)).ok_or_else(refusal)
+        })?;
     }
     if let Some(value) = root.get("groups") {
         read_groups(value, &mut config.groups)?;
@@ -93,6 +77,7 @@ fn read_storage(table: &Table<'_>, home: &Path, storage: &mut Storage) -> Result
     table.set("commit_delay", &mut storage.commit_delay, |value| {
         value.duration(Duration::ZERO..=Duration::from_secs(10))
     })?;
+    table.set("write_size", &mut storage.write_size, |value| value.size(64 * KIB..=8 * MIB))?;
     table.set("io", &mut storage.io, |value| value.choice(IO_CHOICES))
 }
 
@@ -126,7 +111,7 @@ fn read_listeners(list: Value<'_>, consented: bool) -> Result<Vec<Listener>, Pro
     }
     let mut listeners = Vec::<Listener>::new();
     for entry in entries {
-        let table = entry.table(LISTENER, SCHEMA)?;
+        let table = entry.table("listener")?;
         let place = table.get("address").ok_or_else(|| {
             entry.problem("the key \"address\" is missing, such as address = \"127.0.0.1:9092\"")
         })?;
@@ -174,7 +159,7 @@ fn retention(value: Value<'_>) -> Result<Option<Duration>, Problem> {
 }
 
 fn read_groups(value: Value<'_>, groups: &mut Groups) -> Result<(), Problem> {
-    let table = value.table(GROUPS, SCHEMA)?;
+    let table = value.table("groups")?;
     table.set("max", &mut groups.max, |value| value.count(1..=10_000_000))?;
     table.set("offsets_retention", &mut groups.offsets_retention, retention)?;
     for (key, field) in [

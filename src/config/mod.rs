@@ -5,7 +5,9 @@ mod address;
 pub mod broker;
 mod document;
 mod file;
+pub mod keys;
 pub mod shown;
+mod succession;
 #[cfg(test)]
 mod tests;
 pub mod topic;
@@ -18,7 +20,9 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytesize::MIB;
+use bytesize::{KIB, MIB};
+
+pub use succession::Loaded;
 
 const FILE_BYTES_MAX: u64 = MIB;
 const DEFAULT_PORT: u16 = 9092;
@@ -31,12 +35,22 @@ pub struct Config {
     pub profile: Profile,
     /// `None` is one shard for each core that the process may use.
     pub shards: Option<usize>,
+    pub log_level: LogLevel,
+    pub metrics_address: Option<SocketAddr>,
     pub storage: Storage,
     pub limits: Limits,
     /// Never empty.
     pub listeners: Vec<Listener>,
     pub topic_defaults: TopicDefaults,
     pub groups: Groups,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogLevel {
+    #[default]
+    Info,
+    Warn,
+    Error,
 }
 
 /// A named set of defaults. A key that is set wins over its profile.
@@ -54,6 +68,8 @@ pub struct Storage {
     pub dirs: Vec<PathBuf>,
     /// How long a commit waits to gather more writes.
     pub commit_delay: Duration,
+    /// How much of a partition is gathered for one write to its segment.
+    pub write_size: u64,
     pub io: IoChoice,
 }
 
@@ -152,14 +168,21 @@ pub enum ConfigError {
 impl Config {
     /// Reads and checks `file`, if there is one, and applies the flags over it.
     pub fn load(file: Option<&Path>, overrides: &Overrides) -> Result<Config, ConfigError> {
-        let mut config = match file {
-            Some(path) => {
-                let text = read_text(path)
-                    .map_err(|cause| ConfigError::Unreadable { path: path.into(), cause })?;
-                file::parse(path, &text, overrides)?
-            }
-            None => Config::default(),
+        Config::read(file, overrides).map(|loaded| loaded.config)
+    }
+
+    /// As [`Config::load`], with the text. Without a file that is empty.
+    pub fn read(file: Option<&Path>, overrides: &Overrides) -> Result<Loaded, ConfigError> {
+        let read = |path: &Path| {
+            read_text(path).map_err(|cause| ConfigError::Unreadable { path: path.into(), cause })
         };
+        let text = file.map(read).transpose()?.unwrap_or_default();
+        Ok(Loaded { config: Config::parse(file.unwrap_or(Path::new("")), &text, overrides)?, text })
+    }
+
+    /// Takes `text` for the contents of `path`.
+    pub fn parse(path: &Path, text: &str, overrides: &Overrides) -> Result<Config, ConfigError> {
+        let mut config = file::parse(path, text, overrides)?;
         config.apply(overrides)?;
         Ok(config)
     }
@@ -199,10 +222,18 @@ fn read_text(path: &Path) -> io::Result<String> {
 }
 
 impl Profile {
-    fn commit_delay(self) -> Duration {
+    /// Sets the profile's values over the defaults, which are those of `Balanced`.
+    fn apply(self, config: &mut Config) {
         match self {
-            Profile::Balanced | Profile::Latency => Duration::ZERO,
-            Profile::Throughput => Duration::from_millis(2),
+            Profile::Balanced => {}
+            Profile::Throughput => {
+                config.storage.commit_delay = Duration::from_millis(2);
+                config.storage.write_size = 2 * MIB;
+            }
+            Profile::Latency => {
+                config.storage.write_size = 128 * KIB;
+                config.groups.heartbeat_interval = Duration::from_secs(1);
+            }
         }
     }
 }
@@ -225,6 +256,8 @@ impl Default for Config {
         Config {
             profile: Profile::default(),
             shards: None,
+            log_level: LogLevel::default(),
+            metrics_address: None,
             storage: Storage::default(),
             limits: Limits::default(),
             // Both loopbacks, because clients resolve `localhost` to either.
@@ -245,7 +278,8 @@ impl Default for Storage {
     fn default() -> Storage {
         Storage {
             dirs: vec!["./weirlog-data".into()],
-            commit_delay: Profile::default().commit_delay(),
+            commit_delay: Duration::ZERO,
+            write_size: 512 * KIB,
             io: IoChoice::default(),
         }
     }

@@ -6,8 +6,13 @@ use super::*;
 const PAGE: &str = include_str!("../../docs/configuration.md");
 const FULL: &str = r#"profile = "throughput"
 shards = 3
+log_level = "warn"
+
+[metrics]
+address = "localhost:9464"
 
 [storage]
+write_size = "1MiB"
 dirs = ["/var/lib/weirlog"]
 commit_delay = "5ms"
 io = "threads"
@@ -67,7 +72,10 @@ fn every_key_is_read_however_the_file_was_saved() {
     let expected = Config {
         profile: Profile::Throughput,
         shards: Some(3),
+        log_level: LogLevel::Warn,
+        metrics_address: Some("127.0.0.1:9464".parse().unwrap()),
         storage: Storage {
+            write_size: 1 << 20,
             dirs: vec!["/var/lib/weirlog".into()],
             commit_delay: Duration::from_millis(5),
             io: IoChoice::Threads,
@@ -249,58 +257,38 @@ fn the_documented_examples_load_and_every_key_is_documented() {
     for example in examples {
         load(example.split("```").next().unwrap()).unwrap();
     }
-    for key in file::SCHEMA.iter().flat_map(|(_, keys)| *keys) {
-        assert!(PAGE.contains(&format!("{key}`")) || PAGE.contains(&format!("[{key}]")), "{key}");
-    }
-}
-
-fn running(config: &Config) -> broker::Running<'_> {
-    let dirs = vec![Path::new("/data")];
-    broker::Running { config, node_id: 1, shards: 3, dirs, advertised: ("::1", 9) }
+    assert!(
+        PAGE.contains(&keys::reference()),
+        "the table of keys should be:\n{}",
+        keys::reference()
+    );
 }
 
 #[test]
-fn each_key_shows_under_kafkas_name_and_a_change_is_sent_back_to_it() {
-    let config = load(FULL).unwrap();
-    let (broker, shown) = (running(&config), running(&config).show());
-    for (name, value, key) in [
-        ("listeners", "PLAINTEXT://127.0.0.1:9000,PLAINTEXT://0.0.0.0:9001", "listener.address"),
-        ("advertised.listeners", "PLAINTEXT://[::1]:9", "listener.advertise"),
-        ("log.dirs", "/data", "storage.dirs"),
-        ("num.network.threads", "3", "shards"),
-        ("max.connections", "1000", "limits.connections"),
-        ("socket.request.max.bytes", "2000000", "limits.request_size"),
-        ("queued.max.request.bytes", "33554432", "limits.memory"),
-        ("num.partitions", "4", "topic_defaults.partitions"),
-        ("auto.create.topics.enable", "false", "topic_defaults.auto_create"),
-        ("log.retention.ms", "-1", "topic_defaults.retention"),
-        ("log.segment.bytes", "1073741824", "topic_defaults.segment_size"),
-        ("group.min.session.timeout.ms", "1000", "groups.min_session_timeout"),
-        ("group.max.session.timeout.ms", "300000", "groups.max_session_timeout"),
-        ("group.consumer.session.timeout.ms", "20000", "groups.session_timeout"),
-        ("group.consumer.heartbeat.interval.ms", "500", "groups.heartbeat_interval"),
-        ("offsets.retention.minutes", "43200", "groups.offsets_retention"),
-    ] {
-        assert_eq!(shown.iter().find(|setting| setting.name == name).unwrap().value, value);
-        assert!(broker.refusal(name).contains(&format!("set {key} in")), "{name}");
-        assert!(
-            PAGE.contains(&format!("`{name}`")) && PAGE.contains(&format!("`{key}`")),
-            "{name}"
-        );
+fn a_shown_config_reads_back_the_same_and_shows_every_key() {
+    let full = load(FULL).unwrap();
+    assert_eq!(load(keys::show(&full)).unwrap(), full);
+    for key in keys::KEYS {
+        assert_ne!(key.value(&full), key.value(&Config::default()), "{}", key.path());
     }
-    assert!(shown.is_sorted_by(|a, b| a.name < b.name), "each name comes once");
-    assert!(broker.refusal("log.retention.hours").contains("topic_defaults.retention"));
-    assert!(broker.refusal("message.max.bytes").contains("max.message.bytes on each topic"));
-    assert!(broker.refusal("num.partition").contains("did you mean num.partitions?"));
 }
 
 #[test]
-fn offsets_can_be_kept_forever() {
-    let config = load("groups.offsets_retention = 'Forever'").unwrap();
-    assert_eq!(config.groups, Groups { offsets_retention: None, ..Groups::default() });
-    let shown = running(&config).show();
-    let minutes = shown.iter().find(|setting| setting.name == "offsets.retention.minutes");
-    assert_eq!(minutes.unwrap().value, i32::MAX.to_string());
+fn the_default_file_gives_the_defaults_and_each_of_its_keys_can_be_switched_on() {
+    let (file, mut expected) = (keys::default_file(Some("/data")), Config::default());
+    expected.storage.dirs = vec!["/data".into()];
+    assert_eq!(load(&file).unwrap(), expected);
+    let on = |line: &str| {
+        format!(
+            "{}\n",
+            line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line)
+        )
+    };
+    let all = load(file.lines().map(on).collect::<String>()).unwrap();
+    assert_eq!(
+        (all.storage, all.limits, all.groups),
+        (expected.storage, expected.limits, expected.groups)
+    );
 }
 
 proptest! {

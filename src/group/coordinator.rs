@@ -176,14 +176,19 @@ impl Coordinator {
 
     /// Each report lacks its partitions, which the logs' positions turn the progress into.
     pub fn reports(&self, only: Option<&str>, env: &Env) -> Vec<(GroupReport, Vec<Progress>)> {
-        let report = |(id, Entry { group, history, .. }): (&String, &Entry)| {
-            let (listing, members, rebalances) =
-                (group.listing(id), group.member_count(), history.rebalances(env.now));
-            (
-                GroupReport { listing, members, partitions: Vec::new(), rebalances },
-                group.progress(env),
-            )
-        };
+        let report =
+            |(id, Entry { group, history, .. }): (&String, &Entry)| {
+                let (listing, members, rebalances) =
+                    (group.listing(id), group.member_count(), history.rebalances(env.now));
+                let entry = |MemberDescription { member_id, instance_id, client, .. }| {
+                    MemberReport { member_id, instance_id, client }
+                };
+                let roster = group.describe(id).members.into_iter().map(entry).collect();
+                (
+                    GroupReport { listing, members, roster, partitions: Vec::new(), rebalances },
+                    group.progress(env),
+                )
+            };
         match only {
             Some(id) => self.groups.get_key_value(id).map(report).into_iter().collect(),
             None => self.groups.iter().map(report).collect(),

@@ -2,17 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Listing;
+use super::{Client, Listing};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupReport {
     #[serde(flatten)]
     pub listing: Listing,
     pub members: usize,
+    pub roster: Vec<MemberReport>,
     /// Those that are assigned or have a committed offset.
     pub partitions: Vec<PartitionReport>,
     /// Since the broker started, oldest first.
     pub rebalances: Vec<Rebalance>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberReport {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    pub client: Client,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

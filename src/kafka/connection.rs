@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::future::{pending, poll_fn};
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Instant;
@@ -16,8 +17,8 @@ use super::control::groups::commit;
 use super::fetch_session::Sessions;
 use super::frames::Frames;
 use super::{Context, control, fetch, produce, send};
-use crate::broker::{Broker, Caller, Principal, Reservation};
-use crate::stats::{Counter, EventKind};
+use crate::broker::{Broker, Caller, Reservation};
+use crate::stats::EventKind;
 use crate::wire::{self, Malformed, RequestHeader};
 
 /// Requests in flight on one connection. Past it, the connection is not read.
@@ -44,7 +45,10 @@ enum Closed {
 
 struct Connection {
     broker: Rc<Broker>,
-    caller: Caller,
+    caller: Rc<Caller>,
+    /// The address in the config of the listener that accepted it.
+    listener: SocketAddr,
+    local: SocketAddr,
     advertised: (String, u16),
     client_id: Vec<u8>,
     /// At most one of these two holds anything.
@@ -55,13 +59,8 @@ struct Connection {
     out: BytesMut,
 }
 
-/// Serves a client until either side closes. Without `advertised`, the client is told the address
-/// on which it arrived.
-pub async fn serve(
-    broker: Rc<Broker>,
-    stream: std::net::TcpStream,
-    advertised: Option<(String, u16)>,
-) {
+/// Serves a client until either side closes.
+pub async fn serve(broker: Rc<Broker>, stream: std::net::TcpStream, listener: SocketAddr) {
     let (Ok(local), Ok(address), Ok(mut stream)) =
         (stream.local_addr(), stream.peer_addr(), TcpStream::from_std(stream))
     else {
@@ -69,16 +68,17 @@ pub async fn serve(
     };
     let mut connection = Connection {
         broker: broker.clone(),
-        caller: Caller { principal: Principal::Anonymous, address },
-        advertised: advertised
-            .unwrap_or_else(|| (local.ip().to_canonical().to_string(), local.port())),
+        caller: broker.connect(address),
+        listener,
+        local,
+        advertised: (local.ip().to_canonical().to_string(), local.port()),
         client_id: Vec::new(),
         produces: VecDeque::new(),
         commits: VecDeque::new(),
         sessions: Sessions::default(),
         out: BytesMut::new(),
     };
-    broker.stats().add(Counter::ConnectionsOpened, 1);
+
     match connection.run(&mut stream).await {
         Ok(()) => {}
         Err(Closed::Io(error))
@@ -95,14 +95,14 @@ pub async fn serve(
     while connection.in_flight() > 0 {
         let _ = connection.complete_some().await;
     }
-    broker.stats().add(Counter::ConnectionsClosed, 1);
+    broker.disconnect(&connection.caller);
 }
 
 impl Connection {
     async fn run(&mut self, stream: &mut TcpStream) -> Result<(), Closed> {
-        let mut frames =
-            Frames::new(&self.broker.shared.memory, self.broker.config().limits.request_size);
+        let mut frames = Frames::new(&self.broker.shared.memory);
         loop {
+            frames.produce_bytes_max = self.broker.shared.config.load().limits.request_size;
             while self.in_flight() < IN_FLIGHT_MAX
                 && let Some((frame, memory)) = frames.next()?
             {
@@ -132,8 +132,7 @@ impl Connection {
     ) -> Result<(), Closed> {
         let mut header = wire::request_header(&mut frame)?;
         let client_id = header.client_id.take().unwrap_or_default();
-        self.client_id.clear();
-        self.client_id.extend_from_slice(&client_id[..client_id.len().min(CLIENT_ID_BYTES_KEPT)]);
+        self.note_request(&client_id[..client_id.len().min(CLIENT_ID_BYTES_KEPT)]);
         drop(client_id);
         let api = wire::api::find(header.api_key).expect("frames of other APIs are refused");
         // A client finds our versions by asking at its own newest.
@@ -191,9 +190,18 @@ impl Connection {
     ) -> Result<(), Closed> {
         self.finish_in_flight(stream).await?;
         let started = Instant::now();
-        let is_any = |keys: [ApiKey; 2]| keys.map(|key| key as i16).contains(&header.api_key);
-        let lists_topics = is_any([ApiKey::Metadata, ApiKey::DescribeTopicPartitions]);
-        let may_park = is_any([ApiKey::JoinGroup, ApiKey::SyncGroup]);
+        if header.api_key != ApiKey::Fetch as i16 {
+            self.follow_listener();
+        }
+        let is_any = |keys: &[ApiKey]| keys.iter().any(|&key| key as i16 == header.api_key);
+        let lists_topics = is_any(&[
+            ApiKey::Metadata,
+            ApiKey::DescribeTopicPartitions,
+            ApiKey::DescribeConfigs,
+            ApiKey::DescribeLogDirs,
+            ApiKey::ListConfigResources,
+        ]);
+        let may_park = is_any(&[ApiKey::JoinGroup, ApiKey::SyncGroup]);
         if body.len() > SMALL_BYTES_MAX
             || (lists_topics && self.broker.catalog().partition_count() > SMALL_CATALOG_MAX)
         {
@@ -228,6 +236,28 @@ impl Connection {
         Ok(send::pieces(&self.broker, stream, pieces).await?)
     }
 
+    fn note_request(&mut self, client_id: &[u8]) {
+        let mut usage = self.caller.usage.borrow_mut();
+        usage.requests += 1;
+        if self.client_id != client_id {
+            self.client_id = client_id.to_vec();
+            usage.id =
+                String::from_utf8_lossy(&client_id[..client_id.len().min(CLIENT_ID_BYTES_LOGGED)])
+                    .into_owned();
+        }
+    }
+
+    /// Without an `advertise` setting, the client is told the address on which it arrived.
+    fn follow_listener(&mut self) {
+        let config = self.broker.shared.config.load();
+        if let Some(listener) =
+            config.listeners.iter().find(|listener| listener.address == self.listener)
+        {
+            let arrival = || (self.local.ip().to_canonical().to_string(), self.local.port());
+            self.advertised = listener.advertise.clone().unwrap_or_else(arrival);
+        }
+    }
+
     fn context(&self, header: &RequestHeader) -> Context<'_> {
         let (host, port) = (self.advertised.0.as_str(), self.advertised.1);
         let Connection { broker, caller, client_id, .. } = self;
@@ -249,6 +279,7 @@ impl Connection {
                 self.produces.pop_front();
                 progress = Poll::Ready(Ok(()));
                 if let Some(failure) = completed.failure {
+                    self.broker.stats().add_error(ApiKey::Produce as i16);
                     self.report(failure);
                     if completed.unanswered {
                         return Poll::Ready(Err(Closed::Unanswerable));
@@ -287,8 +318,10 @@ impl Connection {
     }
 
     fn report(&self, what: impl std::fmt::Display) {
-        let id = &self.client_id[..self.client_id.len().min(CLIENT_ID_BYTES_LOGGED)];
-        let (id, host) = (String::from_utf8_lossy(id), self.caller.address.ip());
+        let mut usage = self.caller.usage.borrow_mut();
+        (usage.refusals, usage.last_refusal) =
+            (usage.refusals + 1, Some(what.to_string().chars().take(300).collect()));
+        let (id, host) = (&usage.id, self.caller.address.ip());
         self.broker
             .stats()
             .report(EventKind::Refused, format_args!("client {id:?} at {host}: {what}"));

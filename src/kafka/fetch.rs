@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use hashlink::{LinkedHashMap, LinkedHashSet};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
 use tokio::time::{Instant, sleep_until};
 
 use super::fetch_session::{Session, Sessions, Slot, SlotId};
@@ -73,6 +73,7 @@ pub async fn answer(
     let bytes_min = (request.min_bytes.max(0) as u64).min(bytes_max.max(1));
     let deadline =
         Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
+    context.caller.usage.borrow_mut().fetch_min_bytes = Some(request.min_bytes);
     drop((request, body));
     memory.resize(0);
     memory.end_overdraft();
@@ -103,6 +104,7 @@ pub async fn answer(
             }
         }
     }
+    gathering.count(context, &mut session);
     let told = gathering.conclude(context, &mut session);
     let reply = encode(header, 0, session.id, read_committed, told);
     sessions.keep(session);
@@ -194,6 +196,22 @@ impl Gathering {
             answer.bounds = Err(error);
         }
         self.finished = true;
+    }
+
+    fn count(&self, context: &Context<'_>, session: &mut Session) {
+        let (stats, mut usage) = (context.broker.stats(), context.caller.usage.borrow_mut());
+        usage.fetches += 1;
+        usage.empty_fetches += u64::from(self.bytes == 0);
+        usage.bytes_out += self.bytes;
+        stats.add(Counter::BytesOut, self.bytes);
+        let records = self
+            .answers
+            .iter()
+            .map(|(&id, answer)| (answer.next_offset - session.slot(id).offset) as u64);
+        stats.add(Counter::RecordsOut, records.sum());
+        if self.answers.values().any(|answer| answer.bounds.is_err()) {
+            stats.add_error(ApiKey::Fetch as i16);
+        }
     }
 
     /// The partitions that the client has not already been told about.

@@ -38,7 +38,8 @@ pub struct Frames {
     buffer: BytesMut,
     /// Covers exactly the bytes in `buffer`.
     held: Reservation,
-    produce_bytes_max: usize,
+    /// Follows the config.
+    pub produce_bytes_max: usize,
     read_ahead: usize,
     /// Since when we have been waiting for the rest of a request.
     waiting_since: Option<Instant>,
@@ -46,12 +47,12 @@ pub struct Frames {
 }
 
 impl Frames {
-    pub fn new(memory: &Arc<Memory>, produce_bytes_max: usize) -> Frames {
+    pub fn new(memory: &Arc<Memory>) -> Frames {
         let (buffer, held) = (BytesMut::new(), memory.reservation());
         Frames {
             buffer,
             held,
-            produce_bytes_max,
+            produce_bytes_max: 0,
             read_ahead: READ_BYTES_MIN,
             waiting_since: None,
             overdraft_deadline: Instant::now(),

@@ -49,6 +49,7 @@ pub async fn begin(
     let produce::Request { acks, mut topics, partitions, transactional } =
         produce::decode(body, version)?;
     memory.grow((partitions.len() + topics.len()) * PARTITION_BYTES);
+    context.caller.usage.borrow_mut().acks = Some(acks);
     let catalog = context.broker.catalog();
     let mut appending = context.broker.begin_append(context.caller, partitions.len());
     let mut indexes = SmallVec::with_capacity(partitions.len());

@@ -81,6 +81,12 @@ impl Files {
         }
     }
 
+    /// Closes files to fit, which can block.
+    pub fn set_limits(&self, segments_max: usize, indexes_max: usize) {
+        self.segments.lock().set_capacity(segments_max);
+        self.indexes.lock().set_capacity(indexes_max);
+    }
+
     /// How many segments are open, and how many indexes mapped.
     pub fn counts(&self) -> (usize, usize) {
         (self.segments.lock().len(), self.indexes.lock().len())

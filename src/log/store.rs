@@ -50,6 +50,11 @@ impl Store {
         }
     }
 
+    pub fn logs(&self) -> Vec<LogId> {
+        let logs = self.checkpoint.lock().logs.clone();
+        logs.keys().copied().collect()
+    }
+
     pub fn logs_of(&self, topic: Uuid) -> Vec<LogId> {
         let logs = self.checkpoint.lock().logs.clone();
         let range = LogId { topic, partition: 0 }..=LogId { topic, partition: i32::MAX };

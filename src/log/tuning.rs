@@ -13,12 +13,10 @@ pub struct Tuning {
     pub round_bytes: usize,
     /// A log with this much to commit syncs its own segment, and skips the journal.
     pub direct_commit_bytes: u64,
-    /// A tail buffer is written to its segment when it has this much to write.
-    pub flush_bytes: u64,
+
     /// The least that is written past the page cache.
     pub uncached_write_bytes: u64,
-    /// All tail buffers together.
-    pub tail_bytes_max: usize,
+
     /// What a tail buffer keeps for readers after writing it.
     pub tail_kept_bytes: u64,
     /// Bounds what start-up has to check after a crash.
@@ -45,9 +43,9 @@ impl Tuning {
             journal_files_max: (journal_bytes / file_bytes).max(3) as u32,
             round_bytes: (file_bytes / 8).min(1536 * KIB),
             direct_commit_bytes: 256 * KIB as u64,
-            flush_bytes: 512 * KIB as u64,
+
             uncached_write_bytes: 64 * KIB as u64,
-            tail_bytes_max: memory / 4 / shards,
+
             tail_kept_bytes: MIB as u64,
             checkpoint_bytes: 1024 * MIB as u64,
             checkpoint_interval: Duration::from_secs(30),

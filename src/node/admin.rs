@@ -1,6 +1,6 @@
 //! The admin socket, from both ends. A client sends one line of JSON and reads one back.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net;
@@ -15,8 +15,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
+use super::reload::Trigger;
+use super::status::Scope;
 use super::{Node, NodeError};
 use crate::broker::Broker;
+use crate::config::keys;
 
 pub const SOCKET_NAME: &str = "admin.sock";
 
@@ -27,19 +30,22 @@ const EXCHANGE_TIME_MAX: Duration = Duration::from_secs(10);
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Request {
-    /// Answered by a [`super::Status`].
-    Status,
+    /// Answered by a [`super::status::Status`].
+    Status { scope: Scope },
+    /// Answered by the settings in effect, as the text of a config file.
+    Config,
+    /// Answered by a list of [`super::Change`]. Only root and the broker's own user may ask.
+    Reload,
     /// Answered by a list of [`crate::group::GroupReport`], of one group or of all.
     Groups { only: Option<String> },
 }
 
-/// Asks the node that listens on `socket`. It blocks.
-pub fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> io::Result<T> {
+/// Asks the node that listens on `socket`. It blocks. The inner error is the node's refusal.
+pub fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> io::Result<Result<T, String>> {
     let mut stream = with_short_path(socket, |path| net::UnixStream::connect(path))?;
     stream.set_read_timeout(Some(EXCHANGE_TIME_MAX))?;
     writeln!(stream, "{}", serde_json::to_string(request)?)?;
-    serde_json::from_reader::<_, Result<T, String>>(BufReader::new(stream))?
-        .map_err(io::Error::other)
+    Ok(serde_json::from_str(&io::read_to_string(stream)?)?)
 }
 
 /// A socket's address holds only 108 bytes, which a deep data directory exceeds.
@@ -69,7 +75,8 @@ impl Socket {
                 std::fs::remove_file(&path)?;
             }
             let listener = UnixListener::bind(short)?;
-            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))?;
+            // The broker's group may look, and only that.
+            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o660))?;
             Ok(listener)
         };
         match with_short_path(&path, bind) {
@@ -104,7 +111,21 @@ async fn answer(mut stream: UnixStream, node: Rc<Node>) -> io::Result<()> {
     let mut line = String::new();
     tokio::io::BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
     let reply = match serde_json::from_str(&line) {
-        Ok(Request::Status) => Ok(to_raw_value(&node.status())?),
+        Ok(Request::Status { scope }) => Ok(to_raw_value(&node.status(&scope).await)?),
+        Ok(Request::Config) => Ok(to_raw_value(&keys::show(&node.shared.config.load()))?),
+        Ok(Request::Reload)
+            if ![0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) =>
+        {
+            Err("only root and the broker's own user may reload it".into())
+        }
+        Ok(Request::Reload) => {
+            // A reload runs to its end, whatever becomes of this client.
+            let reload = tokio::task::spawn_local(async move { node.reload(Trigger::Asked).await });
+            match reload.await? {
+                Ok(changes) => Ok(to_raw_value(&changes)?),
+                Err(error) => Err(format!("nothing changed: {error}")),
+            }
+        }
         Ok(Request::Groups { only }) => {
             let report = async |broker: Rc<Broker>| broker.report_groups(only).await;
             match node.shared.send(0, report).await.await.map_err(io::Error::other)? {

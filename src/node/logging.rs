@@ -1,16 +1,35 @@
 //! Writes events to stderr from a thread of its own, so that a slow terminal holds up nobody.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
-use crate::stats::{Event, EventKind};
+use parking_lot::Mutex;
+
+use crate::config::LogLevel;
+use crate::stats::{Event, EventKind, Urgency};
 
 const QUEUED_MAX: usize = 1024;
 /// How long the end of the process waits for the last lines.
 const LAST_LINES: Duration = Duration::from_millis(500);
 
+/// The least urgent events that are written. It can change at any time.
+#[derive(Clone, Default)]
+pub struct Level(Arc<Mutex<Urgency>>);
+
+impl Level {
+    pub fn set(&self, level: LogLevel) {
+        *self.0.lock() = match level {
+            LogLevel::Info => Urgency::Info,
+            LogLevel::Warn => Urgency::Warn,
+            LogLevel::Error => Urgency::Error,
+        };
+    }
+}
+
 pub struct Log {
+    pub level: Level,
     sender: SyncSender<Event>,
     finished: Receiver<()>,
 }
@@ -19,12 +38,18 @@ impl Log {
     pub fn start() -> Log {
         let (sender, events) = mpsc::sync_channel::<Event>(QUEUED_MAX);
         let (finishing, finished) = mpsc::channel();
+        let level = Level::default();
+        let least = level.0.clone();
         // Without the thread there is no log, and events still show in the status.
         let _ = std::thread::Builder::new().name("weirlog-log".into()).spawn(move || {
-            events.iter().take_while(|event| event.count > 0).for_each(|event| write(&event));
+            for event in events.iter().take_while(|event| event.count > 0) {
+                if event.kind.urgency() >= *least.lock() {
+                    write(&event);
+                }
+            }
             drop(finishing);
         });
-        Log { sender, finished }
+        Log { level, sender, finished }
     }
 
     pub fn sender(&self) -> SyncSender<Event> {

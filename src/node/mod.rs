@@ -1,13 +1,18 @@
-//! Starts, wires and stops everything. The main thread accepts connections and answers the admin
-//! socket; the shards do the rest.
+//! Starts, wires, reloads and stops everything. The main thread accepts connections, watches the
+//! node and answers the admin socket; the shards do the rest.
 
 pub mod admin;
+pub mod advisor;
 mod host;
 mod listen;
 mod logging;
+mod metrics;
+mod reload;
+mod settings;
 mod shards;
-mod status;
+pub mod status;
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -15,17 +20,21 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Mutex;
+use tokio::task::{JoinSet, LocalSet};
 
 use crate::broker::{self, AppendError, Broker, Shared};
 use crate::config::Config;
 use crate::disk::{FileSystem, RealFileSystem};
 use crate::log::{StartError, Tuning};
 use crate::stats::{EventKind, Stats};
+use reload::FileWatch;
+use settings::Settings;
 use shards::Shards;
 
-pub use status::Status;
+pub use reload::Change;
+pub use settings::Source;
 
 /// How long a stop waits for the disk. What was acknowledged is safe either way.
 const STOP_TIME_MAX: Duration = Duration::from_secs(60);
@@ -33,6 +42,8 @@ const STOP_TIME_MAX: Duration = Duration::from_secs(60);
 /// Each displays as one sentence.
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
+    #[error("{0}")]
+    Config(String),
     #[error("cannot listen on {0}: another program is using that port")]
     PortTaken(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
@@ -57,57 +68,69 @@ pub enum NodeError {
 struct Node {
     shared: Arc<Shared>,
     uses_uring: bool,
-    addresses: Vec<SocketAddr>,
     started: Instant,
+    doors: listen::Doors,
+    monitor: status::Monitor,
+    settings: RefCell<Settings>,
+    reloading: Mutex<()>,
+    log_level: logging::Level,
 }
 
 /// Serves until SIGTERM or SIGINT. `ready` is called with the addresses once clients can connect.
 pub fn run(
-    mut config: Config,
+    source: Source,
     socket: Option<PathBuf>,
     ready: impl FnOnce(&[SocketAddr]),
 ) -> Result<(), NodeError> {
-    let (started, log) = (Instant::now(), logging::Log::start());
-    let cores = host::cores().map_err(NodeError::Host)?;
-    let shard_count = config.shards.unwrap_or_else(|| host::usable_core_count(&cores));
-    let stats: Vec<_> =
-        (0..shard_count).map(|_| Arc::new(Stats::new(Some(log.sender())))).collect();
-    let lowered = host::fit_descriptors(&mut config.limits, shard_count);
-    let dir = config.storage.dirs[0].clone();
-    let listeners = listen::bind(&config.listeners)?;
-    let (fs, tuning) = open_data_dir(&dir, &config, shard_count)?;
-    let (choice, socket) =
-        (config.storage.io, socket.unwrap_or_else(|| dir.join(admin::SOCKET_NAME)));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(NodeError::Host)?;
+    let log = logging::Log::start();
+    let result = LocalSet::new().block_on(&runtime, serve(source, socket, &log, ready));
+    // A read of the config file may hang with its file system.
+    runtime.shutdown_background();
+    result
+}
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(NodeError::Host)?.block_on(tokio::task::LocalSet::new().run_until(async {
-        let signals = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
-        let [Ok(mut terminate), Ok(mut interrupt)] = signals else {
-            return Err(NodeError::Host(io::Error::other("signals cannot be handled")));
-        };
-        let mut stop_asked = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        let (shared, seeds) =
-            broker::boot(config, fs, tuning, stats).map_err(|error| NodeError::Data(dir, error))?;
-        let admin = admin::Socket::bind(socket)?;
-        let shards = Shards::start(seeds, &cores, choice, &shared.stats[0])?;
-        let addresses = listeners.iter().map(|listener| listener.address).collect();
-        let node = Rc::new(Node { shared, uses_uring: shards.use_uring, addresses, started });
-        let mut doors = JoinSet::new();
-        listen::accept_all(listeners, &node, &mut doors)?;
-        doors.spawn_local(admin.serve(node.clone()));
-        lowered.inspect(|message| node.report(message));
-        let io = node.io_name();
-        node.report(format_args!("serving with {shard_count} shard(s), on {io}"));
-        ready(&node.addresses);
-
-        stop_asked().await;
-        doors.shutdown().await;
-        tokio::select! {
-            stopped = node.stop(shards) => stopped,
-            () = stop_asked() => Err(NodeError::Unclean("asked twice to stop".into())),
-            () = tokio::time::sleep(STOP_TIME_MAX) => Err(NodeError::Unclean("the disk does not answer".into())),
+async fn serve(
+    source: Source,
+    socket: Option<PathBuf>,
+    log: &logging::Log,
+    ready: impl FnOnce(&[SocketAddr]),
+) -> Result<(), NodeError> {
+    let handle = |kind| signal(kind).map_err(NodeError::Host);
+    let mut stop_signals = [handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?];
+    // The watch begins before the file is read, so that no save falls between the two.
+    let (hangup, watch) =
+        (handle(SignalKind::hangup())?, source.file.as_deref().map(FileWatch::new));
+    let (node, shards, admin) = Node::start(Settings::at_start(source)?, socket, log)?;
+    node.keep_applied().await;
+    let mut tasks = JoinSet::new();
+    tasks.spawn_local(admin.serve(node.clone()));
+    tasks.spawn_local(node.clone().watch());
+    tasks.spawn_local(node.clone().reload_on_hangup(hangup));
+    match watch {
+        Some(Ok(watch)) => drop(tasks.spawn_local(node.clone().reload_on_save(watch))),
+        Some(Err(error)) => {
+            node.report(format_args!("saving the config file will not apply it: {error}"))
         }
-    }))
+        None => {}
+    }
+    ready(&node.doors.addresses());
+
+    either(&mut stop_signals).await;
+    tasks.shutdown().await;
+    node.doors.close_all().await;
+    tokio::select! {
+        stopped = node.stop(shards) => stopped,
+        () = either(&mut stop_signals) => Err(NodeError::Unclean("asked twice to stop".into())),
+        () = tokio::time::sleep(STOP_TIME_MAX) => Err(NodeError::Unclean("the disk does not answer".into())),
+    }
+}
+
+async fn either([first, second]: &mut [Signal; 2]) {
+    tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
 }
 
 fn open_data_dir(
@@ -128,6 +151,43 @@ fn open_data_dir(
 }
 
 impl Node {
+    /// Recovers the disk and starts the shards. It blocks.
+    fn start(
+        settings: Settings,
+        socket: Option<PathBuf>,
+        log: &logging::Log,
+    ) -> Result<(Rc<Node>, Shards, admin::Socket), NodeError> {
+        let (started, mut config) = (Instant::now(), settings.applied.config.clone());
+        log.level.set(config.log_level);
+        let cores = host::cores().map_err(NodeError::Host)?;
+        let shard_count = config.shards.unwrap_or_else(|| host::usable_core_count(&cores));
+        let stats = (0..shard_count).map(|_| Arc::new(Stats::new(Some(log.sender())))).collect();
+        let lowered = host::fit_descriptors(&mut config.limits, shard_count);
+        let (dir, choice, sockets) =
+            (config.storage.dirs[0].clone(), config.storage.io, listen::bind_all(&config)?);
+        let (fs, tuning) = open_data_dir(&dir, &config, shard_count)?;
+        let socket = socket.unwrap_or_else(|| dir.join(admin::SOCKET_NAME));
+        let (shared, seeds) =
+            broker::boot(config, fs, tuning, stats).map_err(|error| NodeError::Data(dir, error))?;
+        let admin = admin::Socket::bind(socket)?;
+        let shards = Shards::start(seeds, &cores, choice, &shared.stats[0])?;
+        let node = Rc::new(Node {
+            monitor: status::Monitor::new(&shared, shards.threads.clone()),
+            shared,
+            uses_uring: shards.use_uring,
+            started,
+            doors: listen::Doors::default(),
+            settings: RefCell::new(settings),
+            reloading: Mutex::new(()),
+            log_level: log.level.clone(),
+        });
+        node.doors.accept_on(&node, sockets);
+        lowered.inspect(|message| node.report(message));
+        node.settings.borrow().error.iter().for_each(|error| node.report_bad_config(error));
+        node.report(format_args!("serving with {shard_count} shard(s), on {}", node.io_name()));
+        Ok((node, shards, admin))
+    }
+
     fn io_name(&self) -> &'static str {
         if self.uses_uring { "io_uring" } else { "threads" }
     }
@@ -137,15 +197,11 @@ impl Node {
     }
 
     async fn stop(&self, shards: Shards) -> Result<(), NodeError> {
-        let mut replies = Vec::new();
-        for shard in 0..self.shared.shard_count() as u16 {
-            replies.push(
-                self.shared.send(shard, async |broker: Rc<Broker>| broker.shard.stop().await).await,
-            );
-        }
-        for reply in replies {
-            let stopped = reply.await.unwrap_or(Err(AppendError::Stopping));
-            stopped.map_err(|error| NodeError::Unclean(error.to_string()))?;
+        let stop = async |broker: Rc<Broker>| broker.shard.stop().await;
+        for stopped in self.shared.ask_each_shard(stop).await {
+            stopped
+                .unwrap_or(Err(AppendError::Stopping))
+                .map_err(|error| NodeError::Unclean(error.to_string()))?;
         }
         shards.join().await;
         for store in &self.shared.stores {

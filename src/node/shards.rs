@@ -11,7 +11,14 @@ use crate::config::IoChoice;
 use crate::disk::Runtime;
 use crate::stats::{EventKind, Stats};
 
+#[derive(Clone, Copy)]
+pub struct Thread {
+    pub id: i32,
+    pub core: usize,
+}
+
 pub struct Shards {
+    pub threads: Vec<Thread>,
     pub use_uring: bool,
     /// Dropping it ends the threads.
     running: watch::Sender<()>,
@@ -41,7 +48,11 @@ impl Shards {
                 Ok((runtime, refusal)) => {
                     runtime.block_on(async |io| {
                         let _broker = seed.start(io);
-                        let _ = starting.send(Ok(refusal));
+                        let _ = starting.send(Ok((
+                            index,
+                            Thread { id: rustix::thread::gettid().as_raw_pid(), core },
+                            refusal,
+                        )));
                         let _ = running.changed().await;
                     });
                     let _ = ending.send(());
@@ -50,13 +61,20 @@ impl Shards {
             thread.spawn(run).map_err(NodeError::Host)?;
         }
         drop(starting);
-        let refusals = started.iter().take(ended.len()).collect::<Result<Vec<_>, _>>()?;
-        let refusal = refusals.into_iter().flatten().next();
+        let mut started = started.iter().take(ended.len()).collect::<Result<Vec<_>, _>>()?;
+        started.sort_by_key(|&(index, ..)| index);
+        let threads = started.iter().map(|&(_, thread, _)| thread).collect();
+        let refusal = started.into_iter().find_map(|(.., refusal)| refusal);
         if let Some(error) = &refusal {
             let message = format!("io_uring is refused here ({error}), so I/O threads are used");
             stats.report(EventKind::Node, message);
         }
-        Ok(Shards { use_uring: choice != IoChoice::Threads && refusal.is_none(), running, ended })
+        Ok(Shards {
+            threads,
+            use_uring: choice != IoChoice::Threads && refusal.is_none(),
+            running,
+            ended,
+        })
     }
 
     /// Ends the threads, and waits until no I/O of theirs is left.

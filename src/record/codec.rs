@@ -4,7 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 /// Each has the number that a batch's attributes give it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
 pub enum Codec {
     #[default]
     None = 0,

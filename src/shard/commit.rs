@@ -82,10 +82,10 @@ pub async fn run(lane: Rc<Lane>) {
 impl Committer {
     async fn gather(&mut self) {
         let (lane, tuning) = (&self.lane, &self.lane.store.tuning);
-        if !lane.commit_delay.is_zero() && !self.hurried_by_backlog() {
-            sleep(lane.commit_delay).await;
+        if !lane.knobs.get().commit_delay.is_zero() && !self.hurried_by_backlog() {
+            sleep(lane.knobs.get().commit_delay).await;
         }
-        if lane.tail_bytes.get() > tuning.tail_bytes_max {
+        if lane.tail_bytes.get() > lane.knobs.get().tail_bytes_max {
             lane.relieve().await;
         }
         let mut queue = lane.queue.borrow_mut();

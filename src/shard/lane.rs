@@ -28,11 +28,21 @@ const CHANGED_SEGMENTS_MAX: usize = 16;
 /// Files that have not been used for this long are closed.
 const IDLE: Duration = Duration::from_secs(60);
 
+/// The settings of a lane that can change while it runs.
+#[derive(Clone, Copy)]
+pub struct Knobs {
+    pub commit_delay: Duration,
+    /// A tail buffer is written to its segment when it has this much to write.
+    pub write_size: u64,
+    /// For all tail buffers together.
+    pub tail_bytes_max: usize,
+}
+
 pub struct Lane {
     pub store: Arc<Store>,
     pub io: Io,
     pub stats: Arc<Stats>,
-    pub commit_delay: Duration,
+    pub knobs: Cell<Knobs>,
     pub journal: RefCell<Journal>,
     /// Held while a round is in flight.
     pub round_turn: Mutex<()>,
@@ -63,14 +73,14 @@ impl Lane {
         store: Arc<Store>,
         io: Io,
         stats: Arc<Stats>,
-        commit_delay: Duration,
+        knobs: Knobs,
     ) -> Rc<Lane> {
         let lane = Rc::new(Lane {
             journal: RefCell::new(Journal::new(&store, shard)),
             store,
             io,
             stats,
-            commit_delay,
+            knobs: Cell::new(knobs),
             round_turn: Mutex::new(()),
             queue: RefCell::default(),
             queued: Notify::new(),

@@ -14,7 +14,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -27,7 +26,8 @@ use crate::record::Checked;
 use crate::stats::{Counter, Stats};
 use lane::Lane;
 
-pub use partition::{Commit, Partition};
+pub use lane::Knobs;
+pub use partition::{Commit, Intake, Partition, PartitionFacts};
 pub use reads::{Fetched, OffsetQuery, Read};
 pub use state_log::{Copies, StateLog};
 pub use watch::{Mailbox, Watch};
@@ -48,6 +48,8 @@ pub struct Shard {
     locate: Locator,
     file_reads: Semaphore,
     stopping: Cell<bool>,
+    /// Every stored partition of this shard has been loaded.
+    loaded_all: Cell<bool>,
 }
 
 impl Shard {
@@ -57,11 +59,11 @@ impl Shard {
         io: Io,
         stats: Arc<Stats>,
         stores: &[Arc<Store>],
-        commit_delay: Duration,
+        knobs: Knobs,
         locate: Locator,
     ) -> Rc<Shard> {
         let lane = |store: &Arc<Store>| {
-            Lane::start(index, store.clone(), io.clone(), stats.clone(), commit_delay)
+            Lane::start(index, store.clone(), io.clone(), stats.clone(), knobs)
         };
         Rc::new(Shard {
             lanes: stores.iter().map(lane).collect(),
@@ -71,6 +73,7 @@ impl Shard {
             locate,
             file_reads: Semaphore::new(FILE_READS_MAX),
             stopping: Cell::new(false),
+            loaded_all: Cell::new(false),
         })
     }
 
@@ -98,11 +101,29 @@ impl Shard {
         if admission.duplicate {
             self.stats.add(Counter::DuplicateBatches, 1);
         } else {
+            self.count(&partition, &batch);
             for replica in &partition.replicas {
                 self.lanes[replica.disk.0].append(replica, &batch, roll, now_ms);
             }
         }
         Ok((admission, Commit::new(partition, admission.next_offset)))
+    }
+
+    fn count(&self, partition: &Partition, batch: &Checked) {
+        if partition.id.is_state_log() {
+            return;
+        }
+        let (records, bytes, plain_bytes) =
+            (batch.header().record_count() as u64, batch.size() as u64, batch.plain_bytes() as u64);
+        partition.intake.update(|old| Intake {
+            records: old.records + records,
+            bytes: old.bytes + bytes,
+            plain_bytes: old.plain_bytes + plain_bytes,
+        });
+        self.stats.add(Counter::BatchesIn, 1);
+        self.stats.add(Counter::RecordsIn, records);
+        self.stats.add(Counter::BytesIn, bytes);
+        self.stats.add(Counter::PlainBytesIn, plain_bytes);
     }
 
     fn admits(&self, partition: &Partition) -> Result<(), AppendError> {
@@ -113,6 +134,24 @@ impl Shard {
             .replicas
             .iter()
             .try_for_each(|replica| self.lanes[replica.disk.0].admits(partition.id))
+    }
+
+    pub fn set_knobs(&self, knobs: Knobs) {
+        self.lanes.iter().for_each(|lane| lane.knobs.set(knobs));
+    }
+
+    /// Of every partition that `is_ours` and has been written or read.
+    pub fn facts(&self, is_ours: impl Fn(LogId) -> bool) -> Vec<(LogId, PartitionFacts)> {
+        if !self.loaded_all.replace(true) {
+            let stored = self.lanes.iter().flat_map(|lane| lane.store.logs());
+            stored.filter(|&log| is_ours(log)).for_each(|log| drop(self.partition(log)));
+        }
+        self.partitions.borrow().iter().map(|(&log, partition)| (log, partition.facts())).collect()
+    }
+
+    /// For each disk, whether it refuses producers for want of space.
+    pub fn full_disks(&self) -> Vec<bool> {
+        self.lanes.iter().map(|lane| lane.full.get() || lane.journal_starved.get()).collect()
     }
 
     /// Lets go of deleted topics. When this returns, the shard will not touch their files again.

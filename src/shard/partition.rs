@@ -29,6 +29,26 @@ pub struct Partition {
     readers: RefCell<Watchers>,
     last_read_ms: Cell<i64>,
     pub(super) pace: Cell<Pace>,
+    pub(super) intake: Cell<Intake>,
+}
+
+/// What a partition has accepted since start.
+#[derive(Clone, Copy, Default)]
+pub struct Intake {
+    pub records: u64,
+    pub bytes: u64,
+    pub plain_bytes: u64,
+}
+
+/// A partition as an operator sees it.
+#[derive(Clone, Copy, Default)]
+pub struct PartitionFacts {
+    pub disk: DiskId,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    pub size_bytes: u64,
+    pub segments: usize,
+    pub intake: Intake,
 }
 
 /// One copy of a partition, and where it stands in its disk's commit loop.
@@ -95,6 +115,7 @@ impl Partition {
                 readers: RefCell::default(),
                 last_read_ms: Cell::new(0),
                 pace: Cell::default(),
+                intake: Cell::default(),
             }
         })
     }
@@ -105,6 +126,18 @@ impl Partition {
 
     pub fn start_offset(&self) -> i64 {
         self.sequencer.borrow().start_offset
+    }
+
+    pub(super) fn facts(&self) -> PartitionFacts {
+        let copy = self.leader().copy.borrow();
+        PartitionFacts {
+            disk: self.leader().disk,
+            start_offset: self.start_offset(),
+            end_offset: self.high_watermark(),
+            size_bytes: copy.segments().iter().map(|segment| segment.end.position).sum(),
+            segments: copy.segments().len(),
+            intake: self.intake.get(),
+        }
     }
 
     pub(super) fn leader(&self) -> &Rc<Replica> {

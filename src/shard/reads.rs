@@ -179,10 +179,7 @@ impl Shard {
     pub fn size(&self, log: LogId) -> Result<u64, ReadError> {
         let disks = (self.locate)(log).ok_or(ReadError::UnknownPartition)?;
         Ok(match self.partitions.borrow().get(&log) {
-            Some(partition) => {
-                let copy = partition.leader().copy.borrow();
-                copy.segments().iter().map(|segment| segment.end.position).sum()
-            }
+            Some(partition) => partition.facts().size_bytes,
             None => {
                 let stored = self.lanes[disks[0].0].store.log_state(log);
                 stored.segments.iter().map(|segment| segment.end.position).sum()

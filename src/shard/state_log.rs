@@ -135,7 +135,6 @@ impl StateLog {
     }
 
     fn size(&self) -> u64 {
-        let copy = self.partition.leader().copy.borrow();
-        copy.segments().iter().map(|segment| segment.end.position).sum()
+        self.partition.facts().size_bytes
     }
 }

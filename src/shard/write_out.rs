@@ -101,7 +101,7 @@ impl Lane {
     ) {
         self.release(replica, partition, now_ms);
         // A direct commit writes all that came before it.
-        if replica.copy.borrow().unwritten_bytes() < self.store.tuning.flush_bytes
+        if replica.copy.borrow().unwritten_bytes() < self.knobs.get().write_size
             || replica.direct.get() != Direct::Idle
             || self.full.get()
             || replica.flushing.replace(true)
@@ -121,7 +121,9 @@ impl Lane {
         {
             self.want_checkpoint();
         }
-        if self.tail_bytes.get() > tuning.tail_bytes_max / 4 * 3 && !self.relieving.replace(true) {
+        if self.tail_bytes.get() > self.knobs.get().tail_bytes_max / 4 * 3
+            && !self.relieving.replace(true)
+        {
             let lane = self.clone();
             spawn_local(async move {
                 lane.relieve().await;
@@ -134,7 +136,8 @@ impl Lane {
     pub async fn relieve(&self) {
         let _turn = self.relief_turn.lock().await;
         let tuning = &self.store.tuning;
-        let mut excess = self.tail_bytes.get().saturating_sub(tuning.tail_bytes_max / 8 * 5);
+        let mut excess =
+            self.tail_bytes.get().saturating_sub(self.knobs.get().tail_bytes_max / 8 * 5);
         if excess == 0 || self.full.get() {
             return;
         }
@@ -167,8 +170,8 @@ impl Lane {
 
     fn release(&self, replica: &Replica, partition: &Partition, now_ms: i64) {
         let tuning = &self.store.tuning;
-        let keep =
-            partition.has_readers(now_ms) && self.tail_bytes.get() < tuning.tail_bytes_max / 2;
+        let keep = partition.has_readers(now_ms)
+            && self.tail_bytes.get() < self.knobs.get().tail_bytes_max / 2;
         let kept_bytes = if keep { tuning.tail_kept_bytes } else { 0 };
         self.change(replica, |copy| copy.release(partition.high_watermark(), kept_bytes));
     }

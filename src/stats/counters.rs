@@ -22,6 +22,8 @@ counters! {
     RecordsIn = "records_in",
     BytesIn = "bytes_in",
     PlainBytesIn = "plain_bytes_in",
+    RecordsOut = "records_out",
+    BytesOut = "bytes_out",
     DuplicateBatches = "duplicate_batches",
     RefusedBatches = "refused_batches",
     FailedReads = "failed_reads",

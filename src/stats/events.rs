@@ -17,6 +17,7 @@ pub enum EventKind {
     Damage,
     DiskFailed,
     DiskFull,
+    BadConfig,
     /// Start-up dealt with what a crash left unfinished.
     Recovery,
     IndexRebuilt,
@@ -37,13 +38,28 @@ pub struct Event {
     pub count: u64,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    #[default]
+    Info,
+    Warn,
+    Error,
+}
+
+impl EventKind {
+    pub fn urgency(self) -> Urgency {
+        use EventKind::*;
+        match self {
+            Damage | DiskFailed | DiskFull | BadConfig => Urgency::Error,
+            Recovery | IndexRebuilt | Refused => Urgency::Warn,
+            Rebalance | Topic | Node => Urgency::Info,
+        }
+    }
+}
+
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let level = match self.kind {
-            EventKind::Damage | EventKind::DiskFailed | EventKind::DiskFull => "ERROR",
-            EventKind::Recovery | EventKind::IndexRebuilt | EventKind::Refused => "WARN",
-            EventKind::Rebalance | EventKind::Topic | EventKind::Node => "INFO",
-        };
+        let level = ["INFO", "WARN", "ERROR"][self.kind.urgency() as usize];
         let time = jiff::Timestamp::from_millisecond(self.time_ms).unwrap_or_default();
         write!(f, "{time:.3} {level:5} {}", self.message)?;
         if self.count > 1 { write!(f, " ({} times)", self.count) } else { Ok(()) }

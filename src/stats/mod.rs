@@ -13,8 +13,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 
 pub use counters::Counter;
-pub use events::{Event, EventKind};
-pub use latency::{Latency, LatencySummary};
+pub use events::{Event, EventKind, Urgency};
+pub use latency::{Latency, LatencySummary, Times};
 pub use pace::Pace;
 
 /// One more than the highest API key in Kafka's protocol, with room to grow.
@@ -30,6 +30,8 @@ pub struct Stats {
     counters: [AtomicU64; Counter::ALL.len()],
     /// From a whole request to its reply, by API key.
     requests: Box<[Latency]>,
+    /// Replies that carried an error, by API key.
+    errors: [AtomicU64; API_KEYS],
     /// From the start of a journal write until it is durable.
     pub sync_latency: Latency,
     events: Mutex<events::History>,
@@ -42,6 +44,7 @@ impl Stats {
         Stats {
             counters: std::array::from_fn(|_| AtomicU64::new(0)),
             requests: (0..API_KEYS).map(|_| Latency::default()).collect(),
+            errors: std::array::from_fn(|_| AtomicU64::new(0)),
             sync_latency: Latency::default(),
             events: Mutex::default(),
             log,
@@ -58,6 +61,14 @@ impl Stats {
 
     pub fn requests(&self, api_key: i16) -> &Latency {
         &self.requests[api_key as usize % API_KEYS]
+    }
+
+    pub fn add_error(&self, api_key: i16) {
+        self.errors[api_key as usize % API_KEYS].fetch_add(1, Relaxed);
+    }
+
+    pub fn errors(&self, api_key: i16) -> u64 {
+        self.errors[api_key as usize % API_KEYS].load(Relaxed)
     }
 
     pub fn report(&self, kind: EventKind, message: impl Display) {

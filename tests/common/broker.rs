@@ -22,6 +22,8 @@ pub struct Builder {
     config: Option<String>,
     wrapper: Vec<OsString>,
     data_dir: Option<PathBuf>,
+    flags: Vec<OsString>,
+    own_listeners: bool,
 }
 
 impl Builder {
@@ -48,12 +50,27 @@ impl Builder {
         self
     }
 
+    /// More flags for `serve`.
+    pub fn flags(mut self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Builder {
+        self.flags = flags.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Leaves the listeners to the config file.
+    pub fn own_listeners(mut self) -> Builder {
+        self.own_listeners = true;
+        self
+    }
+
     /// Returns once the broker serves.
     pub fn start(self) -> Broker {
         let scratch = tempfile::tempdir().expect("a temporary directory");
         let data_dir = self.data_dir.clone().unwrap_or_else(|| scratch.path().join("data"));
         let address = String::new();
         let mut broker = Broker { options: self, scratch, data_dir, address, child: None };
+        if let Some(text) = &broker.options.config {
+            fs::write(broker.config_path(), text).unwrap();
+        }
         broker.launch();
         broker
     }
@@ -130,11 +147,30 @@ impl Broker {
 
     /// The output of `weirlog status --json`.
     pub fn status(&self) -> serde_json::Value {
-        let mut command = Command::new(BINARY);
-        command.args(["status", "--json", "--socket"]).arg(self.admin_socket());
-        let output = command.output().expect("weirlog status runs");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        serde_json::from_slice(&output.stdout).expect("weirlog status prints JSON")
+        serde_json::from_str(&self.run(&["status", "--json"]).unwrap()).unwrap()
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.scratch.path().join("weirlog.toml")
+    }
+
+    /// Runs a command against the admin socket, and returns its stdout or, if it fails, its stderr.
+    pub fn run(&self, words: &[&str]) -> Result<String, String> {
+        let output = Command::new(BINARY)
+            .args(words)
+            .arg("--socket")
+            .arg(self.admin_socket())
+            .output()
+            .unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
+    /// Tries a start that must fail, and returns what it said.
+    pub fn failed_start(&self) -> String {
+        let output = self.command().output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        String::from_utf8(output.stderr).unwrap()
     }
 
     /// All that was logged so far, over all restarts.
@@ -157,15 +193,16 @@ impl Broker {
     fn command(&self) -> Command {
         let mut words = self.options.wrapper.iter().cloned().chain([BINARY.into()]);
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]);
-        command.arg(&self.data_dir);
+        command.args(words).args(["serve", "--data-dir"]);
+        command.arg(&self.data_dir).args(&self.options.flags);
+        if !self.options.own_listeners {
+            command.args(["--listen", "127.0.0.1:0"]);
+        }
         if let Some(shards) = self.options.shards {
             command.args(["--shards", &shards.to_string()]);
         }
-        if let Some(text) = &self.options.config {
-            let path = self.scratch.path().join("weirlog.toml");
-            fs::write(&path, text).unwrap();
-            command.arg("--config").arg(path);
+        if self.options.config.is_some() {
+            command.arg("--config").arg(self.config_path());
         }
         if !self.options.wrapper.is_empty() {
             // A group of their own lets one signal end both the wrapper and the broker.

@@ -30,7 +30,7 @@ fn a_taken_port_or_a_locked_directory_is_named() {
         "another program is using that port",
     );
     assert_refused(broker.data_dir(), &[], "is in use by another weirlog");
-    assert_eq!(broker.status()["topics"], 0);
+    assert_eq!(broker.status()["totals"]["topics"], 0);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn only_written_partitions_have_files_and_only_their_owner_can_read_them() {
     let logs = broker.data_dir().join("logs");
     assert_eq!(fs::read_dir(&logs).unwrap().count(), 2, "the catalog and one partition");
     let segment = logs.join(format!("{}-7/{:020}.log", topic.id.simple(), 0));
-    for path in [segment, broker.data_dir().join("checkpoint.a"), broker.admin_socket()] {
+    for path in [segment, broker.data_dir().join("checkpoint.a")] {
         assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o077, 0);
     }
 }

@@ -145,7 +145,7 @@ fn a_client_that_fills_the_memory_and_trickles_on_is_dropped() {
     let (mut bystander, mut hog) = (broker.connect(), broker.connect());
     let topic = bystander.create_topic("t", 1, &[]);
     hog.send_bytes(&[&(90 * MIB as i32).to_be_bytes()[..], &vec![0; 9 * MIB]].concat());
-    wait_for(|| broker.status()["request_bytes"].as_u64() > Some(9 * MIB as u64));
+    wait_for(|| broker.status()["process"]["request_bytes"].as_u64() > Some(9 * MIB as u64));
     bystander.send(9, &produce_request(&topic, &[(0, batch(&["x".repeat(900_000)]))]));
     wait_for(|| {
         hog.send_bytes(&[0]);

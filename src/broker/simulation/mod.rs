@@ -34,9 +34,9 @@ fn tuning(seed: u64) -> Tuning {
         journal_files_max: 4,
         round_bytes: 8 << 10,
         direct_commit_bytes: 12 * KIB,
-        flush_bytes: 10 * KIB,
+
         uncached_write_bytes: 4 * KIB,
-        tail_bytes_max: 64 << 10,
+
         tail_kept_bytes: 4 * KIB,
         checkpoint_bytes: 200 * KIB,
         checkpoint_interval: Duration::from_millis(300),
@@ -60,7 +60,8 @@ fn run<T>(
     work: impl AsyncFnOnce(&Node) -> T,
 ) -> Result<T, String> {
     let mut config = Config::default();
-    config.topic_defaults.segment_size = 40 * KIB;
+    (config.topic_defaults.segment_size, config.storage.write_size) = (40 * KIB, 10 * KIB);
+    config.limits.memory = shards * (256 << 10);
     (config.limits.open_segments, config.limits.index_maps) = (3, 2);
     let stats = (0..shards).map(|_| Arc::new(Stats::new(None))).collect();
     let (_, seeds) = boot(config, disk.clone(), tuning(seed), stats).map_err(|e| e.to_string())?;
@@ -69,8 +70,11 @@ fn run<T>(
     tokio::task::LocalSet::new().block_on(&runtime.unwrap(), async {
         let brokers =
             seeds.into_iter().map(|seed| seed.start(Io::simulated(disk.clone()))).collect();
-        let caller =
-            Caller { principal: Principal::Anonymous, address: ([127, 0, 0, 1], 0).into() };
+        let caller = Caller {
+            principal: Principal::Anonymous,
+            address: ([127, 0, 0, 1], 0).into(),
+            usage: Default::default(),
+        };
         let node = Node { brokers, caller };
         tokio::time::timeout(Duration::from_secs(600), work(&node)).await.or(Err("it hangs".into()))
     })

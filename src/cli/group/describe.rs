@@ -8,13 +8,14 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::cli::args::{BrokerArgs, SocketArgs};
+use crate::cli::args::BrokerArgs;
 use crate::cli::note;
 use crate::cli::output::{self, maybe};
+use crate::cli::socket::Socket;
 use crate::client::{Client, ClientError, GroupDescription, MemberDescription, Position};
 use crate::group::{GroupReport, Move, PartitionReport, Rebalance};
-use crate::node::Status;
-use crate::node::admin::{self, Request};
+use crate::node::admin::Request;
+use crate::node::status::{Scope, Status};
 
 const COLUMNS: [&str; 6] = ["TOPIC", ">PARTITION", ">OFFSET", ">END", ">LAG", "OWNER"];
 const PACE_COLUMNS: [&str; 5] = [">BEHIND", ">IN/S", ">OUT/S", ">CATCH-UP", "STUCK"];
@@ -28,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     broker: BrokerArgs,
     #[command(flatten)]
-    admin: SocketArgs,
+    admin: Socket,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -126,15 +127,14 @@ async fn partitions(client: &mut Client, group: &GroupDescription) -> Result<Par
 
 async fn report(client: &mut Client, args: &Args) -> Result<GroupReport> {
     let socket = args.admin.path();
-    let status: Status = admin::ask(&socket, &Request::Status)
-        .with_context(|| format!("no broker answers on {socket:?}"))?;
+    let status: Status = args.admin.ask(&Request::Status { scope: Scope::default() })?;
     ensure!(
         client.cluster().await?.cluster_id.as_deref() == Some(&status.cluster_id),
         "{socket:?} belongs to another cluster than {}",
         args.broker.bootstrap
     );
     let request = Request::Groups { only: Some(args.group.clone()) };
-    admin::ask::<Vec<GroupReport>>(&socket, &request)?.pop().context("the group is gone")
+    args.admin.ask::<Vec<GroupReport>>(&request)?.pop().context("the group is gone")
 }
 
 fn add_pace(partitions: &mut Partitions, report: PartitionReport) {

@@ -39,6 +39,8 @@ fn advertised(api: &Api) -> ApiVersion {
 
 fn check(context: &Context<'_>, request: &ApiVersionsRequest) -> Result<(), ResponseError> {
     let labels = [&request.client_software_name, &request.client_software_version];
+    let [name, version] = labels.map(|label| &label[..label.floor_char_boundary(64)]);
+    context.caller.usage.borrow_mut().software = format!("{name} {version}").trim().into();
     if context.version >= 3 && !labels.iter().all(|label| is_software_label(label)) {
         return Err(ResponseError::InvalidRequest);
     }

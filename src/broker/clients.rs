@@ -1,0 +1,119 @@
+//! Who is connected to a shard, and how they use it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Broker, Caller, Principal};
+use crate::log::LogId;
+use crate::record::{Checked, Codec};
+use crate::shard::PartitionFacts;
+use crate::stats::{Counter, wall_clock_ms};
+
+/// A short-lived client, or one that was thrown out, is still worth seeing.
+const CLOSED_KEPT: usize = 32;
+
+/// One connection, since it opened.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ClientUsage {
+    /// Never reused on its shard.
+    pub serial: u64,
+    pub address: String,
+    pub id: String,
+    /// Name and version, if the client gives them.
+    pub software: String,
+    pub connected_ms: i64,
+    pub closed_ms: Option<i64>,
+    pub requests: u64,
+    pub batches: u64,
+    pub records_in: u64,
+    pub bytes_in: u64,
+    /// Of the latest batch.
+    pub codec: Option<Codec>,
+    pub acks: Option<i16>,
+    /// How far its latest record's time was ahead of ours.
+    pub skew_ms: Option<i64>,
+    pub fetches: u64,
+    /// Those that returned no record.
+    pub empty_fetches: u64,
+    pub bytes_out: u64,
+    /// Of the latest fetch.
+    pub fetch_min_bytes: Option<i32>,
+    pub refusals: u64,
+    pub last_refusal: Option<String>,
+}
+
+impl ClientUsage {
+    pub(super) fn note_batch(&mut self, batch: &Checked, now_ms: i64) {
+        let header = batch.header();
+        self.batches += 1;
+        self.records_in += header.record_count() as u64;
+        self.bytes_in += batch.size() as u64;
+        self.codec = header.codec();
+        let is_stamped = header.max_timestamp() >= 0 && !header.has_log_append_time();
+        self.skew_ms = is_stamped.then(|| header.max_timestamp() - now_ms);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Clients {
+    next_serial: u64,
+    open: BTreeMap<u64, Rc<Caller>>,
+    closed: VecDeque<ClientUsage>,
+}
+
+/// What one shard holds.
+pub struct Census {
+    pub partitions: Vec<(LogId, PartitionFacts)>,
+    pub clients: Vec<ClientUsage>,
+    /// For each disk.
+    pub full_disks: Vec<bool>,
+}
+
+impl Broker {
+    /// [`Self::disconnect`] must follow.
+    pub fn connect(&self, address: SocketAddr) -> Rc<Caller> {
+        let mut clients = self.clients.borrow_mut();
+        clients.next_serial += 1;
+        let (serial, connected_ms) = (clients.next_serial, wall_clock_ms());
+        let usage = RefCell::new(ClientUsage {
+            serial,
+            address: address.to_string(),
+            connected_ms,
+            ..ClientUsage::default()
+        });
+        let caller = Rc::new(Caller { principal: Principal::Anonymous, address, usage });
+        clients.open.insert(serial, caller.clone());
+        self.stats().add(Counter::ConnectionsOpened, 1);
+        caller
+    }
+
+    pub fn disconnect(&self, caller: &Caller) {
+        let (mut clients, usage) = (self.clients.borrow_mut(), caller.usage.take());
+        clients.open.remove(&usage.serial);
+        if usage.batches + usage.fetches + usage.refusals > 0 {
+            clients.closed.truncate(CLOSED_KEPT - 1);
+            clients.closed.push_front(ClientUsage { closed_ms: Some(wall_clock_ms()), ..usage });
+        }
+        self.stats().add(Counter::ConnectionsClosed, 1);
+    }
+
+    pub fn census(&self) -> Census {
+        let (catalog, clients) = (self.catalog(), self.clients.borrow());
+        let is_ours = |log: LogId| {
+            catalog
+                .by_id(log.topic)
+                .and_then(|topic| topic.partition(log.partition))
+                .is_some_and(|p| p.shard == self.index)
+        };
+        let open = clients.open.values().map(|caller| caller.usage.borrow().clone());
+        Census {
+            partitions: self.shard.facts(is_ours),
+            clients: open.chain(clients.closed.iter().cloned()).collect(),
+            full_disks: self.shard.full_disks(),
+        }
+    }
+}

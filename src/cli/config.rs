@@ -1,0 +1,55 @@
+//! `weirlog config` and `weirlog reload`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::socket::Socket;
+use super::text::Escaped;
+use crate::config::{Config, Overrides, keys};
+use crate::node::Change;
+use crate::node::admin::Request;
+
+const PACKAGED: &str = "/etc/weirlog/weirlog.toml";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check a config file without applying it
+    Check {
+        #[arg(default_value = PACKAGED)]
+        file: PathBuf,
+    },
+    /// Print every setting in effect: the running broker's, or those that a file would give
+    Show {
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        socket: Socket,
+    },
+    /// Print a config file with every key explained
+    Default {
+        /// Set this data directory in it
+        #[arg(long, value_name = "DIR")]
+        data_dir: Option<String>,
+    },
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    let load = |file: &PathBuf| Config::load(Some(file), &Overrides::default());
+    let text = match command {
+        Command::Check { file } => load(&file).map(|_| format!("{file:?} is valid\n"))?,
+        Command::Show { file: Some(file), .. } => keys::show(&load(&file)?),
+        Command::Show { file: None, socket } => socket.ask(&Request::Config)?,
+        Command::Default { data_dir } => keys::default_file(data_dir.as_deref()),
+    };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+pub fn reload(socket: Socket) -> anyhow::Result<()> {
+    let (changes, mut out): (Vec<Change>, _) = (socket.ask(&Request::Reload)?, io::stdout().lock());
+    if changes.is_empty() {
+        writeln!(out, "nothing changed")?;
+    }
+    for change in changes {
+        writeln!(out, "{}", Escaped(change.to_string().as_bytes()))?;
+    }
+    Ok(())
+}

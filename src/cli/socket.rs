@@ -1,0 +1,40 @@
+//! Finds the running broker's admin socket, and asks it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use serde::de::DeserializeOwned;
+
+use crate::config::Config;
+use crate::node::admin::{self, Request, SOCKET_NAME};
+
+const PACKAGED: &str = "/run/weirlog/admin.sock";
+
+#[derive(Clone, clap::Args)]
+pub struct Socket {
+    /// The broker's admin socket [default: weirlog-data/admin.sock if it exists, else /run/weirlog/admin.sock]
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+}
+
+impl Socket {
+    pub fn path(&self) -> PathBuf {
+        let local = Config::default().storage.dirs[0].join(SOCKET_NAME);
+        let is_packaged = !local.exists() && Path::new(PACKAGED).parent().is_some_and(Path::exists);
+        self.socket.clone().unwrap_or(if is_packaged { PACKAGED.into() } else { local })
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
+        let path = self.path();
+        let answer = admin::ask(&path, request).map_err(|error| match error.kind() {
+            std::io::ErrorKind::PermissionDenied => {
+                anyhow!("run as the broker's user, or join its group")
+            }
+            _ => error.into(),
+        });
+        let answer = answer.with_context(|| {
+            format!("no broker answers on {path:?} (--socket names another path)")
+        })?;
+        answer.map_err(|refusal| anyhow!(refusal))
+    }
+}

@@ -1,0 +1,271 @@
+//! The one definition of the config file's keys. The reference in the manual, the default file, the
+//! output of `weirlog config show` and the list of what a reload changed all come from it.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use super::file::{IO_CHOICES, LOG_LEVELS, PROFILES};
+use super::{Config, Listener};
+
+pub const LISTENER: &str = "listener";
+
+pub struct Key {
+    /// Empty at the top level.
+    pub table: &'static str,
+    pub name: &'static str,
+    /// A reload applies it.
+    pub live: bool,
+    allowed: &'static str,
+    meaning: &'static str,
+    /// Said in place of the default's value, where that would mislead.
+    default_note: Option<&'static str>,
+    value: Show,
+}
+
+/// The key's value as TOML, or `None` if it is not set.
+enum Show {
+    Once(fn(&Config) -> Option<String>),
+    PerListener(fn(&Listener) -> Option<String>),
+}
+
+const fn key(
+    table: &'static str,
+    name: &'static str,
+    allowed: &'static str,
+    meaning: &'static str,
+    value: fn(&Config) -> Option<String>,
+) -> Key {
+    Key { table, name, live: true, allowed, meaning, default_note: None, value: Show::Once(value) }
+}
+
+const fn listener(
+    name: &'static str,
+    allowed: &'static str,
+    meaning: &'static str,
+    value: fn(&Listener) -> Option<String>,
+) -> Key {
+    Key { value: Show::PerListener(value), ..key(LISTENER, name, allowed, meaning, |_| None) }
+}
+
+impl Key {
+    const fn at_restart(self) -> Key {
+        Key { live: false, ..self }
+    }
+
+    const fn by_default(self, note: &'static str) -> Key {
+        Key { default_note: Some(note), ..self }
+    }
+}
+
+const RETENTIONS: &str = "1 s to 36,500 days, or forever";
+const TIMEOUTS: &str = "10 ms to 24 h";
+
+#[rustfmt::skip]
+pub const KEYS: &[Key] = &[
+    key("", "profile", "balanced, throughput or latency", "A set of defaults. A key that is set wins over it.", |c| choice(PROFILES, c.profile)),
+    key("", "shards", "1 to 256", "Pinned threads that own partitions and serve clients.", |c| c.shards.and_then(plain)).at_restart().by_default("one for each core"),
+    key("", "log_level", "info, warn or error", "The least urgent events that are logged. The dashboard shows all.", |c| choice(LOG_LEVELS, c.log_level)),
+    key("storage", "dirs", "one directory", "Where data is kept. A relative path starts at the file's directory.", |c| Some(format!("[{}]", text(c.storage.dirs[0].display())?))).at_restart(),
+    key("storage", "commit_delay", "0 to 10 s", "How long a commit waits to gather more: fewer syncs and less flash wear, later acknowledgements.", |c| duration(c.storage.commit_delay)).by_default("by profile"),
+    key("storage", "write_size", "64 KiB to 8 MiB", "How much of a partition is gathered for one write to its segment. Smaller writes delay commits less.", |c| size(c.storage.write_size)).by_default("by profile"),
+    key("storage", "io", "auto, io_uring or threads", "How files are written. auto takes io_uring where the kernel allows it.", |c| choice(IO_CHOICES, c.storage.io)).at_restart(),
+    key("limits", "memory", "16 MiB to 1 TiB", "Memory for requests, replies, buffered records and fetch sessions.", |c| size(c.limits.memory as u64)),
+    key("limits", "request_size", "1 KiB to 1 GiB", "The largest request.", |c| size(c.limits.request_size as u64)),
+    key("limits", "connections", "1 to 1,000,000", "Open client connections.", |c| plain(c.limits.connections)),
+    key("limits", "partitions", "1 to 10,000,000", "Partitions over all topics.", |c| plain(c.limits.partitions)),
+    key("limits", "open_segments", "16 to 1,000,000", "Segment files that are kept open.", |c| plain(c.limits.open_segments)),
+    key("limits", "index_maps", "16 to 32,768", "Index files that are kept mapped.", |c| plain(c.limits.index_maps)),
+    listener("address", "IP:PORT, [IPv6]:PORT or localhost:PORT", "Where to listen. Port 0 takes a free port.", |l| text(l.address)).by_default("port 9092 of both loopbacks"),
+    listener("advertise", "HOST:PORT", "Where clients are told to connect.", advertised).by_default("the address that the client reached"),
+    listener("allow_anonymous", "true or false", "Lets anyone read, write and delete. Required on any address but loopback.", |l| plain(l.allow_anonymous)),
+    key("metrics", "address", "a loopback IP:PORT", "Where to serve /metrics, /health and /ready over HTTP.", |c| c.metrics_address.and_then(text)).by_default("off"),
+    key("topic_defaults", "partitions", "1 to 10,000", "Partitions of a topic that is created without a count.", |c| plain(c.topic_defaults.partitions)),
+    key("topic_defaults", "retention", RETENTIONS, "The default of retention.ms.", |c| retention(c.topic_defaults.retention)),
+    key("topic_defaults", "segment_size", "1 MiB to 1 GiB", "The default of segment.bytes.", |c| size(c.topic_defaults.segment_size)),
+    key("topic_defaults", "auto_create", "true or false", "Whether a client that asks for an unknown topic creates it.", |c| plain(c.topic_defaults.auto_create)),
+    key("groups", "max", "1 to 10,000,000", "Consumer groups.", |c| plain(c.groups.max)),
+    key("groups", "offsets_retention", RETENTIONS, "How long the offsets of an unused group are kept.", |c| retention(c.groups.offsets_retention)),
+    key("groups", "min_session_timeout", TIMEOUTS, "The shortest session that a classic member may ask for.", |c| duration(c.groups.min_session_timeout)),
+    key("groups", "max_session_timeout", TIMEOUTS, "The longest session that a classic member may ask for.", |c| duration(c.groups.max_session_timeout)),
+    key("groups", "session_timeout", TIMEOUTS, "The session of a member of the consumer protocol.", |c| duration(c.groups.session_timeout)),
+    key("groups", "heartbeat_interval", TIMEOUTS, "How often such a member heartbeats, and so how soon it hears of a rebalance.", |c| duration(c.groups.heartbeat_interval)).by_default("by profile"),
+];
+
+fn plain(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+fn text(value: impl ToString) -> Option<String> {
+    plain(toml::Value::String(value.to_string()))
+}
+
+fn choice<T: PartialEq>(choices: &[(&str, T)], value: T) -> Option<String> {
+    text(choices.iter().find(|(_, choice)| *choice == value)?.0)
+}
+
+/// Exact, in the largest unit that divides it.
+fn in_units(amount: u128, units: &[(&str, u128)]) -> Option<String> {
+    let (name, unit) = units.iter().find(|(_, unit)| amount.is_multiple_of(*unit))?;
+    text(format!("{}{name}", amount / unit))
+}
+
+fn size(bytes: u64) -> Option<String> {
+    in_units(
+        bytes.into(),
+        &[("GiB", 1 << 30), ("MiB", 1 << 20), ("MB", 1_000_000), ("KiB", 1 << 10), ("B", 1)],
+    )
+}
+
+fn duration(time: Duration) -> Option<String> {
+    const SECOND: u128 = 1_000_000_000;
+    let units = [
+        ("d", 86_400 * SECOND),
+        ("h", 3600 * SECOND),
+        ("min", 60 * SECOND),
+        ("s", SECOND),
+        ("ms", 1_000_000),
+        ("us", 1000),
+        ("ns", 1),
+    ];
+    if time.is_zero() { text("0ms") } else { in_units(time.as_nanos(), &units) }
+}
+
+fn retention(time: Option<Duration>) -> Option<String> {
+    time.map_or(text("forever"), duration)
+}
+
+fn advertised(listener: &Listener) -> Option<String> {
+    let (host, port) = listener.advertise.as_ref()?;
+    text(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+}
+
+impl Key {
+    pub fn path(&self) -> String {
+        if self.table.is_empty() {
+            self.name.into()
+        } else {
+            format!("{}.{}", self.table, self.name)
+        }
+    }
+
+    /// For a listener's key, the values of all listeners.
+    pub fn value(&self, config: &Config) -> String {
+        let or_unset = |value: Option<String>| value.unwrap_or_else(|| "not set".into());
+        match self.value {
+            Show::Once(show) => or_unset(show(config)),
+            Show::PerListener(show) => {
+                Vec::from_iter(config.listeners.iter().map(show).map(or_unset)).join(", ")
+            }
+        }
+    }
+
+    fn line(&self, config: &Config, listener: &Listener) -> Option<String> {
+        let value = match self.value {
+            Show::Once(show) => show(config),
+            Show::PerListener(show) => show(listener),
+        };
+        value.map(|value| format!("{} = {value}", self.name))
+    }
+}
+
+pub fn find(path: &str) -> &'static Key {
+    KEYS.iter().find(|key| key.path() == path).expect("the key is defined")
+}
+
+/// A table's heading as users write it.
+pub fn heading(table: &str) -> String {
+    match table {
+        "" => String::new(),
+        LISTENER => format!("[[{table}]]"),
+        _ => format!("[{table}]"),
+    }
+}
+
+/// What a table may hold. At the top level that includes the other tables.
+pub fn names_in(table: &str) -> Vec<&'static str> {
+    let name = |key: &Key| {
+        if key.table == table { Some(key.name) } else { table.is_empty().then_some(key.table) }
+    };
+    let mut names: Vec<_> = KEYS.iter().filter_map(name).collect();
+    names.dedup();
+    names
+}
+
+fn tables() -> impl Iterator<Item = &'static [Key]> {
+    KEYS.chunk_by(|a, b| a.table == b.table)
+}
+
+/// A file that gives exactly `config`.
+pub fn show(config: &Config) -> String {
+    let mut file = String::new();
+    for keys in tables() {
+        let repeats = if keys[0].table == LISTENER { config.listeners.len() } else { 1 };
+        for listener in &config.listeners[..repeats] {
+            let lines: String = keys
+                .iter()
+                .filter_map(|key| key.line(config, listener))
+                .map(|line| line + "\n")
+                .collect();
+            if !lines.is_empty() {
+                let _ = write!(file, "\n{}\n{lines}", heading(keys[0].table));
+            }
+        }
+    }
+    file.trim_start().to_owned()
+}
+
+/// A file with every key explained and commented out. With `data_dir`, that one is set.
+pub fn default_file(data_dir: Option<&str>) -> String {
+    let mut examples = Config {
+        shards: Some(2),
+        metrics_address: Some(([127, 0, 0, 1], 9464).into()),
+        ..Config::default()
+    };
+    examples.listeners[0].advertise = Some(("gateway.local".into(), 9092));
+    examples.storage.dirs = data_dir.map_or(examples.storage.dirs, |dir| vec![dir.into()]);
+    let mut file = String::from(
+        "# weirlog's settings. A running broker applies this file when it is saved.\n# To change a default, take the # from before its key.\n",
+    );
+    for keys in tables() {
+        match keys[0].table {
+            "" => {}
+            LISTENER => {
+                file += "\n# Any listener replaces both defaults. There can be several.\n#[[listener]]\n"
+            }
+            table => file += &format!("\n{}\n", heading(table)),
+        }
+        for key in keys {
+            let default =
+                key.default_note.map(|note| format!(" Default: {note}.")).unwrap_or_default();
+            let restart = if key.live { "" } else { " Needs a restart." };
+            let mark = if key.name == "dirs" && data_dir.is_some() { "" } else { "#" };
+            let line = key.line(&examples, &examples.listeners[0]).unwrap_or_default();
+            let _ = write!(
+                file,
+                "\n# {}\n# Allowed: {}.{default}{restart}\n{mark}{line}\n",
+                key.meaning, key.allowed
+            );
+        }
+    }
+    file
+}
+
+/// The manual's table of keys.
+pub fn reference() -> String {
+    let mut defaults = Config::default();
+    defaults.listeners.truncate(1);
+    let mut table = String::from("| Key | Default | Allowed | Meaning |\n|---|---|---|---|\n");
+    for key in KEYS {
+        let default =
+            key.default_note.map_or_else(|| format!("`{}`", key.value(&defaults)), str::to_owned);
+        let restart = if key.live { "" } else { " **Needs a restart.**" };
+        let _ = writeln!(
+            table,
+            "| `{}` | {default} | {} | {}{restart} |",
+            key.path(),
+            key.allowed,
+            key.meaning
+        );
+    }
+    table
+}

@@ -1,0 +1,198 @@
+//! Applies the config file to the running node: all of it, or none.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use serde::{Deserialize, Serialize};
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::Signal;
+use tokio::time::timeout;
+
+use super::{Node, host};
+use crate::config::keys::KEYS;
+use crate::stats::{EventKind, wall_clock_ms};
+
+/// A save may come in several steps. It is over when the file has been quiet this long.
+const QUIET: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub key: String,
+    pub from: String,
+    pub to: String,
+    pub needs_restart: bool,
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let when = if self.needs_restart { " (needs a restart)" } else { "" };
+        write!(f, "{}: {} -> {}{when}", self.key, self.from, self.to)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trigger {
+    Asked,
+    Saved,
+}
+
+impl Node {
+    pub(super) async fn reload(self: &Rc<Self>, trigger: Trigger) -> Result<Vec<Change>, String> {
+        let _one_at_a_time = self.reloading.lock().await;
+        if self.settings.borrow().source.file.is_none() {
+            return Err(
+                "the broker was started without --config, so there is no file to apply".into()
+            );
+        }
+        let outcome = self.apply_file(trigger).await;
+        self.settings.borrow_mut().error = outcome.as_ref().err().cloned();
+        match &outcome {
+            Ok(changes) if changes.is_empty() => self.report("the config is unchanged"),
+            Ok(changes) => {
+                changes.iter().for_each(|change| self.report(format_args!("config {change}")))
+            }
+            Err(error) => self.report_bad_config(error),
+        }
+        outcome
+    }
+
+    pub(super) fn report_bad_config(&self, error: &str) {
+        let message = format!(
+            "the config file is not in effect, and the last that applied still is: {error}"
+        );
+        self.shared.stats[0].report(EventKind::BadConfig, message);
+    }
+
+    async fn apply_file(self: &Rc<Self>, trigger: Trigger) -> Result<Vec<Change>, String> {
+        let (source, earlier) = {
+            let settings = self.settings.borrow();
+            (settings.source.clone(), settings.applied.clone())
+        };
+        let fresh = tokio::task::spawn_blocking(move || source.read())
+            .await
+            .map_err(|error| error.to_string())??;
+        fresh.may_follow(&earlier)?;
+        if trigger == Trigger::Saved && fresh.looks_cut_short(&earlier) {
+            return Err(
+                "the file looks cut short; if it is meant to end there, run `weirlog reload`"
+                    .into(),
+            );
+        }
+        let (running, mut config) = (self.shared.config.load_full(), fresh.config.clone());
+        let change = |key: &crate::config::keys::Key| {
+            let (from, to) =
+                (key.value(if key.live { &earlier.config } else { &running }), key.value(&config));
+            (from != to).then(|| Change { key: key.path(), from, to, needs_restart: !key.live })
+        };
+        let changes: Vec<_> = KEYS.iter().filter_map(change).collect();
+        (config.shards, config.storage.io) = (running.shards, running.storage.io);
+        config.storage.dirs = running.storage.dirs.clone();
+        // Only this can fail, so it comes first.
+        self.doors.open(self, &config).await.map_err(|error| error.to_string())?;
+        host::fit_descriptors(&mut config.limits, self.shared.shard_count())
+            .inspect(|message| self.report(message));
+        self.log_level.set(config.log_level);
+        self.shared.reconfigure(config).await;
+        {
+            let mut settings = self.settings.borrow_mut();
+            (settings.applied, settings.applied_ms) = (fresh, wall_clock_ms());
+            settings.needs_restart = changes
+                .iter()
+                .filter(|change| change.needs_restart)
+                .map(|change| change.key.clone())
+                .collect();
+        }
+        self.keep_applied().await;
+        Ok(changes)
+    }
+
+    pub(super) async fn keep_applied(&self) {
+        let save = self.settings.borrow().saver();
+        if let Err(error) =
+            tokio::task::spawn_blocking(save).await.unwrap_or_else(|error| Err(error.into()))
+        {
+            let message = format!("cannot keep a copy of the config that applied: {error}");
+            self.shared.stats[0].report(EventKind::BadConfig, message);
+        }
+    }
+
+    pub(super) async fn reload_on_hangup(self: Rc<Self>, mut hangup: Signal) {
+        while hangup.recv().await.is_some() {
+            if let Err(error) = self.reload(Trigger::Asked).await {
+                // The other errors have been reported.
+                if self.settings.borrow().source.file.is_none() {
+                    self.report(error);
+                }
+            }
+        }
+    }
+
+    pub(super) async fn reload_on_save(self: Rc<Self>, watch: FileWatch) {
+        while watch.saved().await.is_ok() {
+            while timeout(QUIET, watch.saved()).await.is_ok_and(|saved| saved.is_ok()) {}
+            let text = std::fs::read_to_string(&watch.path).ok();
+            let is_in_effect = {
+                let settings = self.settings.borrow();
+                settings.error.is_none() && text.as_ref() == Some(&settings.applied.text)
+            };
+            if !is_in_effect {
+                let _ = self.reload(Trigger::Saved).await;
+            }
+        }
+    }
+}
+
+/// Watches the file's directory, since editors replace files. For a link it watches the target's too.
+pub(super) struct FileWatch {
+    events: AsyncFd<OwnedFd>,
+    path: std::path::PathBuf,
+}
+
+impl FileWatch {
+    #[allow(unsafe_code)]
+    pub fn new(path: &Path) -> io::Result<FileWatch> {
+        let descriptor = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
+        // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped.
+        let events = unsafe { AsyncFd::register(descriptor)? };
+        let watch = FileWatch { events, path: std::path::absolute(path)? };
+        watch.follow()?;
+        Ok(watch)
+    }
+
+    /// Returns the names that matter.
+    fn follow(&self) -> io::Result<Vec<std::ffi::OsString>> {
+        let mut names = Vec::new();
+        for path in std::iter::once(self.path.clone()).chain(self.path.canonicalize()) {
+            inotify::add_watch(
+                &self.events,
+                path.parent().unwrap_or(&path),
+                WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO,
+            )?;
+            names.extend(path.file_name().map(ToOwned::to_owned));
+        }
+        Ok(names)
+    }
+
+    async fn saved(&self) -> io::Result<()> {
+        let (names, mut buffer) = (self.follow()?, [MaybeUninit::uninit(); 4096]);
+        loop {
+            let mut ready = self.events.readable().await?;
+            let (mut reader, mut ours) = (inotify::Reader::new(&self.events, &mut buffer), false);
+            while let Ok(event) = reader.next() {
+                // An overflow has no name, and may hide a save.
+                ours |= event.file_name().is_none_or(|name| {
+                    names.iter().any(|known| known.as_encoded_bytes() == name.to_bytes())
+                });
+            }
+            ready.clear_ready();
+            if ours {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Where the config comes from, which text is in effect, and the copy that outlasts a broken file.
+
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use super::NodeError;
+use super::status::ConfigStatus;
+use crate::config::{Config, Loaded, Overrides, keys};
+use crate::stats::wall_clock_ms;
+
+/// In the data directory, unless a fallback is named.
+const LAST_APPLIED: &str = "last-applied.toml";
+
+/// What `weirlog serve` was told.
+#[derive(Clone, Default)]
+pub struct Source {
+    pub file: Option<PathBuf>,
+    pub overrides: Overrides,
+    /// Where to keep the last file that applied, to start on if the file is bad.
+    pub fallback: Option<PathBuf>,
+}
+
+pub struct Settings {
+    pub source: Source,
+    /// The file as it was accepted. Keys that need a restart may differ from the running config.
+    pub applied: Loaded,
+    pub applied_ms: i64,
+    pub error: Option<String>,
+    pub needs_restart: Vec<String>,
+    copy: PathBuf,
+}
+
+impl Source {
+    pub fn read(&self) -> Result<Loaded, String> {
+        Config::read(self.file.as_deref(), &self.overrides).map_err(|error| error.to_string())
+    }
+
+    /// As if it were the config file, so that relative paths mean what they did.
+    fn read_copy(&self, copy: &Path) -> Option<Loaded> {
+        let text = std::fs::read_to_string(copy).ok()?;
+        let config =
+            Config::parse(self.file.as_deref().unwrap_or(copy), &text, &self.overrides).ok()?;
+        Some(Loaded { text, config })
+    }
+}
+
+impl Settings {
+    pub fn at_start(source: Source) -> Result<Settings, NodeError> {
+        let fresh = source.read();
+        let beside_data =
+            || fresh.as_ref().ok().map(|fresh| fresh.config.storage.dirs[0].join(LAST_APPLIED));
+        let copy = source.fallback.clone().or_else(beside_data).unwrap_or_default();
+        let mut earlier = source.read_copy(&copy);
+        if let (Some(earlier), Ok(fresh), None) = (&mut earlier, &fresh, &source.fallback) {
+            // The copy was found in this directory, wherever that used to be.
+            earlier.config.storage.dirs = fresh.config.storage.dirs.clone();
+        }
+        let checked = fresh.and_then(|fresh| {
+            earlier.iter().try_for_each(|earlier| fresh.may_follow(earlier)).map(|()| fresh)
+        });
+        let (applied, error) = match (checked, earlier.filter(|_| source.fallback.is_some())) {
+            (Ok(fresh), _) => (fresh, None),
+            (Err(error), Some(earlier)) => (earlier, Some(error)),
+            (Err(error), None) => return Err(NodeError::Config(error)),
+        };
+        Ok(Settings {
+            source,
+            applied,
+            applied_ms: wall_clock_ms(),
+            error,
+            needs_restart: Vec::new(),
+            copy,
+        })
+    }
+
+    /// Returns the blocking work that stores the applied text, whole or not at all.
+    pub fn saver(&self) -> impl FnOnce() -> io::Result<()> + Send + use<> {
+        let (path, text) = (self.copy.clone(), self.applied.text.clone());
+        move || {
+            if std::fs::read_to_string(&path).unwrap_or_default() == text {
+                return Ok(());
+            }
+            let (path, draft) = (std::path::absolute(&path)?, path.with_extension("draft"));
+            let mut file = std::fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&draft)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            std::fs::rename(&draft, &path)?;
+            std::fs::File::open(path.parent().unwrap_or(&path))?.sync_all()
+        }
+    }
+
+    pub fn status(&self) -> ConfigStatus {
+        ConfigStatus {
+            file: self.source.file.as_ref().map(|path| path.display().to_string()),
+            profile: keys::find("profile").value(&self.applied.config).replace('"', ""),
+            applied_ms: self.applied_ms,
+            error: self.error.clone(),
+            needs_restart: self.needs_restart.clone(),
+        }
+    }
+}

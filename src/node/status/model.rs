@@ -1,0 +1,307 @@
+//! All that the dashboard shows. `weirlog status --json` prints exactly this. Rates are for each
+//! second, and times of day are milliseconds since 1970.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::broker::ClientUsage;
+use crate::group::{GroupReport, Listing};
+use crate::stats::{Event, LatencySummary};
+
+/// The parts of a [`Status`] that can be long, and which of them to send.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    /// Only samples and events later than this.
+    pub after_ms: i64,
+    pub topics: bool,
+    pub partitions_of: Choice,
+    pub groups: bool,
+    pub details_of: Choice,
+    pub clients: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Choice {
+    #[default]
+    None,
+    One(String),
+    All,
+}
+
+impl Scope {
+    pub fn everything() -> Scope {
+        let (partitions_of, details_of) = (Choice::All, Choice::All);
+        Scope { after_ms: 0, topics: true, partitions_of, groups: true, details_of, clients: true }
+    }
+}
+
+impl Choice {
+    pub fn includes(&self, name: &str) -> bool {
+        matches!(self, Choice::All) || matches!(self, Choice::One(chosen) if chosen == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub cluster_id: String,
+    pub pid: u32,
+    pub time_ms: i64,
+    pub uptime_s: u64,
+    /// `io_uring` or `threads`.
+    pub io: String,
+    pub listeners: Vec<SocketAddr>,
+    pub metrics_address: Option<SocketAddr>,
+    pub config: ConfigStatus,
+    pub process: ProcessStatus,
+    pub totals: Totals,
+    /// Since start, over all shards.
+    pub counters: BTreeMap<String, u64>,
+    pub shards: Vec<ShardStatus>,
+    pub apis: Vec<ApiStatus>,
+    pub disks: Vec<DiskStatus>,
+    /// The most urgent first.
+    pub advice: Vec<Advice>,
+    /// One for each second of the last ten minutes, oldest first.
+    pub history: Vec<Sample>,
+    /// Oldest first.
+    pub events: Vec<Event>,
+    /// The shards are asked for the rest, as often as is cheap. A hung shard leaves this behind.
+    pub surveyed_ms: i64,
+    /// By name.
+    pub topics: Vec<TopicStatus>,
+    /// By topic and index.
+    pub partitions: Vec<PartitionStatus>,
+    /// By id.
+    pub groups: Vec<GroupStatus>,
+    pub group_details: Vec<GroupReport>,
+    /// Open connections, and the last few that closed.
+    pub clients: Vec<ClientStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ConfigStatus {
+    pub file: Option<String>,
+    pub profile: String,
+    pub applied_ms: i64,
+    /// Why the file as it now stands is not in effect.
+    pub error: Option<String>,
+    /// Keys that the file changes and that only a restart applies.
+    pub needs_restart: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    pub resident_bytes: u64,
+    /// Held by requests and replies.
+    pub request_bytes: u64,
+    pub memory_limit: u64,
+    /// Lines of `/proc/PID/maps`, against `vm.max_map_count`.
+    pub maps: u64,
+    pub maps_max: u64,
+    pub descriptors: u64,
+    pub descriptors_max: u64,
+    pub connections: u64,
+    pub connections_max: u64,
+    pub clock_synchronised: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub topics: usize,
+    pub partitions: usize,
+    pub stored_bytes: u64,
+    pub groups: usize,
+    pub groups_rebalancing: usize,
+    pub lag_records: i64,
+    /// The worst of any partition, and its group.
+    pub lag_seconds: f64,
+    pub most_lagging: Option<String>,
+}
+
+/// One second of the whole node.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sample {
+    pub time_ms: i64,
+    pub bytes_in: f64,
+    pub records_in: f64,
+    pub bytes_out: f64,
+    pub records_out: f64,
+    pub requests: f64,
+    pub errors: f64,
+    pub produce: LatencySummary,
+    pub sync: LatencySummary,
+    /// Those that ended in this second.
+    pub rebalances: u64,
+    /// As of the last survey.
+    pub lag_records: i64,
+    pub lag_seconds: f64,
+    pub maps: u64,
+    /// Of one core, for each shard.
+    pub cpu_percent: Vec<f64>,
+    /// For each disk.
+    pub disks: Vec<DiskRates>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DiskRates {
+    /// Journal rounds and segment writes, and their bytes.
+    pub own_writes: f64,
+    pub own_bytes: f64,
+    /// `None` where the file system has no block device of its own.
+    pub kernel: Option<KernelRates>,
+}
+
+/// What `iostat -x` shows, for all users of the device.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KernelRates {
+    pub reads: f64,
+    pub writes: f64,
+    pub flushes: f64,
+    pub read_bytes: f64,
+    pub written_bytes: f64,
+    pub busy_percent: f64,
+    pub queue_depth: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DiskStatus {
+    pub path: String,
+    pub device: Option<String>,
+    pub file_system: Option<String>,
+    pub failed: bool,
+    /// It is refusing producers for want of space.
+    pub full: bool,
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+    /// At the rate of the last few minutes. `None` if space is not shrinking.
+    pub full_in_s: Option<u64>,
+    pub open_segments: usize,
+    pub mapped_indexes: usize,
+    /// Over the last ten seconds.
+    pub sync: LatencySummary,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ShardStatus {
+    pub core: usize,
+    pub partitions: usize,
+    pub connections: u64,
+    /// Over the last second.
+    pub cpu_percent: f64,
+    pub requests_rate: f64,
+    pub bytes_in_rate: f64,
+    pub bytes_out_rate: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ApiStatus {
+    pub name: String,
+    /// Since start.
+    pub requests: u64,
+    pub errors: u64,
+    /// Over the last ten seconds. Latency includes a fetch's or a join's wait.
+    pub requests_rate: f64,
+    pub errors_rate: f64,
+    pub latency: LatencySummary,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TopicStatus {
+    pub name: Arc<str>,
+    pub partitions: usize,
+    pub records: i64,
+    pub size_bytes: u64,
+    pub records_rate: f64,
+    pub bytes_rate: f64,
+    /// Of what was written since start: bytes before compression for each byte stored.
+    pub compression_ratio: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PartitionStatus {
+    pub topic: Arc<str>,
+    pub index: i32,
+    pub core: usize,
+    /// Its place in [`Status::disks`].
+    pub disk: usize,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    pub size_bytes: u64,
+    pub segments: usize,
+    pub records_rate: f64,
+    pub bytes_rate: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupStatus {
+    #[serde(flatten)]
+    pub listing: Listing,
+    pub members: usize,
+    /// Those without a partition.
+    pub idle_members: usize,
+    pub partitions: usize,
+    pub stuck_partitions: usize,
+    pub lag_records: i64,
+    pub lag_seconds: f64,
+    /// `lag_records` every ten seconds, oldest first.
+    pub lag_trend: Vec<i64>,
+    pub produce_rate: f64,
+    pub consume_rate: f64,
+    pub catch_up_seconds: Option<f64>,
+    /// In the last ten minutes, as far as the group remembers.
+    pub recent_rebalances: usize,
+    pub diagnosis: Diagnosis,
+}
+
+/// Why a group is where it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Diagnosis {
+    KeepingUp,
+    CatchingUp,
+    NoMembers,
+    Rebalancing,
+    /// Each of these two has the member's id.
+    Stuck(String),
+    SlowMember(String),
+    AllMembersSlow,
+    /// A shard or a disk is saturated.
+    BrokerBusy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClientStatus {
+    #[serde(flatten)]
+    pub usage: ClientUsage,
+    pub shard: usize,
+    pub requests_rate: f64,
+    pub batches_rate: f64,
+    pub bytes_in_rate: f64,
+    pub fetches_rate: f64,
+    pub bytes_out_rate: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Critical,
+    Warning,
+    Hint,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Advice {
+    /// A fixed name for the kind of finding, such as `small_batches`.
+    pub code: String,
+    pub severity: Severity,
+    /// One short line.
+    pub finding: String,
+    /// What was measured.
+    pub evidence: String,
+    /// The setting to change, or what else to do.
+    pub remedy: String,
+}

@@ -1,0 +1,297 @@
+//! What only the shards know, of partitions, groups and clients, and the rates between two askings.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::readings::push_bounded;
+use super::*;
+use crate::broker::{Census, ClientUsage};
+use crate::catalog::Snapshot;
+use crate::group::{GroupReport, PartitionReport, State};
+use crate::log::LogId;
+use crate::shard::PartitionFacts;
+
+const TREND_STEP: Duration = Duration::from_secs(10);
+const TREND_POINTS: usize = 60;
+const TRENDS_MAX: usize = 2000;
+const RECENT_MS: i64 = 600_000;
+/// Consumers commit every 5 s by default, so a group that keeps up shows about that much.
+const LAGGING_SECONDS: f64 = 15.0;
+
+/// The answers of all shards.
+pub struct Answers {
+    pub shards: Vec<Census>,
+    pub groups: Vec<GroupReport>,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub time_ms: i64,
+    pub totals: Totals,
+    pub partitions_by_shard: Vec<usize>,
+    pub full_disks: Vec<bool>,
+    pub topics: Vec<TopicStatus>,
+    pub partitions: Vec<PartitionStatus>,
+    pub groups: Vec<GroupStatus>,
+    pub group_details: Vec<GroupReport>,
+    pub clients: Vec<ClientStatus>,
+    pub at: Option<Instant>,
+    facts: FxHashMap<LogId, PartitionFacts>,
+    trends: HashMap<String, VecDeque<i64>>,
+    trended: Option<Instant>,
+}
+
+impl Survey {
+    /// `busy` says that a shard or a disk is saturated.
+    pub fn update(
+        &mut self,
+        answers: Answers,
+        catalog: &Snapshot,
+        cores: &[usize],
+        busy: bool,
+        now: Instant,
+        time_ms: i64,
+    ) {
+        let seconds =
+            self.at.replace(now).map_or(f64::INFINITY, |at| (now - at).as_secs_f64().max(0.001));
+        let (mut facts, mut clients) = (FxHashMap::default(), Vec::new());
+        (self.time_ms, self.full_disks) = (time_ms, Vec::new());
+        for (shard, census) in answers.shards.into_iter().enumerate() {
+            facts.extend(census.partitions);
+            clients.extend(census.clients.into_iter().map(|usage| (shard, usage)));
+            self.full_disks.resize(census.full_disks.len(), false);
+            self.full_disks.iter_mut().zip(census.full_disks).for_each(|(any, full)| *any |= full);
+        }
+        self.update_topics(facts, catalog, cores, seconds);
+        self.update_clients(clients, seconds);
+        self.update_groups(answers.groups, busy, now);
+        let worst = self
+            .groups
+            .iter()
+            .filter(|group| group.lag_records > 0)
+            .max_by(|a, b| a.lag_seconds.total_cmp(&b.lag_seconds));
+        self.totals = Totals {
+            topics: self.topics.len(),
+            partitions: self.partitions.len(),
+            stored_bytes: self.topics.iter().map(|topic| topic.size_bytes).sum(),
+            groups: self.groups.len(),
+            groups_rebalancing: self
+                .groups
+                .iter()
+                .filter(|group| is_rebalancing(group.listing.state))
+                .count(),
+            lag_records: self.groups.iter().map(|group| group.lag_records).sum(),
+            lag_seconds: worst.map_or(0.0, |group| group.lag_seconds),
+            most_lagging: worst.map(|group| group.listing.id.clone()),
+        };
+    }
+
+    fn update_topics(
+        &mut self,
+        facts: FxHashMap<LogId, PartitionFacts>,
+        catalog: &Snapshot,
+        cores: &[usize],
+        seconds: f64,
+    ) {
+        (self.topics, self.partitions_by_shard) = (Vec::new(), vec![0; cores.len()]);
+        self.partitions.clear();
+        for topic in catalog.topics() {
+            let mut sum = TopicStatus {
+                name: topic.name.clone(),
+                partitions: topic.partitions.len(),
+                ..TopicStatus::default()
+            };
+            let (mut bytes_in, mut plain_bytes_in) = (0, 0);
+            for (index, placement) in (0..).zip(&topic.partitions) {
+                let log = LogId { topic: topic.id, partition: index };
+                let [now, before] =
+                    [&facts, &self.facts].map(|all| all.get(&log).copied().unwrap_or_default());
+                let partition = PartitionStatus {
+                    topic: topic.name.clone(),
+                    index,
+                    core: cores[usize::from(placement.shard)],
+                    disk: now.disk.0,
+                    start_offset: now.start_offset,
+                    end_offset: now.end_offset,
+                    size_bytes: now.size_bytes,
+                    segments: now.segments,
+                    records_rate: now.intake.records.saturating_sub(before.intake.records) as f64
+                        / seconds,
+                    bytes_rate: now.intake.bytes.saturating_sub(before.intake.bytes) as f64
+                        / seconds,
+                };
+                sum.records += now.end_offset - now.start_offset;
+                sum.size_bytes += now.size_bytes;
+                sum.records_rate += partition.records_rate;
+                sum.bytes_rate += partition.bytes_rate;
+                (bytes_in, plain_bytes_in) =
+                    (bytes_in + now.intake.bytes, plain_bytes_in + now.intake.plain_bytes);
+                self.partitions_by_shard[usize::from(placement.shard)] += 1;
+                self.partitions.push(partition);
+            }
+            sum.compression_ratio = (bytes_in > 0).then(|| plain_bytes_in as f64 / bytes_in as f64);
+            self.topics.push(sum);
+        }
+        self.facts = facts;
+    }
+
+    fn update_clients(&mut self, clients: Vec<(usize, ClientUsage)>, seconds: f64) {
+        let earlier = std::mem::take(&mut self.clients);
+        let earlier: FxHashMap<_, _> =
+            earlier.iter().map(|old| ((old.shard, old.usage.serial), &old.usage)).collect();
+        let client = |(shard, usage): (usize, ClientUsage)| {
+            let before = earlier.get(&(shard, usage.serial));
+            let rate = |count: fn(&ClientUsage) -> u64| {
+                (count(&usage) - before.map_or(0, |before| count(before))) as f64 / seconds
+            };
+            ClientStatus {
+                shard,
+                requests_rate: rate(|usage| usage.requests),
+                batches_rate: rate(|usage| usage.batches),
+                bytes_in_rate: rate(|usage| usage.bytes_in),
+                fetches_rate: rate(|usage| usage.fetches),
+                bytes_out_rate: rate(|usage| usage.bytes_out),
+                usage,
+            }
+        };
+        self.clients = clients.into_iter().map(client).collect();
+    }
+
+    fn update_groups(&mut self, reports: Vec<GroupReport>, busy: bool, now: Instant) {
+        let steps = self.trended.map_or(1, |at| (now - at).as_secs() / TREND_STEP.as_secs());
+        if steps > 0 {
+            self.trended = Some(now);
+        }
+        let mut earlier = std::mem::take(&mut self.trends);
+        self.groups.clear();
+        for report in &reports {
+            let mut group = summarise(report, busy, self.time_ms);
+            if self.trends.len() < TRENDS_MAX {
+                let mut trend = earlier.remove(&group.listing.id).unwrap_or_default();
+                (0..steps.min(TREND_POINTS as u64))
+                    .for_each(|_| push_bounded(&mut trend, TREND_POINTS, Some(group.lag_records)));
+                group.lag_trend = trend.iter().copied().collect();
+                self.trends.insert(group.listing.id.clone(), trend);
+            }
+            self.groups.push(group);
+        }
+        self.group_details = reports;
+    }
+}
+
+fn is_rebalancing(state: State) -> bool {
+    !matches!(state, State::Empty | State::Stable)
+}
+
+fn summarise(report: &GroupReport, busy: bool, time_ms: i64) -> GroupStatus {
+    let all = || report.partitions.iter();
+    let owners: HashSet<_> = all().filter_map(|partition| partition.owner.as_ref()).collect();
+    let lag_records = all().filter_map(|partition| partition.lag_records).sum();
+    let (produce_rate, consume_rate) =
+        all().fold((0.0, 0.0), |(p, c), one| (p + one.produce_rate, c + one.consume_rate));
+    // The group has caught up when its last partition has.
+    let mut waits = all()
+        .filter(|partition| partition.lag_records > Some(0))
+        .map(|partition| partition.catch_up_seconds);
+    let reads_topics = report.listing.protocol_type == crate::group::CONSUMER_PROTOCOL;
+    GroupStatus {
+        listing: report.listing.clone(),
+        members: report.members,
+        idle_members: if reads_topics { report.members.saturating_sub(owners.len()) } else { 0 },
+        partitions: report.partitions.len(),
+        stuck_partitions: all().filter(|partition| partition.stuck).count(),
+        lag_records,
+        lag_seconds: all().filter_map(|partition| partition.lag_seconds).fold(0.0, f64::max),
+        lag_trend: Vec::new(),
+        produce_rate,
+        consume_rate,
+        catch_up_seconds: waits.try_fold(0.0, |longest: f64, wait| Some(longest.max(wait?))),
+        recent_rebalances: report
+            .rebalances
+            .iter()
+            .filter(|one| time_ms - one.time_ms < RECENT_MS)
+            .count(),
+        diagnosis: diagnose(report, owners.len(), busy),
+    }
+}
+
+fn diagnose(report: &GroupReport, owners: usize, busy: bool) -> Diagnosis {
+    let lagging = || {
+        report.partitions.iter().filter(|partition| partition.lag_seconds > Some(LAGGING_SECONDS))
+    };
+    let owner = |partition: &PartitionReport| partition.owner.clone();
+    let mut losing = BTreeMap::<String, i64>::new();
+    for partition in lagging().filter(|partition| partition.catch_up_seconds.is_none()) {
+        if let Some(id) = owner(partition) {
+            *losing.entry(id).or_default() += partition.lag_records.unwrap_or(0);
+        }
+    }
+    let is_alone = losing.len() < owners || owners == 1;
+    if is_rebalancing(report.listing.state) {
+        Diagnosis::Rebalancing
+    } else if let Some(id) = lagging().find(|partition| partition.stuck).and_then(owner) {
+        Diagnosis::Stuck(id)
+    } else if report.members == 0
+        && report.partitions.iter().all(|partition| partition.consume_rate == 0.0)
+    {
+        Diagnosis::NoMembers
+    } else if lagging().next().is_none() {
+        Diagnosis::KeepingUp
+    } else if lagging().all(|partition| partition.catch_up_seconds.is_some()) {
+        Diagnosis::CatchingUp
+    } else if busy && losing.len() == owners {
+        Diagnosis::BrokerBusy
+    } else if let Some((id, _)) =
+        losing.into_iter().max_by_key(|&(_, lag)| lag).filter(|_| is_alone)
+    {
+        Diagnosis::SlowMember(id)
+    } else {
+        Diagnosis::AllMembersSlow
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::group::{Kind, Listing};
+
+    /// Each member has one partition: its lag in seconds, and whether it gains.
+    fn diagnosis(members: &[(f64, bool)], busy: bool) -> Diagnosis {
+        let partition = |(index, &(seconds, gains)): (i32, &(f64, bool))| PartitionReport {
+            owner: Some(index.to_string()),
+            lag_records: Some(seconds as i64),
+            lag_seconds: Some(seconds),
+            catch_up_seconds: gains.then_some(1.0),
+            ..PartitionReport::default()
+        };
+        let listing = Listing {
+            id: "g".into(),
+            kind: Kind::Classic,
+            state: State::Stable,
+            protocol_type: "consumer".into(),
+        };
+        let partitions = (0..).zip(members).map(partition).collect();
+        let report = GroupReport {
+            listing,
+            members: members.len(),
+            roster: Vec::new(),
+            partitions,
+            rebalances: Vec::new(),
+        };
+        summarise(&report, busy, 0).diagnosis
+    }
+
+    #[test]
+    fn the_broker_is_blamed_only_when_it_is_busy_and_every_member_falls_behind() {
+        assert_eq!(diagnosis(&[(5.0, false), (4.0, false)], true), Diagnosis::KeepingUp);
+        assert_eq!(diagnosis(&[(5.0, false), (60.0, true)], true), Diagnosis::CatchingUp);
+        assert_eq!(
+            diagnosis(&[(5.0, false), (60.0, false)], true),
+            Diagnosis::SlowMember("1".into())
+        );
+        assert_eq!(diagnosis(&[(60.0, false), (60.0, false)], false), Diagnosis::AllMembersSlow);
+        assert_eq!(diagnosis(&[(60.0, false), (60.0, false)], true), Diagnosis::BrokerBusy);
+    }
+}
