@@ -6,6 +6,7 @@ their events to one pipe, as [member, kind, detail]. A write of up to 4 KiB to a
 the pipe orders them without a clock, and a killed host leaves no half line.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -16,11 +17,11 @@ import threading
 import uuid
 from pathlib import Path
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
+from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from clients import ClientError, Driven
 from ledger import Ledger
-from members import label
 from processes import CACHE, JAVA, TIMEOUT_S, wait_for
 
 SESSION_MS = 4000
@@ -224,13 +225,12 @@ class Group:
             self._say("producer", "failed", "some records were never acknowledged")
 
     def _poll_offsets(self):
-        query = [ConsumerGroupTopicPartitions(self.id)]
-        while not self._closing.wait(ROUND_MS / 1000):
-            self._say("poller", "polling", None)
-            try:
-                asked = self.admin.list_consumer_group_offsets(query, request_timeout=2)
-                found = asked[self.id].result().topic_partitions
-                self._say("poller", "polled", {label(one): one.offset for one in found})
-            except KafkaException as failure:
-                # The broker may be down.
-                self._say("poller", "refused", str(failure))
+        # Not librdkafka's admin client, which can abort its process when the broker restarts.
+        with contextlib.closing(Driven([CACHE / "franz"], self.bootstrap)) as franz:
+            while not self._closing.wait(ROUND_MS / 1000):
+                self._say("poller", "polling", None)
+                try:
+                    self._say("poller", "polled", franz.call("committed_offsets", group=self.id))
+                except ClientError as failure:
+                    # The broker may be down.
+                    self._say("poller", "refused", str(failure))

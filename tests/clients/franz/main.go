@@ -31,10 +31,10 @@ type row struct {
 }
 
 type request struct {
-	Action, Bootstrap, Topic, Codec, Acks string
-	Partitions                            int32
-	Time                                  int64
-	Records                               []row
+	Action, Bootstrap, Topic, Group, Codec, Acks string
+	Partitions                                   int32
+	Time                                         int64
+	Records                                      []row
 }
 
 // latest is the time that asks ListOffsets for the end of a partition.
@@ -95,6 +95,8 @@ func perform(asked request) (any, error) {
 		return produce(ctx, client, asked)
 	case "consume":
 		return consume(ctx, client, asked)
+	case "committed_offsets":
+		return committedOffsets(ctx, client, asked.Group)
 	case "offset_for_time":
 		return listOffset(ctx, client, asked.Topic, 0, asked.Time)
 	}
@@ -163,4 +165,20 @@ func listOffset(ctx context.Context, client *kgo.Client, topic string, partition
 	}
 	found := response.Topics[0].Partitions[0]
 	return found.Offset, kerr.ErrorForCode(found.ErrorCode)
+}
+
+func committedOffsets(ctx context.Context, client *kgo.Client, group string) (map[string]int64, error) {
+	query := kmsg.NewPtrOffsetFetchRequest()
+	query.Group = group
+	response, err := query.RequestWith(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	offsets := map[string]int64{}
+	for _, topic := range response.Topics {
+		for _, partition := range topic.Partitions {
+			offsets[label(topic.Topic, partition.Partition)] = partition.Offset
+		}
+	}
+	return offsets, kerr.ErrorForCode(response.ErrorCode)
 }
