@@ -109,7 +109,7 @@ fn the_scripts_are_those_of_the_advertised_apis() {
 fn answers_differ_from_kafkas_only_as_intended() {
     let kafka = std::env::var("WEIRLOG_TEST_KAFKA").expect("WEIRLOG_TEST_KAFKA is HOST:PORT");
     let weirlog = Broker::builder().shards(2).start();
-    side::await_coordinator(&kafka);
+    side::warm_up(&kafka);
     // Each difference, with the versions that show it.
     let mut differences = BTreeMap::<String, Vec<i16>>::new();
     let mut compared = 0;

@@ -24,9 +24,11 @@ pub struct Side {
     answers: Vec<Answer>,
 }
 
-/// Kafka sets up its coordinator when it is first asked for it.
-pub fn await_coordinator(address: &str) {
+/// Kafka sets up its producer ids and its coordinator when it is first asked for them.
+pub fn warm_up(address: &str) {
     let mut connection = Connection::open(address);
+    let init = new!(InitProducerIdRequest, transactional_id = None);
+    wait_for(|| connection.call(4, &init).error_code == 0);
     let find = new!(FindCoordinatorRequest, key = text("any"));
     wait_for(|| connection.call(3, &find).error_code == 0);
     // One for each partition of its offsets topic, several times over.
