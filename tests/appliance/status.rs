@@ -17,7 +17,7 @@ fn topics_clients_and_history_add_up() {
     let mut builder = Builder::new(Codec::Zstd);
     (0..10).for_each(|_| builder.push(now_ms() + 3_600_000, None, Some(&[7; 1000]), &[]));
     let batch = builder.finish();
-    (0..4).for_each(|_| drop(c.produce(&topic, 1, batch.clone())));
+    (0..4).for_each(|count| assert_eq!(c.produce(&topic, 1, batch.clone()), count * 10));
     c.fetch(&topic, 1, 10);
     c.try_produce(&topic, 9, batch.clone());
     let status = status_when(&broker, |status| {

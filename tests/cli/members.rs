@@ -93,7 +93,9 @@ fn a_blocked_member_keeps_its_session_and_commits_only_what_it_printed() {
     let mut member = KillOnDrop(setup.spawn("consume t -g g --session-timeout 3s"));
     let members = setup.await_shares("g", &[1])["members"].clone();
     // Five heartbeats span more than a session.
-    wait_for(|| setup.0.status()["requests"]["Heartbeat"]["count"].as_u64() >= Some(5));
+    let enough =
+        |api: &serde_json::Value| api["name"] == "Heartbeat" && api["requests"].as_u64() >= Some(5);
+    wait_for(|| setup.0.status()["apis"].as_array().unwrap().iter().any(enough));
     assert_eq!(setup.await_shares("g", &[1])["members"], members);
 
     let printed = member.interrupt();
