@@ -1,8 +1,8 @@
 //! Writes events to stderr from a thread of its own, so that a slow terminal holds up nobody.
 
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -66,5 +66,24 @@ impl Drop for Log {
 }
 
 fn write(event: &Event) {
-    let _ = std::io::stderr().write_all(format!("{event}\n").as_bytes());
+    let line = match journal_priority(event.kind.urgency()) {
+        Some(priority) => format!("{priority}{event:#}\n"),
+        None => format!("{event}\n"),
+    };
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// What begins a line if stderr is the journal, which adds the time itself.
+pub fn journal_priority(urgency: Urgency) -> Option<&'static str> {
+    // The variable is inherited by programs whose stderr goes elsewhere, so it names the stream.
+    static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
+        rustix::fs::fstat(std::io::stderr()).is_ok_and(|stream| {
+            std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))
+        })
+    });
+    IS_JOURNAL.then_some(match urgency {
+        Urgency::Info => "<6>",
+        Urgency::Warn => "<4>",
+        Urgency::Error => "<3>",
+    })
 }

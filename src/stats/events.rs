@@ -57,11 +57,15 @@ impl EventKind {
     }
 }
 
+/// `{:#}` leaves out the time and the level.
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let level = ["INFO", "WARN", "ERROR"][self.kind.urgency() as usize];
         let time = jiff::Timestamp::from_millisecond(self.time_ms).unwrap_or_default();
-        write!(f, "{time:.3} {level:5} {}", self.message)?;
+        if !f.alternate() {
+            write!(f, "{time:.3} {level:5} ")?;
+        }
+        f.write_str(&self.message)?;
         if self.count > 1 { write!(f, " ({} times)", self.count) } else { Ok(()) }
     }
 }
