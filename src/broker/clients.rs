@@ -15,6 +15,7 @@ use crate::stats::{Counter, wall_clock_ms};
 
 /// A short-lived client, or one that was thrown out, is still worth seeing.
 const CLOSED_KEPT: usize = 32;
+const REFUSAL_CHARS_KEPT: usize = 300;
 
 /// One connection, since it opened.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,6 +48,11 @@ pub struct ClientUsage {
 }
 
 impl ClientUsage {
+    pub fn note_refusal(&mut self, cause: impl std::fmt::Display) {
+        self.refusals += 1;
+        self.last_refusal = Some(cause.to_string().chars().take(REFUSAL_CHARS_KEPT).collect());
+    }
+
     pub(super) fn note_batch(&mut self, batch: &Checked, now_ms: i64) {
         let header = batch.header();
         self.batches += 1;

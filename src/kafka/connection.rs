@@ -288,7 +288,7 @@ impl Connection {
             }
             while let Some(oldest) = self.commits.front_mut()
                 && let Poll::Ready(written) =
-                    oldest.poll(context, self.broker.stats(), &mut self.out)
+                    oldest.poll(context, self.broker.stats(), &self.caller, &mut self.out)
             {
                 self.commits.pop_front();
                 written?;
@@ -319,8 +319,7 @@ impl Connection {
 
     fn report(&self, what: impl std::fmt::Display) {
         let mut usage = self.caller.usage.borrow_mut();
-        (usage.refusals, usage.last_refusal) =
-            (usage.refusals + 1, Some(what.to_string().chars().take(300).collect()));
+        usage.note_refusal(&what);
         let (id, host) = (&usage.id, self.caller.address.ip());
         self.broker
             .stats()

@@ -209,8 +209,9 @@ impl Gathering {
             .iter()
             .map(|(&id, answer)| (answer.next_offset - session.slot(id).offset) as u64);
         stats.add(Counter::RecordsOut, records.sum());
-        if self.answers.values().any(|answer| answer.bounds.is_err()) {
+        if let Some(error) = self.answers.values().find_map(|answer| answer.bounds.err()) {
             stats.add_error(ApiKey::Fetch as i16);
+            usage.note_refusal(format_args!("Fetch: {error}"));
         }
     }
 

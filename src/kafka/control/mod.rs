@@ -19,16 +19,19 @@ mod metadata;
 mod offsets;
 mod refusal;
 mod replicas;
+mod reply;
 
 use std::collections::HashSet;
 use std::hash::Hash;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use kafka_protocol::messages::{ApiKey, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
 
 use super::Context;
 use crate::wire::{self, Malformed, RequestHeader};
+use reply::Reply;
 
 /// The most topics that one request may create. The reply lists every setting of each.
 const NEW_TOPICS_MAX: usize = 10_000;
@@ -44,8 +47,7 @@ pub async fn answer(
     match ApiKey::try_from(header.api_key) {
         Ok(ApiKey::ApiVersions) if !api_versions::is_served(header.version) => {
             // The body may have any shape, so it is not read. Every client can read version 0.
-            let response = api_versions::unsupported_version();
-            wire::encode_response(exchange.out, header.correlation_id, 0, &response)
+            exchange.reply(0, &api_versions::unsupported_version())
         }
         Ok(ApiKey::ApiVersions) => exchange.run(api_versions::answer).await,
         Ok(ApiKey::Metadata) => exchange.run(metadata::answer).await,
@@ -80,14 +82,29 @@ struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    async fn run<R: Request, F: Future<Output = R::Response>>(
+    async fn run<R: Request<Response: Reply>, F: Future<Output = R::Response>>(
+        self,
+        handler: impl FnOnce(&'a Context<'a>, R) -> F,
+    ) -> Result<(), Malformed> {
+        self.try_run(|context, request| handler(context, request).map(Ok)).await
+    }
+
+    /// For a handler that may find its request malformed.
+    async fn try_run<
+        R: Request<Response: Reply>,
+        F: Future<Output = Result<R::Response, Malformed>>,
+    >(
         mut self,
         handler: impl FnOnce(&'a Context<'a>, R) -> F,
     ) -> Result<(), Malformed> {
-        let RequestHeader { version, correlation_id, .. } = *self.header;
-        let request = wire::decode(&mut self.body, version)?;
-        let response = handler(self.context, request).await;
-        wire::encode_response(self.out, correlation_id, version, &response)
+        let version = self.header.version;
+        let response = handler(self.context, wire::decode(&mut self.body, version)?).await?;
+        self.reply(version, &response)
+    }
+
+    fn reply(self, version: i16, response: &impl Reply) -> Result<(), Malformed> {
+        let Context { broker, caller, .. } = self.context;
+        reply::send(broker.stats(), caller, self.out, self.header.correlation_id, version, response)
     }
 }
 

@@ -12,10 +12,11 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse, TopicName};
 
 use super::{find_partition, find_topic, group_error, identity, kept};
-use crate::broker::Reservation;
+use crate::broker::{Caller, Reservation};
 use crate::catalog::Snapshot;
 use crate::group::{Commit, GroupError, Offset};
 use crate::kafka::Context;
+use crate::kafka::control::reply;
 use crate::stats::Stats;
 use crate::wire::{self, Malformed, RequestHeader};
 
@@ -115,6 +116,7 @@ impl InFlight {
         &mut self,
         context: &mut std::task::Context<'_>,
         stats: &Stats,
+        caller: &Caller,
         out: &mut BytesMut,
     ) -> Poll<Result<(), Malformed>> {
         if let Some(pending) = &mut self.pending
@@ -126,6 +128,13 @@ impl InFlight {
             }
         }
         stats.requests(ApiKey::OffsetCommit as i16).record(self.started.elapsed());
-        Poll::Ready(wire::encode_response(out, self.correlation_id, self.version, &self.response))
+        Poll::Ready(reply::send(
+            stats,
+            caller,
+            out,
+            self.correlation_id,
+            self.version,
+            &self.response,
+        ))
     }
 }

@@ -8,14 +8,14 @@ mod offsets;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 
 use super::Exchange;
 use super::refusal::Refusal;
 use crate::catalog::{Snapshot, Topic};
 use crate::group::{Client, GroupError, Identity, Partition};
 use crate::kafka::Context;
-use crate::wire::{self, Malformed, RequestHeader};
+use crate::wire::Malformed;
 
 /// Newer versions can carry a longer string, but older ones could not repeat it.
 const STRING_BYTES_MAX: usize = i16::MAX as usize;
@@ -36,18 +36,6 @@ pub(super) async fn answer(key: ApiKey, exchange: Exchange<'_>) -> Result<(), Ma
         ApiKey::ConsumerGroupDescribe => exchange.try_run(admin::describe_consumer).await,
         ApiKey::DeleteGroups => exchange.try_run(admin::delete).await,
         _ => Err(Malformed::new(format!("API key {} is not served", key as i16))),
-    }
-}
-
-impl<'a> Exchange<'a> {
-    /// For a handler that may find its request malformed.
-    async fn try_run<R: Request, F: Future<Output = Result<R::Response, Malformed>>>(
-        mut self,
-        handler: impl FnOnce(&'a Context<'a>, R) -> F,
-    ) -> Result<(), Malformed> {
-        let RequestHeader { version, correlation_id, .. } = *self.header;
-        let response = handler(self.context, wire::decode(&mut self.body, version)?).await?;
-        wire::encode_response(self.out, correlation_id, version, &response)
     }
 }
 
