@@ -322,7 +322,7 @@ fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<
 }
 
 /// Users' text for a message: quoted, with control characters escaped, and cut short.
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -20,6 +20,7 @@ pub struct Thread {
 pub struct Shards {
     pub threads: Vec<Thread>,
     pub use_uring: bool,
+    pub uring_refusal: Option<String>,
     /// Dropping it ends the threads.
     running: watch::Sender<()>,
     ended: Vec<oneshot::Receiver<()>>,
@@ -72,6 +73,7 @@ impl Shards {
         Ok(Shards {
             threads,
             use_uring: choice != IoChoice::Threads && refusal.is_none(),
+            uring_refusal: refusal.map(|error| error.to_string()),
             running,
             ended,
         })
