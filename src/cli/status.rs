@@ -2,12 +2,19 @@
 
 use std::io::{self, Write};
 
+use bytesize::ByteSize;
+use jiff::SignedDuration;
+
 use super::socket::Socket;
 use super::text::Escaped;
 use crate::node::admin::Request;
-use crate::node::status::{Scope, Status};
+use crate::node::status::{Diagnosis, DiskStatus, GroupStatus, Sample, Scope, Status};
+use crate::stats::LatencySummary;
 
-const EVENTS_SHOWN: usize = 20;
+/// The most findings, groups and events that the summary lists.
+const LISTED_MAX: usize = 5;
+/// The seconds over which rates are taken.
+const WINDOW: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,39 +26,146 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let scope = if args.json { Scope::everything() } else { Scope::default() };
+    let scope =
+        if args.json { Scope::everything() } else { Scope { groups: true, ..Scope::default() } };
     let status: Status = args.socket.ask(&Request::Status { scope })?;
+    let mut out = io::stdout().lock();
     if args.json {
-        return super::output::json(&status);
+        writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?;
+        return Ok(());
     }
-    Ok(print(&mut io::stdout().lock(), &status)?)
-}
-
-fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
-    let Status { version, uptime_s, io, .. } = status;
-    let (topics, partitions) = (status.totals.topics, status.totals.partitions);
-    writeln!(out, "weirlog {version}, up {uptime_s} s, {} shard(s) on {io}", status.shards.len())?;
-    writeln!(out, "{topics} topic(s), {partitions} partition(s)")?;
-    for disk in &status.disks {
-        let state = if disk.failed { "FAILED" } else { "ok" };
-        writeln!(out, "disk {}: {state}", Escaped(disk.path.as_bytes()))?;
-    }
-    writeln!(out)?;
-    for (name, value) in &status.counters {
-        writeln!(out, "{name:24}{value:>16}")?;
-    }
-    writeln!(out, "\n{:24}{:>16}{:>12}{:>12}", "", "count", "p50 us <", "p99 us <")?;
-
-    for (name, latency) in status.apis.iter().map(|api| (&api.name, api.latency)) {
-        if latency.count > 0 {
-            writeln!(
-                out,
-                "{name:24}{:>16}{:>12}{:>12}",
-                latency.count, latency.p50_us, latency.p99_us
-            )?;
+    let sections = [
+        ("weirlog", vec![node(&status)]),
+        ("attention", attention(&status)),
+        ("traffic", traffic(&status)),
+        ("disks", status.disks.iter().map(disk).collect()),
+        ("groups", groups(&status)),
+        ("config", config(&status)),
+        ("events", events(&status)),
+    ];
+    for (mut title, lines) in sections {
+        for line in lines {
+            writeln!(out, "{:11}{}", std::mem::take(&mut title), Escaped(line.as_bytes()))?;
         }
     }
-    writeln!(out)?;
-    let recent = &status.events[status.events.len().saturating_sub(EVENTS_SHOWN)..];
-    recent.iter().try_for_each(|event| writeln!(out, "{event}"))
+    Ok(())
+}
+
+fn node(status: &Status) -> String {
+    let listeners = Vec::from_iter(status.listeners.iter().map(ToString::to_string)).join(", ");
+    let (up, shards) = (span(status.uptime_s as f64), count(status.shards.len(), "shard"));
+    format!("{}, up {up}, {shards} on {}, at {listeners}", status.version, status.io)
+}
+
+fn attention(status: &Status) -> Vec<String> {
+    let listed = status.advice.iter().take(LISTED_MAX);
+    let mut lines =
+        Vec::from_iter(listed.map(|one| {
+            format!("{}: {}", format!("{:?}", one.severity).to_lowercase(), one.finding)
+        }));
+    lines.push(match status.advice.len() {
+        0 => "nothing".into(),
+        found => format!("`weirlog doctor` explains {}", count(found, "finding")),
+    });
+    lines
+}
+
+fn traffic(status: &Status) -> Vec<String> {
+    let rate = |figure: fn(&Sample) -> f64| status.lately(WINDOW, figure);
+    let flow = |bytes, records| format!("{}/s, {:.0} records/s", size(rate(bytes)), rate(records));
+    let produce = status.apis.iter().find(|api| api.name == "Produce");
+    let (process, totals) = (&status.process, &status.totals);
+    vec![
+        format!(
+            "in {}{}",
+            flow(|s| s.bytes_in, |s| s.records_in),
+            produce.map(|api| slowest("produce", api.latency)).unwrap_or_default()
+        ),
+        format!("out {}", flow(|s| s.bytes_out, |s| s.records_out)),
+        format!(
+            "{:.1} requests/s, {:.1} errors/s, {} of {} connections",
+            rate(|s| s.requests),
+            rate(|s| s.errors),
+            process.connections,
+            process.connections_max
+        ),
+        format!(
+            "{} stored in {}, {}",
+            ByteSize(totals.stored_bytes),
+            count(totals.topics, "topic"),
+            count(totals.partitions, "partition")
+        ),
+    ]
+}
+
+fn disk(disk: &DiskStatus) -> String {
+    let state = match disk.full_in_s {
+        _ if disk.failed => "FAILED, ".into(),
+        _ if disk.full => "FULL, ".into(),
+        Some(seconds) => format!("full in {}, ", span(seconds as f64)),
+        None => String::new(),
+    };
+    let (free, total) = (ByteSize(disk.free_bytes), ByteSize(disk.total_bytes));
+    format!("{}: {state}{free} free of {total}{}", disk.path, slowest("sync", disk.sync))
+}
+
+fn groups(status: &Status) -> Vec<String> {
+    let mut behind = Vec::from_iter(status.groups.iter().filter(|group| group.lag_records > 0));
+    behind.sort_by(|a, b| b.lag_seconds.total_cmp(&a.lag_seconds));
+    let (all, rebalancing) = (status.totals.groups, status.totals.groups_rebalancing);
+    let summary = match all {
+        0 => "none".into(),
+        _ => format!("{all}, with {} lagging and {rebalancing} rebalancing", behind.len()),
+    };
+    std::iter::once(summary).chain(behind.into_iter().take(LISTED_MAX).map(group)).collect()
+}
+
+fn group(group: &GroupStatus) -> String {
+    let (records, time) = (count(group.lag_records as usize, "record"), span(group.lag_seconds));
+    let why = match &group.diagnosis {
+        Diagnosis::KeepingUp => "keeping up".into(),
+        Diagnosis::CatchingUp => "catching up".into(),
+        Diagnosis::NoMembers => "no members".into(),
+        Diagnosis::Rebalancing => "rebalancing".into(),
+        Diagnosis::Stuck(member) => format!("{member:.60} is stuck"),
+        Diagnosis::SlowMember(member) => format!("{member:.60} is slow"),
+        Diagnosis::AllMembersSlow => "all members are slow".into(),
+        Diagnosis::BrokerBusy => "the broker is saturated".into(),
+    };
+    format!("{:.60}: {records} and {time} behind, {why}", group.listing.id)
+}
+
+fn config(status: &Status) -> Vec<String> {
+    let config = &status.config;
+    let file = config.file.as_deref().unwrap_or("no file");
+    let mut lines = vec![format!("{file}, profile {}", config.profile)];
+    lines.extend(config.error.iter().map(|error| format!("NOT IN EFFECT: {error}")));
+    if !config.needs_restart.is_empty() {
+        lines.push(format!("a restart is needed for {}", config.needs_restart.join(", ")));
+    }
+    lines
+}
+
+fn events(status: &Status) -> Vec<String> {
+    let recent = &status.events[status.events.len().saturating_sub(LISTED_MAX)..];
+    recent.iter().map(ToString::to_string).collect()
+}
+
+fn slowest(what: &str, latency: LatencySummary) -> String {
+    match latency.count {
+        0 => String::new(),
+        _ => format!(", {what} p99 {:.1} ms", latency.p99_us as f64 / 1e3),
+    }
+}
+
+fn size(bytes: f64) -> ByteSize {
+    ByteSize(bytes as u64)
+}
+
+fn span(seconds: f64) -> String {
+    format!("{:#}", SignedDuration::from_secs(seconds as i64))
+}
+
+fn count(number: usize, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }

@@ -3,5 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod doctor;
+mod metrics;
 mod reload;
 mod status;
+mod systemd;

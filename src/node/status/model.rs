@@ -53,6 +53,8 @@ pub struct Status {
     pub uptime_s: u64,
     /// `io_uring` or `threads`.
     pub io: String,
+    /// Why io_uring is not used, unless that was chosen.
+    pub uring_refusal: Option<String>,
     pub listeners: Vec<SocketAddr>,
     pub metrics_address: Option<SocketAddr>,
     pub config: ConfigStatus,
@@ -80,6 +82,14 @@ pub struct Status {
     pub group_details: Vec<GroupReport>,
     /// Open connections, and the last few that closed.
     pub clients: Vec<ClientStatus>,
+}
+
+impl Status {
+    /// The mean of a figure over the last `seconds` of the history.
+    pub fn lately(&self, seconds: usize, figure: impl Fn(&Sample) -> f64) -> f64 {
+        let samples = &self.history[self.history.len().saturating_sub(seconds)..];
+        samples.iter().fold(0.0, |sum, sample| sum + figure(sample)) / samples.len().max(1) as f64
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

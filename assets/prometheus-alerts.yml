@@ -1,0 +1,106 @@
+# Alert rules for Prometheus: name this file under `rule_files`. The scrape job must be called "weirlog".
+groups:
+  - name: weirlog
+    rules:
+      - alert: WeirlogDown
+        expr: up{job="weirlog"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+          description: "See `journalctl -u weirlog`."
+      - alert: WeirlogShardHung
+        expr: weirlog_shard_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} does not answer"
+          description: "Its partitions and connections are not served. Restart the broker."
+      - alert: WeirlogDiskFailed
+        expr: weirlog_disk_failed == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} has failed"
+          description: "It takes no writes until a restart. `weirlog status` shows the error."
+      - alert: WeirlogDiskFull
+        expr: weirlog_disk_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} is full"
+          description: "Producers are refused until there is room."
+      - alert: WeirlogDamage
+        expr: time() - weirlog_last_event_timestamp_seconds{kind="damage"} < 86400
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} found damaged data in the last day"
+          description: "The log names the file. Check the disk."
+      - alert: WeirlogConfigNotInEffect
+        expr: weirlog_config_in_effect == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The config file of {{ $labels.instance }} is not in effect"
+          description: "The last that applied is in use. `weirlog reload` says why."
+      - alert: WeirlogDiskLow
+        expr: weirlog_disk_free_bytes / weirlog_disk_size_bytes < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
+          description: "Delete topics or add space."
+      - alert: WeirlogDiskFilling
+        expr: predict_linear(weirlog_disk_free_bytes[1h], 86400) < 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} will be full within a day"
+          description: "That is at the rate of the last hour. Delete topics or add space."
+      - alert: WeirlogSlowSyncs
+        expr: histogram_quantile(0.99, rate(weirlog_sync_duration_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Syncs on {{ $labels.instance }} take up to {{ $value | humanizeDuration }}"
+          description: "Every acknowledgement waits for one. `weirlog doctor` says whether the disk is saturated."
+      - alert: WeirlogRequestErrors
+        expr: rate(weirlog_request_errors_total{api=~"Produce|Fetch|OffsetCommit"}[5m]) / rate(weirlog_requests_total[5m]) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.api }} requests on {{ $labels.instance }} fail"
+          description: "The clients view of `weirlog top` shows who is refused and why."
+      - alert: WeirlogConnectionsNearLimit
+        expr: weirlog_connections / weirlog_connections_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its connections in use"
+          description: "Raise limits.connections, or find the client that leaks them in `weirlog top`."
+      - alert: WeirlogMapsNearLimit
+        expr: weirlog_maps / weirlog_maps_limit > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of vm.max_map_count"
+          description: "Lower limits.index_maps, or raise vm.max_map_count."
+      - alert: WeirlogGroupLagging
+        expr: weirlog_group_lag_seconds > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.instance }} is {{ $value | humanizeDuration }} behind"
+          description: "The groups view of `weirlog top` shows whether a member or the broker is the cause."
+      - alert: WeirlogGroupStuck
+        expr: weirlog_group_stuck_partitions > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.instance }} is stuck on {{ $value }} partition(s)"
+          description: "`weirlog top` opens the record that it is stuck on."
+      - alert: WeirlogGroupFlapping
+        expr: weirlog_group_recent_rebalances > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.instance }} keeps rebalancing"
+          description: "`weirlog doctor` names the cause and the client setting to change."
