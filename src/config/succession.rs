@@ -48,8 +48,12 @@ impl Loaded {
         }
     }
 
-    /// The file is the start of the earlier one, and says less.
-    pub fn looks_cut_short(&self, earlier: &Loaded) -> bool {
-        earlier.text.starts_with(self.text.trim_end()) && self.config != earlier.config
+    /// Refuses a file that is the start of the earlier one, and says less.
+    pub fn check_whole(&self, earlier: &Loaded) -> Result<(), String> {
+        if earlier.text.starts_with(self.text.trim_end()) && self.config != earlier.config {
+            let advice = "if it is meant to end there, run `weirlog reload`";
+            return Err(format!("the file looks cut short; {advice}"));
+        }
+        Ok(())
     }
 }

@@ -7,10 +7,12 @@ mod host;
 mod listen;
 mod logging;
 mod metrics;
+mod mount_note;
 mod reload;
 mod settings;
 mod shards;
 pub mod status;
+mod systemd;
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
@@ -33,6 +35,7 @@ use reload::FileWatch;
 use settings::Settings;
 use shards::Shards;
 
+pub use logging::journal_priority;
 pub use reload::Change;
 pub use settings::Source;
 
@@ -52,6 +55,13 @@ pub enum NodeError {
     Locked(PathBuf),
     #[error("cannot use the data directory {0:?}: {1}")]
     Data(PathBuf, StartError),
+    #[error(
+        "{mount_point:?} is not mounted, and the data directory {data_dir:?} was on it; \
+         if that is meant, delete {note:?}"
+    )]
+    NotMounted { data_dir: PathBuf, mount_point: PathBuf, note: PathBuf },
+    #[error("cannot read which mount the data was on from {0:?}: {1}")]
+    MountNote(PathBuf, io::Error),
     #[error("cannot make the admin socket {0:?}: {1}")]
     Socket(PathBuf, io::Error),
     #[error("io_uring is refused here ({0}); set storage.io to \"auto\" or \"threads\"")]
@@ -68,6 +78,7 @@ pub enum NodeError {
 struct Node {
     shared: Arc<Shared>,
     uses_uring: bool,
+    uring_refusal: Option<String>,
     started: Instant,
     doors: listen::Doors,
     monitor: status::Monitor,
@@ -87,10 +98,11 @@ pub fn run(
         .build()
         .map_err(NodeError::Host)?;
     let log = logging::Log::start();
+    systemd::starting();
     let result = LocalSet::new().block_on(&runtime, serve(source, socket, &log, ready));
     // A read of the config file may hang with its file system.
     runtime.shutdown_background();
-    result
+    result.inspect_err(systemd::failed)
 }
 
 async fn serve(
@@ -117,9 +129,12 @@ async fn serve(
         }
         None => {}
     }
+    node.notify_ready();
+    tasks.spawn_local(node.clone().feed_watchdog());
     ready(&node.doors.addresses());
 
     either(&mut stop_signals).await;
+    systemd::stopping();
     tasks.shutdown().await;
     node.doors.close_all().await;
     tokio::select! {
@@ -153,19 +168,25 @@ fn open_data_dir(
 impl Node {
     /// Recovers the disk and starts the shards. It blocks.
     fn start(
-        settings: Settings,
+        mut settings: Settings,
         socket: Option<PathBuf>,
         log: &logging::Log,
     ) -> Result<(Rc<Node>, Shards, admin::Socket), NodeError> {
+        let sockets = listen::bind_all(&settings.applied.config).or_else(|error| {
+            settings.fall_back(error)?;
+            listen::bind_all(&settings.applied.config)
+        })?;
         let (started, mut config) = (Instant::now(), settings.applied.config.clone());
         log.level.set(config.log_level);
         let cores = host::cores().map_err(NodeError::Host)?;
         let shard_count = config.shards.unwrap_or_else(|| host::usable_core_count(&cores));
         let stats = (0..shard_count).map(|_| Arc::new(Stats::new(Some(log.sender())))).collect();
         let lowered = host::fit_descriptors(&mut config.limits, shard_count);
-        let (dir, choice, sockets) =
-            (config.storage.dirs[0].clone(), config.storage.io, listen::bind_all(&config)?);
+        let (dir, choice) = (config.storage.dirs[0].clone(), config.storage.io);
+        let note = settings.source.mount_note.as_deref();
+        note.map_or(Ok(()), |note| mount_note::check(note, &dir))?;
         let (fs, tuning) = open_data_dir(&dir, &config, shard_count)?;
+        let unnoted = note.and_then(|note| mount_note::keep(note, &dir).err());
         let socket = socket.unwrap_or_else(|| dir.join(admin::SOCKET_NAME));
         let (shared, seeds) =
             broker::boot(config, fs, tuning, stats).map_err(|error| NodeError::Data(dir, error))?;
@@ -175,6 +196,7 @@ impl Node {
             monitor: status::Monitor::new(&shared, shards.threads.clone()),
             shared,
             uses_uring: shards.use_uring,
+            uring_refusal: shards.uring_refusal.clone(),
             started,
             doors: listen::Doors::default(),
             settings: RefCell::new(settings),
@@ -183,6 +205,9 @@ impl Node {
         });
         node.doors.accept_on(&node, sockets);
         lowered.inspect(|message| node.report(message));
+        if let Some(error) = unnoted {
+            node.report(format_args!("cannot note which mount the data is on: {error}"));
+        }
         node.settings.borrow().error.iter().for_each(|error| node.report_bad_config(error));
         node.report(format_args!("serving with {shard_count} shard(s), on {}", node.io_name()));
         Ok((node, shards, admin))

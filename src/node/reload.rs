@@ -13,12 +13,13 @@ use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
-use super::{Node, host};
+use super::{Node, host, systemd};
 use crate::config::keys::KEYS;
 use crate::stats::{EventKind, wall_clock_ms};
 
 /// A save may come in several steps. It is over when the file has been quiet this long.
 const QUIET: Duration = Duration::from_millis(250);
+const DIRECTORY_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -49,6 +50,7 @@ impl Node {
                 "the broker was started without --config, so there is no file to apply".into()
             );
         }
+        systemd::reloading();
         let outcome = self.apply_file(trigger).await;
         self.settings.borrow_mut().error = outcome.as_ref().err().cloned();
         match &outcome {
@@ -58,6 +60,7 @@ impl Node {
             }
             Err(error) => self.report_bad_config(error),
         }
+        self.notify_ready();
         outcome
     }
 
@@ -77,11 +80,8 @@ impl Node {
             .await
             .map_err(|error| error.to_string())??;
         fresh.may_follow(&earlier)?;
-        if trigger == Trigger::Saved && fresh.looks_cut_short(&earlier) {
-            return Err(
-                "the file looks cut short; if it is meant to end there, run `weirlog reload`"
-                    .into(),
-            );
+        if trigger == Trigger::Saved {
+            fresh.check_whole(&earlier)?;
         }
         let (running, mut config) = (self.shared.config.load_full(), fresh.config.clone());
         let change = |key: &crate::config::keys::Key| {
@@ -133,9 +133,15 @@ impl Node {
     }
 
     pub(super) async fn reload_on_save(self: Rc<Self>, watch: FileWatch) {
-        while watch.saved().await.is_ok() {
+        loop {
+            if watch.saved().await.is_err() {
+                // A deployment may take the directory away, and put another in its place.
+                tokio::time::sleep(DIRECTORY_RETRY).await;
+            }
             while timeout(QUIET, watch.saved()).await.is_ok_and(|saved| saved.is_ok()) {}
-            let text = std::fs::read_to_string(&watch.path).ok();
+            let source = self.settings.borrow().source.clone();
+            let fresh = tokio::task::spawn_blocking(move || source.read()).await;
+            let text = fresh.ok().and_then(Result::ok).map(|fresh| fresh.text);
             let is_in_effect = {
                 let settings = self.settings.borrow();
                 settings.error.is_none() && text.as_ref() == Some(&settings.applied.text)
@@ -171,7 +177,7 @@ impl FileWatch {
             inotify::add_watch(
                 &self.events,
                 path.parent().unwrap_or(&path),
-                WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO,
+                WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::MOVE_SELF,
             )?;
             names.extend(path.file_name().map(ToOwned::to_owned));
         }

@@ -19,6 +19,8 @@ pub struct Source {
     pub overrides: Overrides,
     /// Where to keep the last file that applied, to start on if the file is bad.
     pub fallback: Option<PathBuf>,
+    /// Where to note which mount the data directory is on.
+    pub mount_note: Option<PathBuf>,
 }
 
 pub struct Settings {
@@ -29,6 +31,8 @@ pub struct Settings {
     pub error: Option<String>,
     pub needs_restart: Vec<String>,
     copy: PathBuf,
+    /// What a start may still fall back on.
+    spare: Option<Loaded>,
 }
 
 impl Source {
@@ -59,10 +63,15 @@ impl Settings {
         let checked = fresh.and_then(|fresh| {
             earlier.iter().try_for_each(|earlier| fresh.may_follow(earlier)).map(|()| fresh)
         });
-        let (applied, error) = match (checked, earlier.filter(|_| source.fallback.is_some())) {
-            (Ok(fresh), _) => (fresh, None),
-            (Err(error), Some(earlier)) => (earlier, Some(error)),
-            (Err(error), None) => return Err(NodeError::Config(error)),
+        let mut spare = earlier.filter(|_| source.fallback.is_some());
+        // A power cut during a save leaves such a file.
+        let checked = checked.and_then(|fresh| {
+            spare.iter().try_for_each(|spare| fresh.check_whole(spare)).map(|()| fresh)
+        });
+        let (applied, error) = match (spare.take_if(|_| checked.is_err()), checked) {
+            (_, Ok(fresh)) => (fresh, None),
+            (Some(earlier), Err(error)) => (earlier, Some(error)),
+            (None, Err(error)) => return Err(NodeError::Config(error)),
         };
         Ok(Settings {
             source,
@@ -71,28 +80,25 @@ impl Settings {
             error,
             needs_restart: Vec::new(),
             copy,
+            spare,
         })
     }
 
-    /// Returns the blocking work that stores the applied text, whole or not at all.
+    /// For a file that reads well but cannot be put into effect. Data is never sought elsewhere.
+    pub fn fall_back(&mut self, error: NodeError) -> Result<(), NodeError> {
+        let dirs = &self.applied.config.storage.dirs;
+        let Some(spare) = self.spare.take().filter(|spare| spare.config.storage.dirs == *dirs)
+        else {
+            return Err(error);
+        };
+        (self.applied, self.error) = (spare, Some(error.to_string()));
+        Ok(())
+    }
+
+    /// Returns the blocking work that stores the applied text.
     pub fn saver(&self) -> impl FnOnce() -> io::Result<()> + Send + use<> {
         let (path, text) = (self.copy.clone(), self.applied.text.clone());
-        move || {
-            if std::fs::read_to_string(&path).unwrap_or_default() == text {
-                return Ok(());
-            }
-            let (path, draft) = (std::path::absolute(&path)?, path.with_extension("draft"));
-            let mut file = std::fs::File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(&draft)?;
-            file.write_all(text.as_bytes())?;
-            file.sync_all()?;
-            std::fs::rename(&draft, &path)?;
-            std::fs::File::open(path.parent().unwrap_or(&path))?.sync_all()
-        }
+        move || replace_file(&path, &text)
     }
 
     pub fn status(&self) -> ConfigStatus {
@@ -104,4 +110,22 @@ impl Settings {
             needs_restart: self.needs_restart.clone(),
         }
     }
+}
+
+/// Makes `text` the durable content of a file, whole or not at all.
+pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    if std::fs::read_to_string(path).unwrap_or_default() == text {
+        return Ok(());
+    }
+    let (path, draft) = (std::path::absolute(path)?, path.with_extension("draft"));
+    let mut file = std::fs::File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    std::fs::rename(&draft, &path)?;
+    std::fs::File::open(path.parent().unwrap_or(&path))?.sync_all()
 }

@@ -166,6 +166,46 @@ fn by_hand_a_bad_file_stops_the_start_and_with_a_fallback_the_last_good_one_is_u
 }
 
 #[test]
+fn with_a_fallback_neither_a_lost_end_nor_an_unusable_address_takes_the_listeners_away() {
+    let (scratch, taken) =
+        (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let listener = |address: &str| format!("[[listener]]\naddress = \"{address}\"\n");
+    let good = listener("127.0.0.1:0") + &listener("127.0.0.2:0");
+    let fallback = ["--fallback-config".into(), scratch.path().join("good.toml").into_os_string()];
+    let mut service = Broker::builder().config(good).own_listeners().flags(fallback).start();
+    let unusable = listener(&taken.local_addr().unwrap().to_string());
+    for (bad, cause) in [(unusable, "another program"), (listener("127.0.0.1:0"), "cut short")] {
+        service.kill();
+        fs::write(service.config_path(), bad).unwrap();
+        service.restart();
+        assert!(config_error(&service).unwrap().contains(cause));
+        assert_eq!(service.status()["listeners"].as_array().unwrap().len(), 2);
+    }
+    service.run(&["reload"]).unwrap();
+    service.restart();
+    assert_eq!(config_error(&service), None);
+}
+
+#[test]
+fn saving_still_applies_after_the_directory_was_replaced() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (dir, file) = (scratch.path().join("etc"), scratch.path().join("etc/weirlog.toml"));
+    let deploy = |groups: usize| {
+        fs::create_dir(&dir).unwrap();
+        fs::write(&file, format!("[groups]\nmax = {groups}\n")).unwrap();
+    };
+    deploy(1);
+    let broker = Broker::builder().flags(["--config".as_ref(), file.as_os_str()]).start();
+    fs::rename(&dir, scratch.path().join("old")).unwrap();
+    deploy(2);
+    wait_for(|| in_effect(&broker, "max = 2"));
+    fs::remove_dir_all(&dir).unwrap();
+    wait_for(|| config_error(&broker).is_some());
+    deploy(3);
+    wait_for(|| in_effect(&broker, "max = 3"));
+}
+
+#[test]
 fn a_hundred_reloads_under_load_disturb_no_client() {
     let broker =
         Broker::builder().config("[[listener]]\naddress = \"127.0.0.1:0\"").own_listeners().start();

@@ -1,6 +1,6 @@
 //! Watches the running node from the main thread, and keeps a bounded history.
 
-mod kernel;
+pub(super) mod kernel;
 mod model;
 mod readings;
 mod survey;
@@ -93,7 +93,9 @@ impl Node {
         let groups =
             self.shared.send(0, async |broker: Rc<Broker>| broker.report_groups(None).await).await;
         let Some(shards) = shards.into_iter().collect() else { return };
-        let groups = groups.await.ok().and_then(Result::ok).unwrap_or_default();
+        // Groups that cannot be asked, as after a disk fails, have not caught up.
+        let last_known = || self.monitor.survey.borrow().group_details.clone();
+        let groups = groups.await.ok().and_then(Result::ok).unwrap_or_else(last_known);
         let (cores, busy) = (self.monitor.readings.borrow().cores(), self.is_saturated());
         let (answers, catalog) = (Answers { shards, groups }, self.shared.catalog.load());
         self.monitor.survey.borrow_mut().update(
@@ -121,8 +123,12 @@ impl Node {
     }
 
     pub(super) async fn status(self: &Rc<Self>, scope: &Scope) -> Status {
-        // It goes on by itself if a shard keeps it waiting.
-        let _ = timeout(SURVEY_PATIENCE, tokio::task::spawn_local(self.clone().survey())).await;
+        // It goes on by itself if a shard keeps it waiting, and no others queue up behind it.
+        let survey = async {
+            drop(self.monitor.next_survey.lock().await);
+            tokio::task::spawn_local(self.clone().survey()).await
+        };
+        let _ = timeout(SURVEY_PATIENCE, survey).await;
         let mut status = self.status_now(scope);
         status.advice =
             advisor::of_host(&status, &self.monitor.readings.borrow().history, &self.events());
@@ -158,6 +164,7 @@ impl Node {
             time_ms: wall_clock_ms(),
             uptime_s: self.started.elapsed().as_secs(),
             io: self.io_name().to_owned(),
+            uring_refusal: self.uring_refusal.clone(),
             listeners: self.doors.addresses(),
             metrics_address: self.doors.metrics_address(),
             config: self.settings.borrow().status(),
