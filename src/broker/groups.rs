@@ -47,6 +47,7 @@ impl Shared {
     /// What `work` finds in every coordinator, with one message for each shard.
     async fn ask_all_groups<T: Send + 'static>(
         &self,
+        needs: Needs,
         work: impl Fn(&Coordinator, Env) -> Vec<T> + Clone + Send + 'static,
     ) -> Result<Vec<T>, GroupError> {
         let mut replies = Vec::new();
@@ -54,7 +55,7 @@ impl Shared {
             let work = work.clone();
             let ask = async move |broker: Rc<Broker>| {
                 let ask = |log: &Rc<GroupLog>| {
-                    log.call(&broker, Needs::READ_MEMBERS, |groups, env| Ok(work(groups, env)))
+                    log.call(&broker, needs, |groups, env| Ok(work(groups, env)))
                 };
                 join_all(broker.group_logs.values().map(ask))
                     .await
@@ -219,17 +220,20 @@ impl Broker {
     }
 
     pub async fn list_groups(&self, _caller: &Caller) -> Result<Vec<Listing>, GroupError> {
-        self.shared.ask_all_groups(|groups, _| groups.list().collect()).await
+        self.shared.ask_all_groups(Needs::READ_MEMBERS, |groups, _| groups.list().collect()).await
     }
 
-    /// One group or all, by id, each with its lag and its rebalances.
+    /// One group or all, by id, each with its lag and its rebalances. It shows accepted state, so
+    /// that a hanging sync does not blind the operator.
     pub async fn report_groups(
         &self,
         only: Option<String>,
     ) -> Result<Vec<GroupReport>, GroupError> {
         let mut found = self
             .shared
-            .ask_all_groups(move |groups, env| groups.reports(only.as_deref(), &env))
+            .ask_all_groups(Needs::NOTHING, move |groups, env| {
+                groups.reports(only.as_deref(), &env)
+            })
             .await?;
         found.sort_by(|(a, _), (b, _)| a.listing.id.cmp(&b.listing.id));
         let ask = |&Progress { partition: (topic, partition), committed, .. }: &Progress| {

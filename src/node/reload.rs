@@ -14,6 +14,7 @@ use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
 use super::{Node, host, systemd};
+use crate::config::Config;
 use crate::config::keys::KEYS;
 use crate::stats::{EventKind, wall_clock_ms};
 
@@ -98,6 +99,12 @@ impl Node {
             .inspect(|message| self.report(message));
         self.log_level.set(config.log_level);
         self.shared.reconfigure(config).await;
+        // A file that needs a restart has never run, so it is nothing to fall back on. The copy also
+        // guards retention, though, and that comes first.
+        let retentions =
+            |config: &Config| (config.topic_defaults.retention, config.groups.offsets_retention);
+        let keep = changes.iter().all(|change| !change.needs_restart)
+            || retentions(&fresh.config) != retentions(&earlier.config);
         {
             let mut settings = self.settings.borrow_mut();
             (settings.applied, settings.applied_ms) = (fresh, wall_clock_ms());
@@ -107,7 +114,9 @@ impl Node {
                 .map(|change| change.key.clone())
                 .collect();
         }
-        self.keep_applied().await;
+        if keep {
+            self.keep_applied().await;
+        }
         Ok(changes)
     }
 

@@ -85,6 +85,10 @@ fn keys_that_need_a_restart_say_so_until_there_is_one() {
         in_effect(&broker, "commit_delay = \"2ms\"") && in_effect(&broker, "write_size = \"1MiB\"")
     );
     assert_eq!(broker.status()["config"]["needs_restart"][0], "shards");
+    assert_eq!(
+        fs::read_to_string(broker.data_dir().join("last-applied.toml")).unwrap(),
+        "shards = 1"
+    );
     broker.restart();
     assert_eq!(broker.status()["shards"].as_array().unwrap().len(), 3);
 }

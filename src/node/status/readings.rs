@@ -98,7 +98,8 @@ impl Readings {
         };
         let shards = || 0..self.threads.len();
         let sample = Sample {
-            time_ms: wall_clock_ms(),
+            // Readers ask for what came after the last that they saw, so this never steps back.
+            time_ms: wall_clock_ms().max(self.history.back().map_or(0, |last| last.time_ms + 1)),
             bytes_in: span.total(Counter::BytesIn),
             records_in: span.total(Counter::RecordsIn),
             bytes_out: span.total(Counter::BytesOut),
