@@ -4,22 +4,28 @@ mod args;
 mod bench;
 mod config;
 mod consume;
+mod doctor;
 mod group;
 mod interrupt;
 mod json;
 mod output;
 mod position;
+mod manual;
 mod produce;
 mod serve;
 mod socket;
 mod status;
-mod text;
+pub(crate) mod text;
+mod top;
 mod topic;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::node::journal_priority;
+use crate::stats::Urgency;
 
 /// A Kafka-compatible log appliance for one Linux machine
 #[derive(Parser)]
@@ -33,8 +39,12 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
+    /// Watch the running broker on a live dashboard
+    Top(socket::Socket),
     /// Show the running broker's counters and events
     Status(status::Args),
+    /// Check the host and the workload, and say what to change
+    Doctor(doctor::Args),
     /// Apply the config file, and print what changed or why not
     Reload(socket::Socket),
     /// Check or print settings
@@ -52,11 +62,16 @@ enum Command {
     Consume(consume::Args),
     /// Put load on any Kafka broker and measure it
     Bench(Box<bench::Args>),
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Doctor(args) => return doctor::run(args),
+        Command::Top(socket) => top::run(socket),
         Command::Reload(socket) => config::reload(socket),
         Command::Config(command) => config::run(command),
         Command::Status(args) => status::run(args),
@@ -65,12 +80,14 @@ pub fn main() -> ExitCode {
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(*args),
+        Command::Manual(args) => manual::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            note(format_args!("weirlog: {error:#}"));
+            let priority = journal_priority(Urgency::Error).unwrap_or_default();
+            note(format_args!("{priority}weirlog: {error:#}"));
             ExitCode::FAILURE
         }
     }
