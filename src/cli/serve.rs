@@ -29,6 +29,9 @@ pub struct Args {
     /// Keep the last config that applied in this file, and start on it if --config is bad
     #[arg(long, value_name = "FILE", requires = "config")]
     fallback_config: Option<PathBuf>,
+    /// Note in this file which mount the data directory is on, and do not start without that mount
+    #[arg(long, value_name = "FILE")]
+    mount_note: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -40,10 +43,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         shards,
         socket,
         fallback_config,
+        mount_note,
     } = args;
     let overrides = Overrides { data_dirs, listen, shards, allow_anonymous };
     node::run(
-        Source { file: config, overrides, fallback: fallback_config },
+        Source { file: config, overrides, fallback: fallback_config, mount_note },
         socket,
         |addresses| {
             let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
