@@ -6,17 +6,11 @@ use std::sync::Arc;
 
 use super::{Broker, Caller, ReadError};
 use crate::catalog::Topic;
+use crate::disk::Space;
 use crate::log::LogId;
 
 /// Partitions that a shard measures before other tasks get a turn.
 const PARTITIONS_PER_TURN: usize = 1024;
-
-/// Of the file system that a directory is in.
-#[derive(Clone, Copy, Debug)]
-pub struct Space {
-    pub total_bytes: u64,
-    pub usable_bytes: u64,
-}
 
 impl Broker {
     /// The data directory and its space, or an error if its disk has failed.
@@ -26,12 +20,7 @@ impl Broker {
         if store.has_failed() {
             return (root, Err(io::Error::other("the disk has failed")));
         }
-        let measure = move || {
-            let volume = rustix::fs::statvfs(store.fs.root())?;
-            let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
-            Ok(Space { total_bytes: bytes(volume.f_blocks), usable_bytes: bytes(volume.f_bavail) })
-        };
-        (root, self.shard.io.run(measure).await)
+        (root, self.shard.io.run(move || store.fs.space()).await)
     }
 
     /// The bytes of each partition's batches. No partition is loaded, and no file is touched.

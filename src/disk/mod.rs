@@ -51,6 +51,14 @@ pub enum Open {
     Direct,
 }
 
+/// Of a whole file system, in bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Space {
+    pub total: u64,
+    /// What an ordinary user can still take.
+    pub free: u64,
+}
+
 /// One data directory. Paths are relative to it.
 pub trait FileSystem: Send + Sync {
     fn root(&self) -> &Path;
@@ -64,8 +72,7 @@ pub trait FileSystem: Send + Sync {
     fn sync_dir(&self, path: &Path, site: SyncSite) -> Result<()>;
     /// Makes every file and directory durable, for the price of about one sync.
     fn sync_everything(&self, site: SyncSite) -> Result<()>;
-    /// The size of the file system in bytes.
-    fn capacity(&self) -> Result<u64>;
+    fn space(&self) -> Result<Space>;
     /// A random id. It comes through this seam so that a simulation repeats from its seed.
     fn new_id(&self) -> uuid::Uuid;
 }

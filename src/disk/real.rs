@@ -12,7 +12,7 @@ use bytes::Bytes;
 use rustix::fs::{Access, FallocateFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{File, FileSystem, Open, SyncSite};
+use super::{File, FileSystem, Open, Space, SyncSite};
 
 const DIRECTORY_MODE: u32 = 0o750;
 const FILE_MODE: u32 = 0o600;
@@ -36,6 +36,14 @@ impl RealFileSystem {
         let directory = fs::File::open(&root)?;
         directory.try_lock()?;
         Ok(RealFileSystem { root, directory })
+    }
+}
+
+impl Space {
+    pub fn of(dir: &Path) -> Result<Space> {
+        let statistics = rustix::fs::statvfs(dir)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(statistics.f_frsize);
+        Ok(Space { total: bytes(statistics.f_blocks), free: bytes(statistics.f_bavail) })
     }
 }
 
@@ -90,9 +98,8 @@ impl FileSystem for RealFileSystem {
         self.directory.sync_all()
     }
 
-    fn capacity(&self) -> Result<u64> {
-        let statistics = rustix::fs::fstatvfs(&self.directory)?;
-        Ok(statistics.f_blocks.saturating_mul(statistics.f_frsize))
+    fn space(&self) -> Result<Space> {
+        Space::of(&self.root)
     }
 
     fn new_id(&self) -> uuid::Uuid {

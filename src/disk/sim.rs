@@ -15,7 +15,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{BLOCK, File, FileSystem, Open, SyncSite};
+use super::{BLOCK, File, FileSystem, Open, Space, SyncSite};
 
 const SECTOR: usize = 512;
 
@@ -264,8 +264,8 @@ impl FileSystem for SimulatedDisk {
         })
     }
 
-    fn capacity(&self) -> Result<u64> {
-        Ok(1 << 30)
+    fn space(&self) -> Result<Space> {
+        Ok(Space { total: 1 << 30, free: if self.state().full { 0 } else { 1 << 29 } })
     }
 
     fn new_id(&self) -> uuid::Uuid {

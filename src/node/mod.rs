@@ -161,7 +161,7 @@ fn open_data_dir(
         _ => NodeError::Data(dir.into(), error.into()),
     };
     let fs = RealFileSystem::open(dir).map_err(explain)?;
-    let tuning = Tuning::new(fs.capacity().map_err(explain)?, config.limits.memory, shards);
+    let tuning = Tuning::new(fs.space().map_err(explain)?.total, config.limits.memory, shards);
     Ok((Arc::new(fs), tuning))
 }
 

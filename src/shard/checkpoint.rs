@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::lane::{BACKGROUND_WRITES_MAX, Lane, RETRY};
 use super::partition::Replica;
 use crate::disk::trim_pages;
-use crate::log::{AppendError, Extent, LogState, Update};
+use crate::log::{AppendError, Extent, LogState, Store, Update};
 use crate::stats::{Counter, EventKind};
 
 impl Lane {
@@ -24,8 +24,15 @@ impl Lane {
             while !self.checkpoint_wanted.get() && Instant::now() < deadline {
                 let _ = timeout_at(deadline, self.checkpointer.notified()).await;
             }
-            if self.full.get() {
+            // A checkpoint with nothing to write would succeed, and let producers in to fail again.
+            let has_room = |store: &Store| {
+                store.fs.space().is_ok_and(|space| space.free >= store.tuning.journal_file_bytes)
+            };
+            while self.full.get() {
                 sleep(RETRY).await;
+                if self.run(has_room).await {
+                    break;
+                }
             }
             if self.checkpoint().await == Err(AppendError::DiskFailed) {
                 return;

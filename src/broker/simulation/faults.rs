@@ -58,6 +58,7 @@ fn fill_the_disk(batch_bytes: usize) {
         };
         assert_eq!(refusal, AppendError::DiskFull);
         sleep(Duration::from_secs(10)).await;
+        assert!(node.events(EventKind::Node).is_empty(), "it claims to take records again");
         assert!(!stored.is_empty() && node.read_all(&topic, 0).await == Ok(stored.clone()));
 
         node.broker()

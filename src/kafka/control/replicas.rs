@@ -24,8 +24,8 @@ pub async fn describe_log_dirs(
     let result = DescribeLogDirsResult::default().with_log_dir(text(&path.to_string_lossy()));
     let result = match space {
         Ok(space) => result
-            .with_total_bytes(signed(space.total_bytes))
-            .with_usable_bytes(signed(space.usable_bytes))
+            .with_total_bytes(signed(space.total))
+            .with_usable_bytes(signed(space.free))
             .with_topics(measure(context, &request).await),
         Err(_) => result.with_error_code(ResponseError::KafkaStorageError.code()),
     };

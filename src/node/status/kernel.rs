@@ -8,6 +8,7 @@ use procfs::process::Process;
 use rustix::process::{Resource, getrlimit};
 
 use super::KernelRates;
+use crate::disk::Space;
 
 const SECTOR_BYTES: f64 = 512.0;
 
@@ -37,8 +38,7 @@ pub fn descriptors() -> (u64, u64) {
 
 /// Total and free bytes.
 pub fn space(dir: &Path) -> (u64, u64) {
-    rustix::fs::statvfs(dir)
-        .map_or((0, 0), |fs| (fs.f_blocks * fs.f_frsize, fs.f_bavail * fs.f_frsize))
+    Space::of(dir).map_or((0, 0), |space| (space.total, space.free))
 }
 
 /// Where a directory lies.
