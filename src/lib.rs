@@ -13,4 +13,5 @@ pub mod node;
 pub mod record;
 pub mod shard;
 pub mod stats;
+pub mod top;
 pub mod wire;

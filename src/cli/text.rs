@@ -4,7 +4,9 @@ use std::fmt;
 
 /// Whether a character can move the cursor, start an escape sequence or reorder a line.
 pub fn is_control(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Displays bytes as text, with control characters (but for tab) and invalid UTF-8 escaped.

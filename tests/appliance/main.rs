@@ -8,3 +8,4 @@ mod metrics;
 mod reload;
 mod status;
 mod systemd;
+mod top;

@@ -1,0 +1,87 @@
+//! Who is connected, and how each uses the broker.
+
+use crate::broker::ClientUsage;
+use crate::node::status::ClientStatus;
+use crate::top::data::Data;
+use crate::top::format::{Unit::*, share};
+use crate::top::look::*;
+use crate::top::table::{Cell, Facts, Table, Value, number, text};
+
+const SKEW_NOTABLE_MS: u64 = 60_000;
+
+fn batch_bytes(usage: &ClientUsage) -> Option<f64> {
+    (usage.batches > 0).then(|| usage.bytes_in as f64 / usage.batches as f64)
+}
+
+fn acks(usage: &ClientUsage) -> Option<String> {
+    usage.acks.map(|acks| if acks == -1 { "all".into() } else { acks.to_string() })
+}
+
+fn known<'a>(word: Option<impl Into<std::borrow::Cow<'a, str>>>) -> Cell<'a> {
+    word.map_or(Cell(Value::Missing, PLAIN), text)
+}
+
+pub fn connections(data: &Data) -> Table<'_> {
+    Table::of("Clients", &data.status.clients, |client| {
+        (&client.usage.address, client.usage.connected_ms)
+    })
+    .left("CLIENT ID", 11, |ClientStatus { usage, .. }| match (usage.refusals, usage.closed_ms) {
+        (1.., _) => text(format!("{} (refused)", usage.id)).styled(WARN),
+        (0, Some(_)) => text(format!("{} (closed)", usage.id)).styled(FAINT),
+        (0, None) => text(&usage.id),
+    })
+    .left("ADDRESS", 15, |client| text(&client.usage.address))
+    .right("IN", 9, |client| number(ByteRate, client.bytes_in_rate))
+    .largest_first()
+    .right("OUT", 9, |client| number(ByteRate, client.bytes_out_rate))
+    .right("BATCH", 7, |client| number(Bytes, batch_bytes(&client.usage)))
+    .left("CODEC", 6, |client| known(client.usage.codec.map(|codec| codec.name())))
+    .right("ACKS", 4, |client| known(acks(&client.usage)))
+    .right("SKEW", 6, |client| {
+        let skew_ms = client.usage.skew_ms;
+        let is_notable = skew_ms.is_some_and(|ms| ms.unsigned_abs() >= SKEW_NOTABLE_MS);
+        number(Skew, skew_ms.map(|ms| ms as f64 / 1000.0)).styled_if(is_notable, WARN)
+    })
+    .optional()
+    .right("REQUESTS", 9, |client| number(Rate, client.requests_rate))
+    .optional()
+    .left("SOFTWARE", 16, |client| text(&client.usage.software))
+    .optional()
+    .right("REFUSED", 8, |client| number(Count, client.usage.refusals as f64).styled(WARN))
+    .optional()
+    .facts(|client| facts(data, client))
+    .or_else("No client is connected.")
+}
+
+fn facts(data: &Data, client: &ClientStatus) -> Facts {
+    let usage = &client.usage;
+    let software = if usage.software.is_empty() { "unnamed software" } else { &usage.software };
+    let (verb, time_ms) =
+        usage.closed_ms.map_or(("connected", usage.connected_ms), |ms| ("closed", ms));
+    let ago = Seconds.show(data.age(time_ms).round());
+    let mut facts = vec![("Client", format!("{}, {software}, {verb} {ago} ago", usage.id))];
+    if let Some(why) = &usage.last_refusal {
+        facts.push(("Refused", format!("{why} ({} in all)", usage.refusals)));
+    }
+    if usage.batches > 0 {
+        let writes = format!(
+            "{} batches/s of {} records, {} in all; clock skew {}",
+            Count.show(client.batches_rate),
+            Count.show(usage.records_in as f64 / usage.batches as f64),
+            Bytes.show(usage.bytes_in as f64),
+            usage.skew_ms.map_or("unknown".into(), |ms| Skew.show(ms as f64 / 1000.0)),
+        );
+        facts.push(("Writes", writes));
+    }
+    if let Some(min_bytes) = usage.fetch_min_bytes {
+        let reads = format!(
+            "{} fetches/s, {} empty, {} in all; fetch.min.bytes {min_bytes}",
+            Count.show(client.fetches_rate),
+            Percent.show(share(usage.empty_fetches, usage.fetches)),
+            Bytes.show(usage.bytes_out as f64),
+        );
+        facts.push(("Reads", reads));
+    }
+    facts.push(("From", format!("{}, on shard {}", usage.address, client.shard)));
+    facts
+}
