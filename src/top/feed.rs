@@ -11,6 +11,9 @@ use crate::node::admin::{self, Request};
 use crate::node::status::{Scope, Status};
 
 const PERIOD: Duration = Duration::from_secs(1);
+/// A long answer costs the broker more, so it is asked for less often.
+const PERIOD_PER_ROW: Duration = Duration::from_micros(300);
+const PERIOD_MAX: Duration = Duration::from_secs(3);
 /// A held key must not flood the broker.
 const REST: Duration = Duration::from_millis(50);
 
@@ -24,11 +27,12 @@ pub fn start(
     let mut cursor = Cursor::default();
     std::thread::Builder::new().spawn(move || {
         loop {
-            let due = Instant::now() + PERIOD;
+            let asked = Instant::now();
             scope.after_ms = cursor.after_ms;
             let answer = admin::ask::<Status>(&socket, &Request::Status { scope: scope.clone() });
             let answer = answer.unwrap_or_else(|error| Err(error.kind().to_string()));
             cursor.advance(answer.as_ref().ok());
+            let due = asked + answer.as_ref().map_or(PERIOD, period);
             let update = match answer {
                 Ok(status) => Update::Status(scope.clone(), Box::new(status)),
                 Err(cause) => Update::Lost(cause),
@@ -45,6 +49,14 @@ pub fn start(
         }
     })?;
     Ok(sender)
+}
+
+fn period(status: &Status) -> Duration {
+    let details = status.group_details.iter().map(|group| group.partitions.len() + group.members);
+    let lists =
+        [status.topics.len(), status.partitions.len(), status.groups.len(), status.clients.len()];
+    let rows: usize = details.chain(lists).sum();
+    PERIOD_PER_ROW.mul_f64(rows as f64).clamp(PERIOD, PERIOD_MAX)
 }
 
 /// How much of the broker's history has been received.

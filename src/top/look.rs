@@ -75,11 +75,11 @@ fn on_console(character: char) -> Option<char> {
         '…' => '~',
         '›' => '>',
         '●' => '*',
-        '\u{2800}'..='\u{28ff}' => match (character as u8).count_ones() {
-            0 => ' ',
-            1..=2 => '_',
-            3..=5 => '▄',
-            _ => '█',
+        // By the highest row of braille dots that is lit.
+        '\u{2801}'..='\u{28ff}' => match character as u8 {
+            dots if dots & 0x1b != 0 => '█',
+            dots if dots & 0x24 != 0 => '▄',
+            _ => '_',
         },
         _ => return None,
     })

@@ -11,8 +11,8 @@ use super::tail::{Source, Target};
 use super::views;
 use crate::node::status::{Choice, Scope};
 
-/// A broker may take two seconds to answer, and is asked every second.
-const STALE_AFTER_S: u64 = 4;
+/// A broker may take two seconds to answer, and is asked at least every three.
+const STALE_AFTER_S: u64 = 6;
 const FILTER_BYTES_MAX: usize = 100;
 const PANES_MAX: usize = 3;
 

@@ -1,5 +1,8 @@
 //! Who is connected, and how each uses the broker.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
 use crate::broker::ClientUsage;
 use crate::node::status::ClientStatus;
 use crate::top::data::Data;
@@ -17,40 +20,45 @@ fn acks(usage: &ClientUsage) -> Option<String> {
     usage.acks.map(|acks| if acks == -1 { "all".into() } else { acks.to_string() })
 }
 
-fn known<'a>(word: Option<impl Into<std::borrow::Cow<'a, str>>>) -> Cell<'a> {
+fn known<'a>(word: Option<impl Into<Cow<'a, str>>>) -> Cell<'a> {
     word.map_or(Cell(Value::Missing, PLAIN), text)
 }
 
 pub fn connections(data: &Data) -> Table<'_> {
-    Table::of("Clients", &data.status.clients, |client| {
-        (&client.usage.address, client.usage.connected_ms)
-    })
-    .left("CLIENT ID", 11, |ClientStatus { usage, .. }| match (usage.refusals, usage.closed_ms) {
-        (1.., _) => text(format!("{} (refused)", usage.id)).styled(WARN),
-        (0, Some(_)) => text(format!("{} (closed)", usage.id)).styled(FAINT),
-        (0, None) => text(&usage.id),
-    })
-    .left("ADDRESS", 15, |client| text(&client.usage.address))
-    .right("IN", 9, |client| number(ByteRate, client.bytes_in_rate))
-    .largest_first()
-    .right("OUT", 9, |client| number(ByteRate, client.bytes_out_rate))
-    .right("BATCH", 7, |client| number(Bytes, batch_bytes(&client.usage)))
-    .left("CODEC", 6, |client| known(client.usage.codec.map(|codec| codec.name())))
-    .right("ACKS", 4, |client| known(acks(&client.usage)))
-    .right("SKEW", 6, |client| {
-        let skew_ms = client.usage.skew_ms;
-        let is_notable = skew_ms.is_some_and(|ms| ms.unsigned_abs() >= SKEW_NOTABLE_MS);
-        number(Skew, skew_ms.map(|ms| ms as f64 / 1000.0)).styled_if(is_notable, WARN)
-    })
-    .optional()
-    .right("REQUESTS", 9, |client| number(Rate, client.requests_rate))
-    .optional()
-    .left("SOFTWARE", 16, |client| text(&client.usage.software))
-    .optional()
-    .right("REFUSED", 8, |client| number(Count, client.usage.refusals as f64).styled(WARN))
-    .optional()
-    .facts(|client| facts(data, client))
-    .or_else("No client is connected.")
+    // Among those that write nothing, readers come first and closed connections last.
+    let mut rows = Vec::from_iter(&data.status.clients);
+    rows.sort_by_key(|ClientStatus { usage, .. }| {
+        (usage.closed_ms.is_some(), Reverse(usage.bytes_out))
+    });
+    Table::of("Clients", rows, |client| (&client.usage.address, client.usage.connected_ms))
+        .left("CLIENT ID", 11, |ClientStatus { usage, .. }| {
+            match (usage.refusals, usage.closed_ms) {
+                (1.., _) => text(format!("{} (refused)", usage.id)).styled(WARN),
+                (0, Some(_)) => text(format!("{} (closed)", usage.id)).styled(FAINT),
+                (0, None) => text(&usage.id),
+            }
+        })
+        .left("ADDRESS", 15, |client| text(&client.usage.address))
+        .right("IN", 9, |client| number(ByteRate, client.bytes_in_rate))
+        .largest_first()
+        .right("OUT", 9, |client| number(ByteRate, client.bytes_out_rate))
+        .right("BATCH", 7, |client| number(Bytes, batch_bytes(&client.usage)))
+        .left("CODEC", 6, |client| known(client.usage.codec.map(|codec| codec.name())))
+        .right("ACKS", 4, |client| known(acks(&client.usage)))
+        .right("SKEW", 6, |client| {
+            let skew_ms = client.usage.skew_ms;
+            let is_notable = skew_ms.is_some_and(|ms| ms.unsigned_abs() >= SKEW_NOTABLE_MS);
+            number(Skew, skew_ms.map(|ms| ms as f64 / 1000.0)).styled_if(is_notable, WARN)
+        })
+        .optional()
+        .right("REQUESTS", 9, |client| number(Rate, client.requests_rate))
+        .optional()
+        .left("SOFTWARE", 16, |client| text(&client.usage.software))
+        .optional()
+        .right("REFUSED", 8, |client| number(Count, client.usage.refusals as f64).styled(WARN))
+        .optional()
+        .facts(|client| facts(data, client))
+        .or_else("No client is connected.")
 }
 
 fn facts(data: &Data, client: &ClientStatus) -> Facts {
