@@ -167,7 +167,10 @@ fn a_mistake_is_one_sentence_with_its_file_and_line() {
         ("\n[[listeners]]", "did you mean \"listener\"?"),
         ("[storage]\nmemory = '1GB'", "under [limits]"),
         ("[storage]\nshards = 2", "at the top of the file"),
-        ("[storage]\n\"\\u001b\" = 2", r#""\u{1b}"; the keys here are dirs, commit_delay, write_size, io"#),
+        (
+            "[storage]\n\"\\u001b\" = 2",
+            r#""\u{1b}"; the keys here are dirs, commit_delay, write_size, io"#,
+        ),
         ("\nprofile = 'througput'", "did you mean \"throughput\"?"),
         ("\nshards = 0", "shards: 0 is outside the allowed range of 1 to 256"),
         ("\nshards = 1.5", "not a whole number"),

@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 use crate::disk::Io;
 use crate::log::{Admission, AppendError, DiskId, LogId, Roll, Store};
-use crate::record::Checked;
+use crate::record::{Checked, HEADER_LEN};
 use crate::stats::{Counter, Stats};
 use lane::Lane;
 
@@ -113,8 +113,11 @@ impl Shard {
         if partition.id.is_state_log() {
             return;
         }
-        let (records, bytes, plain_bytes) =
-            (batch.header().record_count() as u64, batch.size() as u64, batch.plain_bytes() as u64);
+        let (records, bytes, plain_bytes) = (
+            batch.header().record_count() as u64,
+            batch.size() as u64,
+            (HEADER_LEN + batch.plain_bytes()) as u64,
+        );
         partition.intake.update(|old| Intake {
             records: old.records + records,
             bytes: old.bytes + bytes,

@@ -60,3 +60,18 @@ fn topics_clients_and_history_add_up() {
     broker.restart();
     assert_eq!(broker.status()["topics"][0]["size_bytes"], size);
 }
+
+#[test]
+fn uncompressed_batches_have_a_ratio_of_one_and_shards_share_their_events() {
+    let broker = Broker::builder().shards(2).start();
+    let topic = broker.connect().create_topic("t", 1, &[]);
+    for mut c in [broker.connect(), broker.connect()] {
+        c.produce(&topic, 0, batch(&["small"]));
+        c.try_produce(&topic, 9, batch(&["small"]));
+    }
+    let status = broker.status();
+    let refusals =
+        status["events"].as_array().unwrap().iter().filter(|event| event["kind"] == "refused");
+    assert_eq!(refusals.map(|event| &event["count"]).collect::<Vec<_>>(), [2]);
+    assert_eq!(status["topics"][0]["compression_ratio"], 1.0);
+}

@@ -144,6 +144,16 @@ impl Node {
     fn events(&self) -> Vec<crate::stats::Event> {
         let mut events: Vec<_> =
             self.shared.stats.iter().flat_map(|shard| shard.events()).collect();
+        // Several shards may have seen the same.
+        events.sort_by(|a, b| (a.kind, &a.message).cmp(&(b.kind, &b.message)));
+        events.dedup_by(|repeat, kept| {
+            let same = (repeat.kind, &repeat.message) == (kept.kind, &kept.message);
+            if same {
+                (kept.count, kept.time_ms) =
+                    (kept.count + repeat.count, kept.time_ms.max(repeat.time_ms));
+            }
+            same
+        });
         events.sort_by_key(|event| event.time_ms);
         events
     }
