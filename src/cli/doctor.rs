@@ -114,6 +114,13 @@ fn report(mut status: Status, unseen: Option<String>) -> Report {
         }
         match advisor::probe_sync(Path::new(&disk.path)) {
             Ok(sync) => disk.sync = sync,
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => report.advice.push(Advice {
+                code: "disk_hung".into(),
+                severity: Severity::Critical,
+                finding: format!("the disk of {} does not answer", disk.path),
+                evidence: error.to_string(),
+                remedy: "look in the kernel's log, and at the device and its cable".into(),
+            }),
             Err(error) => obstacles += &format!(", and a scratch file there failed: {error}"),
         }
     }
@@ -135,10 +142,10 @@ fn report(mut status: Status, unseen: Option<String>) -> Report {
 }
 
 fn show(report: &Report, json: bool) -> anyhow::Result<()> {
-    let mut out = io::stdout().lock();
     if json {
-        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(report)?)?);
+        return super::output::json(report);
     }
+    let mut out = io::stdout().lock();
     let is_coloured = out.is_terminal();
     let mut line = |label: &str, colour: Color, name: &str, text: &str| {
         let (label, text) = (format!("{label:9}"), Escaped(text.as_bytes()));

@@ -29,11 +29,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let scope =
         if args.json { Scope::everything() } else { Scope { groups: true, ..Scope::default() } };
     let status: Status = args.socket.ask(&Request::Status { scope })?;
-    let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?;
-        return Ok(());
+        return super::output::json(&status);
     }
+    let mut out = io::stdout().lock();
     let sections = [
         ("weirlog", vec![node(&status)]),
         ("attention", attention(&status)),

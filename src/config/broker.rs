@@ -234,7 +234,7 @@ impl Origin {
 
     fn advice(self) -> String {
         match self {
-            Key(key) => format!("set {key} in weirlog's config file, and restart it"),
+            Key(key) => format!("set {key} in weirlog's config file"),
             TopicSetting(name) => format!("set {name} on each topic"),
             Fixed(because) => format!("it is fixed, because {because}"),
         }

@@ -80,7 +80,7 @@ pub const KEYS: &[Key] = &[
     listener("allow_anonymous", "true or false", "Lets anyone read, write and delete. Required on any address but loopback.", |l| plain(l.allow_anonymous)),
     key("metrics", "address", "a loopback IP:PORT", "Where to serve /metrics, /health and /ready over HTTP.", |c| c.metrics_address.and_then(text)).by_default("off"),
     key("topic_defaults", "partitions", "1 to 10,000", "Partitions of a topic that is created without a count.", |c| plain(c.topic_defaults.partitions)),
-    key("topic_defaults", "retention", RETENTIONS, "The default of retention.ms.", |c| retention(c.topic_defaults.retention)),
+    key("topic_defaults", "retention", RETENTIONS, "The default of retention.ms. This version stores it, and deletes nothing.", |c| retention(c.topic_defaults.retention)),
     key("topic_defaults", "segment_size", "1 MiB to 1 GiB", "The default of segment.bytes.", |c| size(c.topic_defaults.segment_size)),
     key("topic_defaults", "auto_create", "true or false", "Whether a client that asks for an unknown topic creates it.", |c| plain(c.topic_defaults.auto_create)),
     key("groups", "max", "1 to 10,000,000", "Consumer groups.", |c| plain(c.groups.max)),

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::history::{self, Owners};
 use super::records::Change;
 use super::*;
-use crate::wire::consumer::{Assignment, Subscription};
+use crate::wire::consumer::{Assignment, Subscription, TopicPartitions};
 
 /// A lone new member is let in at once. One that follows another this closely is part of a crowd...
 const CROWD_MS: i64 = 3000;
@@ -228,8 +228,15 @@ impl Classic {
         let member = self.member(id);
         member.interrupt(id, GroupError::RebalanceInProgress, turn);
         member.joining = Some(ticket);
-        // Whoever holds partitions stops reading them to join, unless its assignor is cooperative.
-        if !member.assignment.is_empty() || self.members.len() == 1 {
+        // A cooperative member lists the partitions that it goes on reading while it joins.
+        let count =
+            |named: TopicPartitions| named.iter().map(|(_, indexes)| indexes.len()).sum::<usize>();
+        let subscription =
+            member.protocols.first().and_then(|(_, metadata)| Subscription::decode(metadata));
+        let kept = subscription.map_or(0, |subscription| count(subscription.owned));
+        let had = Assignment::decode(&member.assignment)
+            .map_or(usize::MAX, |assignment| count(assignment.partitions));
+        if kept < had || self.members.len() == 1 {
             turn.history.pause(turn.now_ms());
         }
         self.close_round_if_ready(turn);

@@ -17,6 +17,8 @@ pub struct History {
     rebalances: VecDeque<Rebalance>,
     /// Set while the last one goes on.
     open: Option<Open>,
+    /// When the last one ended, if it left a partition without an owner.
+    orphaned_ms: Option<i64>,
     /// How many have ended and not been counted.
     pub ended: usize,
 }
@@ -52,7 +54,8 @@ impl History {
     /// Begins a rebalance, or adds to the one that goes on. Call it before ownership changes.
     pub fn note(&mut self, now: Now, cause: Cause, owners: impl FnOnce() -> Owners) {
         if self.open.is_none() {
-            self.open = Some(Open { began_ms: now.ms, paused_since_ms: None, before: owners() });
+            let paused_since_ms = self.orphaned_ms.filter(|_| cause.kind == CauseKind::Rejoined);
+            self.open = Some(Open { began_ms: now.ms, paused_since_ms, before: owners() });
             self.rebalances.drain(..self.rebalances.len().saturating_sub(REBALANCES_KEPT - 1));
             self.rebalances.push_back(Rebalance {
                 time_ms: now.wall_ms,
@@ -86,7 +89,9 @@ impl History {
             return;
         };
         let mut moved = BTreeMap::new();
-        for (partition, to) in owners() {
+        let owners = owners();
+        let has_owners = !owners.is_empty();
+        for (partition, to) in owners {
             let from = open.before.remove(&partition);
             if from.as_ref() != Some(&to) {
                 moved.insert(partition, (from, Some(to)));
@@ -98,6 +103,9 @@ impl History {
         rebalance.duration_ms = Some((now.ms - open.began_ms) as u64);
         rebalance.paused_ms = open.paused_since_ms.map_or(0, |since| (now.ms - since) as u64);
         rebalance.moved_count = moved.len();
+        // A cooperative round that only takes partitions away leaves them unread until the next ends.
+        self.orphaned_ms =
+            moved.values().any(|(_, to)| to.is_none()).then_some(now.ms).filter(|_| has_owners);
         let describe = |((topic, partition), (from, to))| Move { topic, partition, from, to };
         rebalance.moved = moved.into_iter().take(MOVES_KEPT).map(describe).collect();
         self.ended += 1;

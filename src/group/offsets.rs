@@ -68,6 +68,7 @@ pub struct Progress {
     pub owner: Option<String>,
     pub committed: Option<i64>,
     rate: f64,
+    commit_gap_ms: i64,
     unmoved_ms: i64,
 }
 
@@ -84,6 +85,7 @@ impl Progress {
             owner: None,
             committed: stored.map(|stored| stored.offset.offset).filter(|&offset| offset >= 0),
             rate: stored.map_or(0.0, |stored| stored.pace.per_second(now.ms)),
+            commit_gap_ms: stored.map_or(0, |stored| stored.pace.gap_ms()),
             unmoved_ms: stored.map_or(0, |stored| now.ms - stored.moved_ms),
         }
     }
@@ -95,7 +97,9 @@ impl Progress {
         let age_ms = lag.map(|lag| log.unread_age_ms.filter(|_| lag > 0).unwrap_or(0));
         let gain = self.rate - log.rate;
         PartitionReport {
-            stuck: self.owner.is_some() && self.unmoved_ms >= STUCK_MS && age_ms >= Some(STUCK_MS),
+            stuck: self.owner.is_some()
+                && self.unmoved_ms >= STUCK_MS.max(2 * self.commit_gap_ms)
+                && age_ms >= Some(STUCK_MS),
             topic: self.topic,
             partition: self.partition.1,
             owner: self.owner,
@@ -105,6 +109,7 @@ impl Progress {
             lag_seconds: age_ms.map(|ms| ms as f64 / 1000.0),
             produce_rate: log.rate,
             consume_rate: self.rate,
+            commit_interval_seconds: self.commit_gap_ms as f64 / 1000.0,
             catch_up_seconds: match lag {
                 Some(0) => Some(0.0),
                 lag => lag.filter(|_| gain > 0.0).map(|lag| lag as f64 / gain),

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Client, Listing};
 
+/// Thresholds on lag already allow for this much between commits, the clients' default.
+const USUAL_COMMIT_SECONDS: f64 = 5.0;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupReport {
     #[serde(flatten)]
@@ -37,6 +40,8 @@ pub struct PartitionReport {
     /// Records a second.
     pub produce_rate: f64,
     pub consume_rate: f64,
+    /// Between the last two commits.
+    pub commit_interval_seconds: f64,
     /// `None` if the group is not gaining.
     pub catch_up_seconds: Option<f64>,
     /// It has an owner, yet a record has waited a minute at an offset that does not move.
@@ -105,5 +110,20 @@ impl std::fmt::Display for Cause {
             }
         }?;
         self.reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
+    }
+}
+
+impl GroupReport {
+    /// Offsets of a topic that the members no longer read grow old, and mean nothing.
+    pub fn partitions_read(&self) -> impl Iterator<Item = &PartitionReport> {
+        self.partitions.iter().filter(|partition| partition.owner.is_some() || self.members == 0)
+    }
+}
+
+impl PartitionReport {
+    /// The part of the lag that waiting for the next commit does not explain.
+    pub fn overdue_seconds(&self) -> Option<f64> {
+        self.lag_seconds
+            .map(|lag| lag - (self.commit_interval_seconds - USUAL_COMMIT_SECONDS).max(0.0))
     }
 }

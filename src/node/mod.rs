@@ -66,6 +66,10 @@ pub enum NodeError {
     Socket(PathBuf, io::Error),
     #[error("io_uring is refused here ({0}); set storage.io to \"auto\" or \"threads\"")]
     Uring(io::Error),
+    #[error(
+        "the data moved from {from:?} to {to:?}; set storage.dirs to that, or to go back delete {note:?}"
+    )]
+    MovedAway { from: PathBuf, to: PathBuf, note: PathBuf },
     #[error("cannot start: {0}")]
     Host(io::Error),
     #[error(

@@ -1,6 +1,7 @@
 //! Remembers which mount held the data directory. Until a late disk is mounted, the same path leads
 //! to an empty directory or a stale copy, where offsets would be given out a second time.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -15,16 +16,23 @@ use crate::disk::if_found;
 struct Note {
     data_dir: PathBuf,
     mount_point: PathBuf,
+    /// The data directories before this one. What they still hold is stale.
+    #[serde(default)]
+    left: BTreeSet<PathBuf>,
 }
 
-/// Fails if `dir` was last used on a mount that is not there now.
+fn read(file: &Path) -> io::Result<Option<Note>> {
+    let bytes = if_found(std::fs::read(file))?;
+    Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+}
+
+/// Fails if `dir` was last used on a mount that is not there now, or has been given up.
 pub fn check(file: &Path, dir: &Path) -> Result<(), NodeError> {
-    let read = || -> io::Result<Option<Note>> {
-        let bytes = if_found(std::fs::read(file))?;
-        Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
-    };
-    match read().map_err(|error| NodeError::MountNote(file.into(), error))? {
-        Some(Note { data_dir, mount_point })
+    match read(file).map_err(|error| NodeError::MountNote(file.into(), error))? {
+        Some(Note { data_dir, left, .. }) if left.contains(dir) => {
+            Err(NodeError::MovedAway { from: dir.into(), to: data_dir, note: file.into() })
+        }
+        Some(Note { data_dir, mount_point, .. })
             if data_dir == dir && !is_mount_point(&mount_point) =>
         {
             Err(NodeError::NotMounted { data_dir, mount_point, note: file.into() })
@@ -39,7 +47,10 @@ pub fn keep(file: &Path, dir: &Path) -> io::Result<()> {
     let Some(mount_point) = real.ancestors().find(|path| is_mount_point(path)) else {
         return Err(io::Error::other("the kernel does not say where mounts begin"));
     };
-    let note = Note { data_dir: dir.into(), mount_point: mount_point.into() };
+    let earlier =
+        read(file)?.into_iter().flat_map(|note| note.left.into_iter().chain([note.data_dir]));
+    let left = earlier.filter(|earlier| earlier != dir).collect();
+    let note = Note { data_dir: dir.into(), mount_point: mount_point.into(), left };
     replace_file(file, &(serde_json::to_string(&note)? + "\n"))
 }
 

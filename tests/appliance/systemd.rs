@@ -214,3 +214,21 @@ fn the_manual_covers_the_public_commands() {
         assert!(read(path).contains("reload") && !read(path).contains("manual"), "{path}");
     }
 }
+
+#[test]
+fn a_data_directory_that_was_given_up_is_not_served_again() {
+    let scratch = tempfile::tempdir().unwrap();
+    let note = scratch.path().join("mount.json");
+    let start = |name: &str| {
+        Broker::builder()
+            .data_dir(scratch.path().join(name))
+            .flags(["--mount-note".as_ref(), note.as_os_str()])
+            .start()
+    };
+    let mut old = start("old");
+    old.stop();
+    start("new").stop();
+    assert!(old.failed_start().contains("the data moved from"));
+    fs::remove_file(&note).unwrap();
+    old.restart();
+}

@@ -61,12 +61,9 @@ impl Group<'_> {
         )
     }
 
-    /// Offsets of a topic that the members no longer read grow old, and mean nothing.
     fn lag_seconds(&self) -> f64 {
-        let partitions = self.report.partitions.iter();
-        let read = partitions.filter(|one| one.owner.is_some() || self.sums.members == 0);
-        let losing = read.filter(|one| one.catch_up_seconds.is_none());
-        losing.filter_map(|one| one.lag_seconds).fold(0.0, f64::max)
+        let losing = self.report.partitions_read().filter(|one| one.catch_up_seconds.is_none());
+        losing.filter_map(|one| one.overdue_seconds()).fold(0.0, f64::max)
     }
 
     fn lag(&self) -> String {

@@ -18,6 +18,7 @@ use crate::stats::Event;
 
 pub use host::{Check, Reading, SYNCS_MIN, check_host};
 pub use probe::{probe_host, probe_sync};
+pub(super) use trouble::{SATURATED_PERCENT, SATURATED_WAIT_MS};
 
 /// With more subjects than this, a code gets one item: the worst, and a count of the others.
 const ITEMS_PER_CODE_MAX: usize = 3;

@@ -14,6 +14,7 @@ use crate::node::status::{DiskStatus, ProcessStatus, Status, kernel};
 use crate::stats::{Latency, LatencySummary, Times};
 
 const SYNCS_MAX: u64 = 32;
+const HUNG: Duration = Duration::from_secs(20);
 /// A slow disk is asked for no more than [`SYNCS_MIN`] after this.
 const SYNC_TIME_MAX: Duration = Duration::from_secs(1);
 
@@ -41,6 +42,15 @@ pub fn probe_host(dir: &Path) -> Status {
 /// Times synced overwrites of one block, as a journal makes them. The file has no name, so not even
 /// a kill leaves it behind.
 pub fn probe_sync(dir: &Path) -> io::Result<LatencySummary> {
+    let ((sender, receiver), dir) = (std::sync::mpsc::channel(), dir.to_owned());
+    std::thread::Builder::new().spawn(move || sender.send(time_syncs(&dir)))?;
+    let hung = |_| {
+        io::Error::new(io::ErrorKind::TimedOut, format!("a few syncs did not end within {HUNG:?}"))
+    };
+    receiver.recv_timeout(HUNG).map_err(hung)?
+}
+
+fn time_syncs(dir: &Path) -> io::Result<LatencySummary> {
     let (file, times) = (tempfile::tempfile_in(dir)?, Latency::default());
     let commit =
         |fill: u64| file.write_all_at(&[fill as u8; BLOCK], 0).and_then(|()| file.sync_data());

@@ -10,9 +10,9 @@ use crate::stats::{Event, EventKind};
 /// Longer than the monitor ever leaves the shards alone.
 const SURVEY_STALE_S: u64 = 45;
 const DAMAGE_SHOWN_MS: i64 = 24 * 3_600_000;
-const SATURATED_PERCENT: f64 = 90.0;
+pub const SATURATED_PERCENT: f64 = 90.0;
 /// A commit loop always has a write in flight, so even a fast disk looks busy. Waiting tells.
-const SATURATED_WAIT_MS: f64 = 20.0;
+pub const SATURATED_WAIT_MS: f64 = 20.0;
 
 pub fn find(status: &Status, recent: &Recent, events: &[Event]) -> Vec<Advice> {
     let disks = || status.disks.iter();

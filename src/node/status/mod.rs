@@ -29,7 +29,6 @@ const SURVEY_REST: u32 = 150;
 const SURVEY_REST_MAX: Duration = Duration::from_secs(30);
 /// How long a status waits for a survey before it makes do with the last.
 const SURVEY_PATIENCE: Duration = Duration::from_secs(2);
-const SATURATED_PERCENT: f64 = 90.0;
 
 pub(super) struct Monitor {
     readings: RefCell<Readings>,
@@ -114,12 +113,18 @@ impl Node {
 
     fn is_saturated(&self) -> bool {
         let busiest = |sample: &Sample| {
-            let disks =
-                sample.disks.iter().filter_map(|disk| Some(disk.kernel.as_ref()?.busy_percent));
+            let waits = |disk: &&KernelRates| {
+                disk.queue_depth * 1000.0 >= advisor::SATURATED_WAIT_MS * (disk.reads + disk.writes)
+            };
+            let disks = sample
+                .disks
+                .iter()
+                .filter_map(|disk| disk.kernel.as_ref().filter(waits))
+                .map(|disk| disk.busy_percent);
             disks.chain(sample.cpu_percent.iter().copied()).fold(0.0, f64::max)
         };
         let history = &self.monitor.readings.borrow().history;
-        history.iter().rev().take(10).map(busiest).sum::<f64>() / 10.0 > SATURATED_PERCENT
+        history.iter().rev().take(10).map(busiest).sum::<f64>() / 10.0 > advisor::SATURATED_PERCENT
     }
 
     pub(super) async fn status(self: &Rc<Self>, scope: &Scope) -> Status {

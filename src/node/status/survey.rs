@@ -186,7 +186,7 @@ fn is_rebalancing(state: State) -> bool {
 }
 
 fn summarise(report: &GroupReport, busy: bool, time_ms: i64) -> GroupStatus {
-    let all = || report.partitions.iter();
+    let all = || report.partitions_read();
     let owners: HashSet<_> = all().filter_map(|partition| partition.owner.as_ref()).collect();
     let lag_records = all().filter_map(|partition| partition.lag_records).sum();
     let (produce_rate, consume_rate) =
@@ -219,7 +219,9 @@ fn summarise(report: &GroupReport, busy: bool, time_ms: i64) -> GroupStatus {
 
 fn diagnose(report: &GroupReport, owners: usize, busy: bool) -> Diagnosis {
     let lagging = || {
-        report.partitions.iter().filter(|partition| partition.lag_seconds > Some(LAGGING_SECONDS))
+        report
+            .partitions_read()
+            .filter(|partition| partition.overdue_seconds() > Some(LAGGING_SECONDS))
     };
     let owner = |partition: &PartitionReport| partition.owner.clone();
     let mut losing = BTreeMap::<String, i64>::new();
@@ -272,7 +274,9 @@ mod tests {
             state: State::Stable,
             protocol_type: "consumer".into(),
         };
-        let partitions = (0..).zip(members).map(partition).collect();
+        // This one is of a topic that the group no longer reads.
+        let forsaken = PartitionReport { owner: None, ..partition((9, &(9999.0, false))) };
+        let partitions = (0..).zip(members).map(partition).chain([forsaken]).collect();
         let report = GroupReport {
             listing,
             members: members.len(),

@@ -82,6 +82,7 @@ fn group(id: &str, mark: &str, is_stuck: bool) -> (GroupStatus, GroupReport) {
         let stuck = is_stuck && index == 1;
         let lag = if stuck { 42_000 } else { 0 };
         PartitionReport {
+            commit_interval_seconds: 5.0,
             topic: format!("orders{mark}"),
             partition: index,
             owner: Some(member_id(index % 2)),
