@@ -66,7 +66,7 @@ pub const KEYS: &[Key] = &[
     key("", "shards", "1 to 256", "Pinned threads that own partitions and serve clients.", |c| c.shards.and_then(plain)).at_restart().by_default("one for each core"),
     key("", "log_level", "info, warn or error", "The least urgent events that are logged. The dashboard shows all.", |c| choice(LOG_LEVELS, c.log_level)),
     key("storage", "dirs", "one directory", "Where data is kept. A relative path starts at the file's directory.", |c| Some(format!("[{}]", text(c.storage.dirs[0].display())?))).at_restart(),
-    key("storage", "commit_delay", "0 to 10 s", "How long a commit waits to gather more: fewer syncs and less flash wear, later acknowledgements.", |c| duration(c.storage.commit_delay)).by_default("by profile"),
+    key("storage", "commit_delay", "0 to 10 s", "How long a commit waits to gather 256 KiB: fewer syncs and less flash wear, later acknowledgements.", |c| duration(c.storage.commit_delay)).by_default("by profile"),
     key("storage", "write_size", "64 KiB to 8 MiB", "How much of a partition is gathered for one write to its segment. Smaller writes delay commits less.", |c| size(c.storage.write_size)).by_default("by profile"),
     key("storage", "io", "auto, io_uring or threads", "How files are written. auto takes io_uring where the kernel allows it.", |c| choice(IO_CHOICES, c.storage.io)).at_restart(),
     key("limits", "memory", "16 MiB to 1 TiB", "Memory for requests, replies, buffered records and fetch sessions.", |c| size(c.limits.memory as u64)),

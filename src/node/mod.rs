@@ -13,6 +13,7 @@ mod settings;
 mod shards;
 pub mod status;
 mod systemd;
+mod ticks;
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
@@ -120,11 +121,12 @@ async fn serve(
     // The watch begins before the file is read, so that no save falls between the two.
     let (hangup, watch) =
         (handle(SignalKind::hangup())?, source.file.as_deref().map(FileWatch::new));
+    let ticks = ticks::Ticks::every(status::SAMPLE_PERIOD).map_err(NodeError::Host)?;
     let (node, shards, admin) = Node::start(Settings::at_start(source)?, socket, log)?;
     node.keep_applied().await;
     let mut tasks = JoinSet::new();
     tasks.spawn_local(admin.serve(node.clone()));
-    tasks.spawn_local(node.clone().watch());
+    tasks.spawn_local(node.clone().watch(ticks));
     tasks.spawn_local(node.clone().reload_on_hangup(hangup));
     match watch {
         Some(Ok(watch)) => drop(tasks.spawn_local(node.clone().reload_on_save(watch))),

@@ -169,11 +169,9 @@ pub(super) struct FileWatch {
 }
 
 impl FileWatch {
-    #[allow(unsafe_code)]
     pub fn new(path: &Path) -> io::Result<FileWatch> {
         let descriptor = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
-        // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped.
-        let events = unsafe { AsyncFd::register(descriptor)? };
+        let events = super::ticks::watch(descriptor)?;
         let watch = FileWatch { events, path: std::path::absolute(path)? };
         watch.follow()?;
         Ok(watch)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::lane::{Lane, RETRY};
+use super::lane::{GATHERED_ENOUGH, Lane, RETRY};
 use super::partition::{Direct, Replica};
 use crate::disk::{Page, SyncSite};
 use crate::log::journal::{Entry, RoundWriter, Spare, round_bytes};
@@ -82,8 +82,14 @@ pub async fn run(lane: Rc<Lane>) {
 impl Committer {
     async fn gather(&mut self) {
         let (lane, tuning) = (&self.lane, &self.lane.store.tuning);
-        if !lane.knobs.get().commit_delay.is_zero() && !self.hurried_by_backlog() {
-            sleep(lane.knobs.get().commit_delay).await;
+        let delay = lane.knobs.get().commit_delay;
+        if !delay.is_zero() {
+            let enough = async {
+                while lane.gathered_bytes.get() < GATHERED_ENOUGH {
+                    lane.gathered.notified().await;
+                }
+            };
+            let _ = timeout(delay, enough).await;
         }
         if lane.tail_bytes.get() > lane.knobs.get().tail_bytes_max {
             lane.relieve().await;
@@ -107,14 +113,9 @@ impl Committer {
                 self.round.add(&replica, end);
             }
         }
-    }
-
-    /// Waiting cannot make a round larger when a whole one is waiting already.
-    fn hurried_by_backlog(&self) -> bool {
-        let queue = self.lane.queue.borrow();
-        let waiting: u64 =
-            queue.iter().map(|replica| replica.copy.borrow().uncommitted_bytes()).sum();
-        waiting >= self.lane.store.tuning.round_bytes as u64
+        if queue.is_empty() {
+            lane.gathered_bytes.set(0);
+        }
     }
 
     async fn commit(&mut self) -> Result<(), AppendError> {
@@ -227,6 +228,7 @@ async fn commit_directly(lane: Rc<Lane>, replica: Rc<Replica>, through: i64) {
     if !replica.deleted.get() {
         lane.stats.add(Counter::DirectCommits, 1);
         replica.direct.set(Direct::Synced(through));
+        lane.note_gathered(GATHERED_ENOUGH);
         lane.enqueue(&replica);
     }
 }

@@ -23,6 +23,9 @@ use crate::stats::{Counter, EventKind, Stats};
 pub const RETRY: Duration = Duration::from_secs(1);
 /// Segment writes that no commit waits for, at once. More would only delay the journal.
 pub const BACKGROUND_WRITES_MAX: usize = 4;
+/// A commit delay ends once this much waits. More would save little, and producers whose windows
+/// are full could send no more anyway.
+pub const GATHERED_ENOUGH: usize = 256 << 10;
 /// A log that has rolled this often asks for a checkpoint.
 const CHANGED_SEGMENTS_MAX: usize = 16;
 /// Files that have not been used for this long are closed.
@@ -48,6 +51,9 @@ pub struct Lane {
     pub round_turn: Mutex<()>,
     pub queue: RefCell<VecDeque<Rc<Replica>>>,
     pub queued: Notify,
+    /// Queued since the last round.
+    pub gathered_bytes: Cell<usize>,
+    pub gathered: Notify,
     /// What the next checkpoint must save.
     pub dirty: RefCell<Vec<Rc<Replica>>>,
     /// Appended since the last checkpoint began.
@@ -84,6 +90,8 @@ impl Lane {
             round_turn: Mutex::new(()),
             queue: RefCell::default(),
             queued: Notify::new(),
+            gathered_bytes: Cell::new(0),
+            gathered: Notify::new(),
             dirty: RefCell::default(),
             dirty_bytes: Cell::new(0),
             checkpoint_wanted: Cell::new(false),
@@ -125,6 +133,14 @@ impl Lane {
         }
         self.mark_dirty(replica);
         self.enqueue(replica);
+        self.note_gathered(batch.size());
+    }
+
+    pub fn note_gathered(&self, bytes: usize) {
+        let before = self.gathered_bytes.replace(self.gathered_bytes.get().saturating_add(bytes));
+        if before < GATHERED_ENOUGH && before + bytes >= GATHERED_ENOUGH {
+            self.gathered.notify_one();
+        }
     }
 
     /// Changes a copy, and keeps count of the memory that it holds.

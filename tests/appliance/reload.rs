@@ -255,3 +255,16 @@ fn a_hundred_reloads_under_load_disturb_no_client() {
     });
     assert_eq!(broker.status()["counters"]["connections_opened"], 5);
 }
+
+#[test]
+fn a_commit_delay_holds_a_small_write_until_enough_has_gathered() {
+    let broker = Broker::builder().shards(1).config("").start();
+    let (mut small, mut large) = (broker.connect(), broker.connect());
+    let topic = small.create_topic("t", 2, &[]);
+    reload(&broker, "[storage]\ncommit_delay = \"10s\"").unwrap();
+    small.send(BY_NAME, &produce_request(&topic, &[(0, batch(&["small"]))]));
+    wait_for(|| broker.status()["counters"]["batches_in"] == 1);
+    assert_eq!(large.list_offset(&topic, 0, LATEST).offset, 0);
+    large.produce(&topic, 1, batch(&[vec![0; 300_000]]));
+    assert_eq!(large.list_offset(&topic, 0, LATEST).offset, 1);
+}

@@ -10,9 +10,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
-use tokio::time::{MissedTickBehavior, timeout};
+use tokio::time::timeout;
 
 use super::shards::Thread;
+use super::ticks::Ticks;
 use super::{Node, advisor};
 use crate::broker::{Broker, Shared, clock_is_synchronised};
 use crate::stats::{Counter, wall_clock_ms};
@@ -21,7 +22,7 @@ use survey::{Answers, Survey};
 
 pub use model::*;
 
-const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
+pub(super) const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 /// How often the shards are surveyed while nobody watches.
 const SURVEY_PERIOD: Duration = Duration::from_secs(10);
 /// After a survey the shards are left alone for this many times as long as it took.
@@ -54,13 +55,9 @@ impl Monitor {
 
 impl Node {
     /// One wake-up a second. An idle node's shards have nothing to tell, and sleep on.
-    pub(super) async fn watch(self: Rc<Self>) {
-        let mut ticks =
-            tokio::time::interval_at((Instant::now() + SAMPLE_PERIOD).into(), SAMPLE_PERIOD);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    pub(super) async fn watch(self: Rc<Self>, ticks: Ticks) {
         let mut surveyed_activity = None;
-        loop {
-            ticks.tick().await;
+        while ticks.next().await.is_ok() {
             let survey = self.monitor.survey.borrow();
             self.monitor.readings.borrow_mut().take_sample(
                 &self.shared,
