@@ -117,6 +117,9 @@ impl Broker {
             }
             let committed = broker.commit(&mut catalog, &changes).await.map_err(storage_error);
             broker.admin().topics_deleted.notify_one();
+            if changes.iter().any(|change| matches!(change, Change::Configured { .. })) {
+                broker.shared.review_partitions().await;
+            }
             let conclude = |outcome: Result<Arc<Topic>, CatalogError>| {
                 let topic = committed.clone().and(outcome)?;
                 let message =

@@ -42,7 +42,9 @@ struct Append {
 pub struct Appending<'a> {
     broker: &'a Broker,
     caller: &'a Caller,
+    /// By the wall clock, and by the one that records age by.
     now_ms: i64,
+    arrival_ms: i64,
     pending: Pending,
     /// For each other shard, its batches and their places in the request.
     remote: Vec<(u16, Vec<usize>, Vec<Append>)>,
@@ -61,7 +63,14 @@ impl Broker {
         let (outcomes, commits) =
             (SmallVec::with_capacity(batches), SmallVec::with_capacity(batches));
         let pending = Pending { outcomes, commits, replies: Vec::new() };
-        Appending { broker: self, caller, now_ms: wall_clock_ms(), pending, remote: Vec::new() }
+        Appending {
+            broker: self,
+            caller,
+            now_ms: wall_clock_ms(),
+            arrival_ms: self.shard.now_ms(),
+            pending,
+            remote: Vec::new(),
+        }
     }
 
     fn append_here(&self, append: Append, now_ms: i64, pending: &mut Pending) {
@@ -100,7 +109,10 @@ impl Appending<'_> {
         match checked {
             Ok(batch) => {
                 self.caller.usage.borrow_mut().note_batch(&batch, self.now_ms);
-                let roll = Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms };
+                let mut roll = Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms };
+                if settings.drop_oldest {
+                    roll.bytes = roll.bytes.min(self.broker.shared.droppable_segment_bytes());
+                }
                 let log = LogId { topic: topic.id, partition };
                 self.route(
                     placement.shard,
@@ -122,7 +134,7 @@ impl Appending<'_> {
 
     fn route(&mut self, shard: u16, append: Append) {
         if shard == self.broker.index {
-            return self.broker.append_here(append, self.now_ms, &mut self.pending);
+            return self.broker.append_here(append, self.arrival_ms, &mut self.pending);
         }
         let group = self.remote.iter().position(|group| group.0 == shard).unwrap_or_else(|| {
             self.remote.push((shard, Vec::new(), Vec::new()));
@@ -137,7 +149,7 @@ impl Appending<'_> {
 
     /// Sends one message to each other shard. The next request may begin when this returns.
     pub async fn dispatch(mut self) -> Pending {
-        let now_ms = self.now_ms;
+        let now_ms = self.arrival_ms;
         for (shard, places, appends) in self.remote {
             let append_all = move |broker: Rc<Broker>| {
                 let mut pending = Pending::default();

@@ -7,20 +7,21 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use smallvec::smallvec;
+
 use tokio::sync::{Semaphore, mpsc};
 
 use super::admin::Admin;
 use super::clock::Clock;
 use super::group_log::{GROUP_LOGS, GroupLog, shard_of};
+use super::upkeep::ShardDirectory;
 use super::{Broker, INBOX_MESSAGES_MAX, Memory, Message, Shared};
 use crate::catalog::{Catalog, Change};
 use crate::config::Config;
 use crate::disk::{FileSystem, Io};
 use crate::group::Coordinator;
-use crate::log::{DiskId, LogId, Recovery, StartError, Tuning};
+use crate::log::{self, DiskId, LogId, Recovery, StartError, Tuning};
 use crate::shard::{Shard, StateLog};
-use crate::stats::{EventKind, Stats, wall_clock_ms};
+use crate::stats::{EventKind, Stats};
 
 /// What one shard's thread needs to start its broker.
 pub struct Seed {
@@ -36,9 +37,10 @@ pub fn boot(
     config: Config,
     fs: Arc<dyn FileSystem>,
     tuning: Tuning,
+    clock: Arc<log::Clock>,
     stats: Vec<Arc<Stats>>,
 ) -> Result<(Arc<Shared>, Vec<Seed>), StartError> {
-    let mut recovery = Recovery::begin(fs, tuning, &config.limits, &stats[0], wall_clock_ms())?;
+    let mut recovery = Recovery::begin(fs, tuning, &config.limits, &stats[0], clock)?;
     let mut catalog = Catalog::new(&config, stats.len(), recovery.first_epoch());
     StateLog::replay(&mut recovery, LogId::CATALOG, |record| {
         let change = serde_json::from_slice::<Change>(record);
@@ -55,6 +57,7 @@ pub fn boot(
     }
     let deleted = catalog.deleting().into_iter().collect();
     let (store, mut epochs) = recovery.finish(&deleted, stats.len())?;
+    store.measure(&config.storage)?;
     let topics = catalog.snapshot();
     epochs.retain(|(log, _)| !log.is_state_log() && !deleted.contains(&log.topic));
     for (log, _) in &epochs {
@@ -97,14 +100,10 @@ impl Seed {
     /// Spawns the broker's tasks on the current thread's runtime.
     pub fn start(self, io: Io) -> Rc<Broker> {
         let Seed { shared, index, inbox, catalog, coordinators } = self;
-        let known = shared.clone();
-        let locate = Box::new(move |log: LogId| {
-            let in_catalog = || known.catalog.load().by_id(log.topic)?.partition(log.partition);
-            (log.is_state_log() || in_catalog().is_some()).then(|| smallvec![DiskId(0)])
-        });
+        let directory = Box::new(ShardDirectory { shared: shared.clone(), shard: index });
         let stats = shared.stats[usize::from(index)].clone();
 
-        let shard = Shard::start(index, io, stats, &shared.stores, shared.knobs(), locate);
+        let shard = Shard::start(index, io, stats, &shared.stores, shared.knobs(), directory);
         let open = |(log, coordinator)| (log, GroupLog::new(&shard, log, coordinator));
         let group_logs = coordinators.into_iter().map(open).collect();
         let broker = Rc::new(Broker {
@@ -119,6 +118,9 @@ impl Seed {
         });
         if let Some(catalog) = catalog {
             Admin::start(&broker, catalog);
+            for disk in 0..broker.shared.stores.len() {
+                tokio::task::spawn_local(broker.clone().watch_space(DiskId(disk)));
+            }
         }
         broker.group_logs.values().for_each(|log| log.start(&broker));
         tokio::task::spawn_local(broker.clone().serve_inbox(inbox));

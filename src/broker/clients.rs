@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Broker, Caller, Principal};
 use crate::log::LogId;
 use crate::record::{Checked, Codec};
-use crate::shard::PartitionFacts;
+use crate::shard::{CleanerFacts, PartitionFacts};
 use crate::stats::{Counter, wall_clock_ms};
 
 /// A short-lived client, or one that was thrown out, is still worth seeing.
@@ -74,6 +74,8 @@ pub(super) struct Clients {
 /// What one shard holds.
 pub struct Census {
     pub partitions: Vec<(LogId, PartitionFacts)>,
+    /// The compactions that are waiting, running or failing.
+    pub cleaner: Vec<(LogId, CleanerFacts)>,
     pub clients: Vec<ClientUsage>,
     /// For each disk.
     pub full_disks: Vec<bool>,
@@ -107,17 +109,13 @@ impl Broker {
         self.stats().add(Counter::ConnectionsClosed, 1);
     }
 
-    pub fn census(&self) -> Census {
-        let (catalog, clients) = (self.catalog(), self.clients.borrow());
-        let is_ours = |log: LogId| {
-            catalog
-                .by_id(log.topic)
-                .and_then(|topic| topic.partition(log.partition))
-                .is_some_and(|p| p.shard == self.index)
-        };
+    pub async fn census(&self) -> Census {
+        let partitions = self.shard.facts().await;
+        let clients = self.clients.borrow();
         let open = clients.open.values().map(|caller| caller.usage.borrow().clone());
         Census {
-            partitions: self.shard.facts(is_ours),
+            partitions,
+            cleaner: self.shard.cleaner_facts(),
             clients: open.chain(clients.closed.iter().cloned()).collect(),
             full_disks: self.shard.full_disks(),
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::group::Now;
+use crate::log::clock_is_synchronised;
 use crate::stats::wall_clock_ms;
 
 /// How long the kernel's word on its clock is taken for.
@@ -34,11 +35,4 @@ impl Clock {
     pub fn instant(&self, ms: i64) -> Instant {
         self.started + Duration::from_millis(ms.max(0) as u64)
     }
-}
-
-#[allow(unsafe_code)]
-pub fn clock_is_synchronised() -> bool {
-    // SAFETY: `timex` is plain integers, and with `modes` zero the call only fills it in.
-    let state = unsafe { libc::adjtimex(&mut std::mem::zeroed()) };
-    (libc::TIME_OK..libc::TIME_ERROR).contains(&state)
 }

@@ -14,6 +14,8 @@ mod read;
 mod settings;
 #[cfg(test)]
 mod simulation;
+mod space;
+mod upkeep;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -30,13 +32,13 @@ use crate::log::Store;
 use crate::shard::Shard;
 use crate::stats::{Counter, Stats};
 
-pub use crate::log::{AppendError, FoundOffset, ReadError};
-pub use crate::shard::OffsetQuery;
+pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised};
+pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
 pub use append::{Appended, Appending, Pending};
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
-pub use clock::clock_is_synchronised;
 pub use memory::{Memory, Reservation};
+pub use upkeep::NewStart;
 
 /// Messages that may wait for one shard. A sender past it waits too.
 const INBOX_MESSAGES_MAX: usize = 1024;

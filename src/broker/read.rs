@@ -77,7 +77,6 @@ impl Broker {
         (shard, LogId { topic: topic.id, partition })
     }
 
-    /// Has each shard do `work` on its items, all at once, and puts the results in the items' order.
     pub(super) async fn scatter<I, T, F>(
         &self,
         items: Vec<(u16, I)>,
@@ -87,6 +86,22 @@ impl Broker {
         I: Send + 'static,
         T: Send + 'static,
         F: Future<Output = Vec<Result<T, ReadError>>> + 'static,
+    {
+        self.scatter_or(items, work, || ReadError::Stopping).await
+    }
+
+    /// Has each shard do `work` on its items, all at once, and puts the results in the items' order.
+    pub(super) async fn scatter_or<I, T, E, F>(
+        &self,
+        items: Vec<(u16, I)>,
+        work: impl Fn(&Broker, Vec<I>) -> F + Copy + Send + 'static,
+        stopped: impl Fn() -> E,
+    ) -> Vec<Result<T, E>>
+    where
+        I: Send + 'static,
+        T: Send + 'static,
+        E: Send + 'static,
+        F: Future<Output = Vec<Result<T, E>>> + 'static,
     {
         let order: Vec<u16> = items.iter().map(|&(shard, _)| shard).collect();
         let mut groups = BTreeMap::<u16, Vec<I>>::new();
@@ -107,6 +122,6 @@ impl Broker {
             answers.insert(shard, reply.await.unwrap_or_default().into_iter());
         }
         let mut next = |shard| answers.get_mut(&shard).and_then(Iterator::next);
-        order.into_iter().map(|shard| next(shard).unwrap_or(Err(ReadError::Stopping))).collect()
+        order.into_iter().map(|shard| next(shard).unwrap_or_else(|| Err(stopped()))).collect()
     }
 }

@@ -8,17 +8,23 @@ use crate::config::Config;
 use crate::shard::Knobs;
 
 impl Shared {
-    /// Half of the memory is for requests, a quarter for fetch sessions and a quarter for tail buffers.
+    /// Half of the memory is for requests, a quarter for tail buffers, and an eighth each for fetch sessions and compaction.
     pub(super) fn share_out_memory(&self) {
         let memory = self.config.load().limits.memory;
         self.memory.set_limit(memory / 2);
-        self.session_memory.set_limit(memory / 4);
+        self.session_memory.set_limit(memory / 8);
     }
 
     pub(super) fn knobs(&self) -> Knobs {
-        let Config { storage, limits, .. } = &**self.config.load();
+        let Config { storage, limits, compaction_rate, .. } = &**self.config.load();
         let tail_bytes_max = limits.memory / 4 / self.shard_count() / self.stores.len();
-        Knobs { commit_delay: storage.commit_delay, write_size: storage.write_size, tail_bytes_max }
+        Knobs {
+            commit_delay: storage.commit_delay,
+            write_size: storage.write_size,
+            tail_bytes_max,
+            compaction_memory: limits.memory / 8 / self.stores.len(),
+            compaction_rate: *compaction_rate,
+        }
     }
 
     /// Returns when every shard follows `config`.
@@ -30,9 +36,11 @@ impl Shared {
             broker.reconfigure_catalog().await;
         })
         .await;
+        self.review_partitions().await;
         let limits = &self.config.load().limits;
         for store in &self.stores {
             store.files.set_limits(limits.open_segments, limits.index_maps);
+            store.budget.ask_for_measuring();
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The keys of the config file and their ranges.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytesize::{GIB, KIB, MIB, TIB};
+use bytesize::{GIB, KIB, MIB, PIB, TIB};
 
 use super::document::{self, Problem, Table, Value};
 use super::{
@@ -63,6 +64,11 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
             address.ip().is_loopback().then_some(Some(address)).ok_or_else(refusal)
         })?;
     }
+    if let Some(value) = root.get("compaction") {
+        value.table("compaction")?.set("io_rate", &mut config.compaction_rate, |value| {
+            size_or("unlimited", value, 64 * KIB..=TIB)
+        })?;
+    }
     if let Some(value) = root.get("groups") {
         read_groups(value, &mut config.groups)?;
     }
@@ -78,7 +84,26 @@ fn read_storage(table: &Table<'_>, home: &Path, storage: &mut Storage) -> Result
         value.duration(Duration::ZERO..=Duration::from_secs(10))
     })?;
     table.set("write_size", &mut storage.write_size, |value| value.size(64 * KIB..=8 * MIB))?;
+    table.set("keep_free", &mut storage.keep_free, |value| size_or("auto", value, 0..=PIB))?;
+    table.set("max_size", &mut storage.max_size, |value| {
+        size_or("unlimited", value, 4 * MIB..=PIB)
+    })?;
     table.set("io", &mut storage.io, |value| value.choice(IO_CHOICES))
+}
+
+fn size_or(
+    word: &str,
+    value: Value<'_>,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, Problem> {
+    if value.choice(&[(word, ())]).is_ok() { Ok(None) } else { besides(word, value.size(range)) }
+}
+
+fn besides<T>(word: &str, read: Result<T, Problem>) -> Result<Option<T>, Problem> {
+    read.map(Some).map_err(|problem| Problem {
+        message: format!("{} ({word:?} is allowed too)", problem.message),
+        ..problem
+    })
 }
 
 /// A relative path starts at the file, so that the data is found from any working directory.
@@ -151,11 +176,7 @@ fn retention(value: Value<'_>) -> Result<Option<Duration>, Problem> {
     if value.choice(&[("forever", ()), ("-1", ())]).is_ok() {
         return Ok(None);
     }
-    let limited = value.duration(Duration::from_secs(1)..=RETENTION_MAX);
-    limited.map(Some).map_err(|problem| Problem {
-        message: format!("{} (\"forever\" is allowed too)", problem.message),
-        ..problem
-    })
+    besides("forever", value.duration(Duration::from_secs(1)..=RETENTION_MAX))
 }
 
 fn read_groups(value: Value<'_>, groups: &mut Groups) -> Result<(), Problem> {

@@ -43,6 +43,8 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     pub topic_defaults: TopicDefaults,
     pub groups: Groups,
+    /// Bytes a second that compaction may read and write on each disk. `None` is unlimited.
+    pub compaction_rate: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,6 +73,10 @@ pub struct Storage {
     /// How much of a partition is gathered for one write to its segment.
     pub write_size: u64,
     pub io: IoChoice,
+    /// Producers are refused while less is free. `None` goes by the size of the disk.
+    pub keep_free: Option<u64>,
+    /// And while a disk's segments take this much.
+    pub max_size: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -270,6 +276,7 @@ impl Default for Config {
             ],
             topic_defaults: TopicDefaults::default(),
             groups: Groups::default(),
+            compaction_rate: Some(1024 * MIB),
         }
     }
 }
@@ -281,6 +288,8 @@ impl Default for Storage {
             commit_delay: Duration::ZERO,
             write_size: 512 * KIB,
             io: IoChoice::default(),
+            keep_free: None,
+            max_size: None,
         }
     }
 }

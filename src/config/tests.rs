@@ -16,6 +16,11 @@ write_size = "1MiB"
 dirs = ["/var/lib/weirlog"]
 commit_delay = "5ms"
 io = "threads"
+keep_free = "2 GB"
+max_size = "40GiB"
+
+[compaction]
+io_rate = "Unlimited"
 
 [limits]
 memory = "64 MiB"
@@ -70,11 +75,14 @@ fn listen(address: &str) -> Overrides {
 #[test]
 fn every_key_is_read_however_the_file_was_saved() {
     let expected = Config {
+        compaction_rate: None,
         profile: Profile::Throughput,
         shards: Some(3),
         log_level: LogLevel::Warn,
         metrics_address: Some("127.0.0.1:9464".parse().unwrap()),
         storage: Storage {
+            keep_free: Some(2_000_000_000),
+            max_size: Some(40 << 30),
             write_size: 1 << 20,
             dirs: vec!["/var/lib/weirlog".into()],
             commit_delay: Duration::from_millis(5),
@@ -169,7 +177,7 @@ fn a_mistake_is_one_sentence_with_its_file_and_line() {
         ("[storage]\nshards = 2", "at the top of the file"),
         (
             "[storage]\n\"\\u001b\" = 2",
-            r#""\u{1b}"; the keys here are dirs, commit_delay, write_size, io"#,
+            r#""\u{1b}"; the keys here are dirs, commit_delay, write_size, keep_free, max_size, io"#,
         ),
         ("\nprofile = 'througput'", "did you mean \"throughput\"?"),
         ("\nshards = 0", "shards: 0 is outside the allowed range of 1 to 256"),

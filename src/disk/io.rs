@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rustix::pipe::SpliceFlags;
+use tokio::task::JoinHandle;
 
 use super::ring::{self, Ring};
-use super::{File, SyncSite};
+use super::{File, SyncSite, background};
 
 /// The most I/O threads of one shard that has no ring. They start on demand and end when idle.
 const THREADS_MAX: usize = 32;
@@ -67,6 +68,22 @@ impl Io {
 
     /// Runs blocking or lengthy work on an I/O thread.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.run_on(tokio::task::spawn_blocking, work).await
+    }
+
+    /// As `run`, at low priority. A stop does not wait for it, so the caller must.
+    pub async fn run_in_background<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        self.run_on(background::spawn, work).await
+    }
+
+    async fn run_on<T, W: FnOnce() -> T>(
+        &self,
+        spawn: impl FnOnce(W) -> JoinHandle<T>,
+        work: W,
+    ) -> T {
         #[cfg(test)]
         if let Backend::Simulated(disk) = &self.0 {
             disk.delay().await;
@@ -74,7 +91,7 @@ impl Io {
             disk.delay().await;
             return result;
         }
-        match tokio::task::spawn_blocking(work).await {
+        match spawn(work).await {
             Ok(result) => result,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             // The runtime is shutting down, and is about to drop this task.

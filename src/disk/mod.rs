@@ -1,6 +1,7 @@
 //! The file I/O seam. [`FileSystem`] and [`File`] block, and serve start-up and the I/O threads;
 //! [`Io`] is how a shard reaches them without blocking.
 
+mod background;
 mod io;
 mod page;
 mod pool;

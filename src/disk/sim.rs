@@ -123,6 +123,8 @@ pub struct State {
     pub image: Image,
     /// The image after each operation that changed it.
     pub history: Vec<Image>,
+    /// For large files, each of whose versions would be a copy.
+    pub keeps_no_history: bool,
     pub sync_sites: BTreeSet<SyncSite>,
     /// Syncs from this place succeed and do nothing.
     pub ignored_sync: Option<SyncSite>,
@@ -164,8 +166,10 @@ impl SimulatedDisk {
     fn change<T>(&self, operation: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let mut state = self.state();
         let result = operation(&mut state);
-        let image = state.image.clone();
-        state.history.push(image);
+        if !state.keeps_no_history {
+            let image = state.image.clone();
+            state.history.push(image);
+        }
         result
     }
 

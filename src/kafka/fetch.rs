@@ -33,6 +33,7 @@ struct Answer {
     pieces: Vec<Piece>,
     bytes: u64,
     next_offset: i64,
+    edition: u32,
 }
 
 struct Gathering {
@@ -129,6 +130,7 @@ impl Gathering {
                     pieces: Vec::new(),
                     bytes: 0,
                     next_offset: slot.offset,
+                    edition: 0,
                 };
                 self.answers.insert(id, fresh);
             }
@@ -171,20 +173,22 @@ impl Gathering {
         max_bytes: u64,
         memory: &mut Reservation,
     ) -> bool {
-        let Fetched { high_watermark, start_offset, records } = fetched;
+        let Fetched { high_watermark, start_offset, records, edition, .. } = fetched;
         let fits = self.bytes == 0 || records.bytes <= max_bytes.min(self.room());
         if !fits {
             self.squeezed.get_or_insert(id);
         }
         let answer = &mut self.answers[&id];
         answer.bounds = Ok((high_watermark, start_offset));
-        if records.bytes == 0 || self.squeezed.is_some() {
+        let is_outdated = answer.edition != edition && answer.bytes > 0;
+        if records.bytes == 0 || self.squeezed.is_some() || is_outdated {
             self.finished |= answer.next_offset < high_watermark;
             return false;
         }
         memory.grow(records.pieces.iter().map(Piece::memory_bytes).sum());
         (answer.bytes, answer.next_offset) = (answer.bytes + records.bytes, records.next_offset);
         answer.pieces.extend(records.pieces);
+        answer.edition = edition;
         self.bytes += records.bytes;
         true
     }
@@ -260,6 +264,7 @@ fn plan(catalog: &Snapshot, slot: &Slot, answer: &Answer) -> Result<(u16, Read),
         log: LogId { topic: topic.id, partition: slot.index },
         offset: answer.next_offset,
         max_bytes: slot.max_bytes.saturating_sub(answer.bytes),
+        committed: false,
         watch: slot.watch.clone(),
     };
     Ok((placement.shard, read))

@@ -6,18 +6,21 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::clock::Timeline;
 use super::envelope::{self, Unreadable};
 use super::journal::Floor;
 use super::segment::Segment;
-use super::{LogId, Sequencer, StartError, layout};
-use crate::disk::{FileSystem, Open, SyncSite, if_found};
+use super::{Cleaning, LogId, Sequencer, StartError, layout, upgrade};
+use crate::disk::{File, FileSystem, Open, SyncSite, if_found};
 
 const KIND: &envelope::Kind = b"weirckpt";
+const SLACK_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -35,21 +38,36 @@ pub struct Checkpoint {
     pub floors: BTreeMap<u16, Floor>,
     /// Each an encoded [`LogState`], so that a shard encodes only what has changed.
     pub logs: imbl::OrdMap<LogId, Bytes>,
+    /// `None` until a start has given the disk one.
+    pub timeline: Option<Timeline>,
 }
 
 #[derive(Deserialize)]
 pub struct LogState {
     pub sequencer: Sequencer,
     pub segments: Vec<Segment>,
+    pub cleaning: Cleaning,
 }
 
 impl LogState {
     pub fn new(leader_epoch: i32) -> LogState {
-        LogState { sequencer: Sequencer::new(leader_epoch), segments: Vec::new() }
+        LogState {
+            sequencer: Sequencer::new(leader_epoch),
+            segments: Vec::new(),
+            cleaning: Cleaning::default(),
+        }
     }
 
-    pub fn encode(sequencer: &Sequencer, segments: &[Segment]) -> Bytes {
-        let encoded = postcard::to_stdvec(&(sequencer, segments));
+    pub(super) fn encoded(&self) -> Bytes {
+        LogState::encode(&self.sequencer, &self.segments, &self.cleaning)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.end.position).sum()
+    }
+
+    pub fn encode(sequencer: &Sequencer, segments: &[Segment], cleaning: &Cleaning) -> Bytes {
+        let encoded = postcard::to_stdvec(&(sequencer, segments, cleaning));
         encoded.expect("stored types have a known length").into_boxed_slice().into()
     }
 
@@ -67,6 +85,13 @@ pub struct Update {
 }
 
 impl Checkpoint {
+    pub(super) fn decode(stored: &[u8]) -> Result<Checkpoint, Unreadable> {
+        envelope::open_with(KIND, stored, |version, body| match version {
+            1 => upgrade::checkpoint(body),
+            _ => postcard::from_bytes(body).ok(),
+        })
+    }
+
     pub fn apply(&mut self, update: Update) {
         self.floors.extend(update.floor);
         self.logs.extend(update.logs);
@@ -96,7 +121,7 @@ impl Copies {
         for (copy, name) in layout::CHECKPOINTS.into_iter().enumerate() {
             let file = if_found(fs.open(Path::new(name), Open::Existing))?;
             let bytes = file.as_ref().and_then(|file| file.read_range(0..file.size().ok()?).ok());
-            match envelope::open::<Checkpoint>(KIND, &bytes.unwrap_or_default().0) {
+            match Checkpoint::decode(&bytes.unwrap_or_default().0) {
                 Err(Unreadable::Newer(version)) => return Err(StartError::Newer(version)),
                 Err(Unreadable::Invalid) => loaded.unreadable.push(name),
                 Ok(found) if loaded.newest.as_ref().is_none_or(|n| n.sequence < found.sequence) => {
@@ -119,10 +144,15 @@ impl Copies {
         let sealed = [Bytes::from(envelope::seal(KIND, checkpoint))];
         for _ in 0..2 {
             let path = Path::new(layout::CHECKPOINTS[self.spare]);
-            match fs
-                .open(path, Open::Create)
-                .and_then(|file| file.write_at(&sealed, 0).map(|()| file))
-            {
+            let write = |file: Arc<dyn File>| {
+                // Room to grow, which a full disk would not give.
+                let length = sealed[0].len() as u64;
+                if file.size()? < length + length / 8 + SLACK_BYTES / 2 {
+                    let _ = file.allocate(length + length / 4 + SLACK_BYTES);
+                }
+                file.write_at(&sealed, 0).map(|()| file)
+            };
+            match fs.open(path, Open::Create).and_then(write) {
                 Ok(file) => file.sync(SyncSite::here())?,
                 Err(error) => return Ok(Err(error)),
             }

@@ -1,15 +1,21 @@
 //! One copy of a log on one disk: its segments, and how far each has come on its way to the disk.
 //! This decides what to write and where to read; it does no I/O.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 
 use super::index::{Entry, IndexAppend, IndexEnd};
+use super::read::Readers;
 use super::segment::Segment;
+use super::sweep::Amendment;
 use super::tail::Tail;
-use super::{Epochs, Limit, LogId, Piece, Point, Records, Roll, SegmentFile, SegmentView};
+use super::{
+    Cleaning, Epochs, Limit, LogId, Piece, Point, Records, Roll, SegmentFile, SegmentId,
+    SegmentView,
+};
 use crate::disk::block_floor;
 use crate::record::Checked;
 
@@ -22,6 +28,11 @@ pub struct LogCopy {
     segments: Vec<Segment>,
     /// One for each of the last segments, as far back as any has changed since a checkpoint.
     changed: Vec<Changed>,
+    size_bytes: u64,
+    pub cleaning: Cleaning,
+    /// How often segments have gone or been replaced in this run.
+    edition: u32,
+    readers: OnceCell<Readers>,
 }
 
 struct Changed {
@@ -70,8 +81,24 @@ pub enum Source {
 }
 
 impl LogCopy {
-    pub fn new(id: LogId, segments: Vec<Segment>, index_interval: u64) -> LogCopy {
-        LogCopy { id, index_interval, segments, changed: Vec::new() }
+    pub fn new(
+        id: LogId,
+        segments: Vec<Segment>,
+        cleaning: Cleaning,
+        index_interval: u64,
+    ) -> LogCopy {
+        let size_bytes = segments.iter().map(|segment| segment.end.position).sum();
+        let (changed, readers) = (Vec::new(), OnceCell::new());
+        LogCopy { id, index_interval, segments, changed, size_bytes, cleaning, edition: 0, readers }
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    /// Reads of different editions do not fit together.
+    pub fn edition(&self) -> u32 {
+        self.edition
     }
 
     pub fn segments(&self) -> &[Segment] {
@@ -118,7 +145,21 @@ impl LogCopy {
             now_ms,
             self.index_interval,
         ));
+        if header.base_offset() == segment.base_offset {
+            // It may have been started long before its first batch.
+            changed.stored_index = segment.index;
+        }
         changed.tail.push(batch.parts(), header.next_offset());
+        self.size_bytes += batch.size() as u64;
+    }
+
+    /// Starts a new segment, unless the last is empty.
+    pub fn roll(&mut self, now_ms: i64) {
+        if self.segments.last().is_some_and(|last| !last.is_empty()) {
+            let segment = Segment::new(self.end_offset(), now_ms);
+            self.changed.extend((!self.changed.is_empty()).then(|| Changed::new(&segment)));
+            self.segments.push(segment);
+        }
     }
 
     /// Hands the journal what it needs to make the offsets below `through` durable.
@@ -187,7 +228,7 @@ impl LogCopy {
         let grown = self.changed.iter().filter(|changed| !changed.new_entries.is_empty());
         grown.map(|changed| IndexAppend {
             log: self.id,
-            base_offset: changed.base_offset,
+            segment: SegmentId::original(changed.base_offset),
             after: changed.stored_index,
             entries: changed.new_entries.clone(),
         })
@@ -209,13 +250,59 @@ impl LogCopy {
         self.changed.shrink_to_fit();
     }
 
-    /// Drops the checkpointed segments that end at or before `offset`, and returns their base
-    /// offsets. The last segment always stays.
-    pub fn trim(&mut self, offset: i64) -> Vec<i64> {
-        let settled = self.segments.len().saturating_sub(self.changed.len().max(1));
-        let count =
-            self.segments[..settled].partition_point(|segment| segment.end.offset <= offset);
-        self.segments.drain(..count).map(|segment| segment.base_offset).collect()
+    /// The segments that a checkpoint has just as they are.
+    fn settled(&self) -> &[Segment] {
+        &self.segments[..self.segments.len() - self.changed.len()]
+    }
+
+    /// Whether all the segments that end at or before `offset` are settled, but for the active one.
+    pub fn is_settled_below(&self, offset: i64) -> bool {
+        self.changed.len() < 2 || self.segments[self.settled().len()].end.offset > offset
+    }
+
+    pub fn has_segments_below(&self, offset: i64) -> bool {
+        self.segments.len() > 1 && self.segments[0].end.offset <= offset
+    }
+
+    /// Drops the settled segments that end at or before `offset`, and returns their size. The last
+    /// segment always stays.
+    pub fn trim(&mut self, offset: i64) -> u64 {
+        let sealed =
+            &self.segments[..self.segments.len().saturating_sub(self.changed.len().max(1))];
+        self.splice(0..sealed.partition_point(|segment| segment.end.offset <= offset), None)
+    }
+
+    /// Puts `new` in the place of the settled segments that it covers, and returns their size.
+    pub fn replace(&mut self, new: Segment) -> u64 {
+        let index = |offset| self.settled().partition_point(|segment| segment.base_offset < offset);
+        let sources = index(new.base_offset)..index(new.end.offset);
+        assert_eq!(self.segments[sources.end - 1].end.offset, new.end.offset);
+        self.cleaning.note_rewritten(new.end.offset);
+        self.splice(sources, Some(new))
+    }
+
+    fn splice(&mut self, old: Range<usize>, new: Option<Segment>) -> u64 {
+        self.edition = self.edition.wrapping_add(u32::from(!old.is_empty()));
+        self.size_bytes += new.as_ref().map_or(0, |segment| segment.end.position);
+        let removed: u64 = self.segments.splice(old, new).map(|segment| segment.end.position).sum();
+        self.size_bytes -= removed;
+        removed
+    }
+
+    /// No checkpoint of this copy may be in flight.
+    pub fn amendment(&self, start_offset: i64) -> Amendment {
+        Amendment {
+            log: self.id,
+            start_offset,
+            cleaning: self.cleaning.clone(),
+            settled: self.settled().to_vec(),
+            unsettled_offset: self.changed.first().map_or(i64::MAX, |changed| changed.base_offset),
+        }
+    }
+
+    /// Those who may still open a segment that has gone.
+    pub fn take_readers(&mut self) -> Readers {
+        self.readers.take().unwrap_or_default()
     }
 
     /// Where the records from `offset` are. It must be in the log, and below the high watermark.
@@ -267,7 +354,9 @@ impl LogCopy {
         epochs: &Epochs,
     ) -> Option<(SegmentView, Vec<Bytes>, i64)> {
         let later = &self.segments[self.segments.partition_point(|s| s.end.offset <= from)..];
-        let segment = later.iter().find(|segment| segment.max_timestamp >= timestamp)?;
+        let segment = later
+            .iter()
+            .find(|segment| !segment.is_empty() && segment.max_timestamp >= timestamp)?;
         let in_memory = self.changed(segment.base_offset).map_or(Vec::new(), |changed| {
             let tail = &changed.tail;
             tail.share(tail.start().position..tail.boundary(high_watermark).position).collect()
@@ -282,6 +371,7 @@ impl LogCopy {
         relevant: impl FnOnce(&[Entry]) -> &[Entry],
     ) -> SegmentView {
         let mut view = SegmentView::new(self.id, segment.clone(), epochs.clone());
+        view.reader = Some(self.readers.get_or_init(Readers::default).clone());
         if let Some(changed) = self.changed(segment.base_offset) {
             let end = changed.tail.start();
             let in_file = changed.new_entries.partition_point(|e| e.point.position <= end.position);

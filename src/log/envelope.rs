@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::record::crc32c;
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub type Kind = [u8; 8];
 
@@ -30,11 +30,20 @@ pub fn seal(kind: &Kind, body: &impl Serialize) -> Vec<u8> {
 
 /// Ignores whatever follows the envelope.
 pub fn open<T: DeserializeOwned>(kind: &Kind, sealed: &[u8]) -> Result<T, Unreadable> {
+    open_with(kind, sealed, |_, body| postcard::from_bytes(body).ok())
+}
+
+/// For a body that differs between versions.
+pub fn open_with<T>(
+    kind: &Kind,
+    sealed: &[u8],
+    decode: impl FnOnce(u32, &[u8]) -> Option<T>,
+) -> Result<T, Unreadable> {
     let (version, body) = checked(kind, sealed).ok_or(Unreadable::Invalid)?;
     if version > FORMAT_VERSION {
         return Err(Unreadable::Newer(version));
     }
-    postcard::from_bytes(body).map_err(|_| Unreadable::Invalid)
+    decode(version, body).ok_or(Unreadable::Invalid)
 }
 
 fn checked<'a>(kind: &Kind, sealed: &'a [u8]) -> Option<(u32, &'a [u8])> {

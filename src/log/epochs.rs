@@ -28,6 +28,11 @@ impl Epochs {
         Some(self.0[later.checked_sub(1)?].0)
     }
 
+    /// Where the epoch after the one at `offset` begins.
+    pub fn next_start(&self, offset: i64) -> Option<i64> {
+        self.0.iter().map(|&(_, start)| start).find(|&start| start > offset)
+    }
+
     /// Whether a batch at `offset` can carry `epoch`. The batch's own CRC does not cover it.
     pub fn allows(&self, offset: i64, epoch: i32) -> bool {
         self.at(offset).map_or((0..self.0[0].0).contains(&epoch), |known| known == epoch)

@@ -10,7 +10,7 @@ use hashlink::LruCache;
 use parking_lot::Mutex;
 
 use super::index::{self, Index, IndexEnd};
-use super::{LogId, SegmentView, Store, layout};
+use super::{LogId, SegmentId, SegmentView, Store, layout};
 use crate::disk::{File, Open, if_found};
 use crate::stats::{EventKind, Stats};
 
@@ -18,8 +18,7 @@ use crate::stats::{EventKind, Stats};
 const TRUST: Duration = Duration::from_secs(30);
 const TRUSTED_RANGES_MAX: usize = 64;
 
-/// A log and the base offset of one of its segments.
-type Key = (LogId, i64);
+type Key = (LogId, SegmentId);
 
 pub struct SegmentFile {
     pub cached: Arc<dyn File>,
@@ -98,6 +97,11 @@ impl Files {
         self.counts() != (0, 0)
     }
 
+    pub(super) fn close_one(&self, key: Key) {
+        let taken = (self.segments.lock().remove(&key), self.indexes.lock().remove(&key));
+        drop(taken);
+    }
+
     pub(super) fn close(&self, unwanted: impl Fn(&Key, Instant) -> bool) {
         fn take<V>(
             cache: &Cache<V>,
@@ -148,10 +152,12 @@ impl Store {
         base_offset: i64,
         uncached: bool,
     ) -> Result<Arc<SegmentFile>> {
-        let file = self.open_segment((log, base_offset), Open::Create)?;
+        let file = self.open_segment((log, SegmentId::original(base_offset)), Open::Create)?;
         if uncached && file.uncached.get().is_none() {
-            let _ =
-                file.uncached.set(self.fs.open(&layout::segment(log, base_offset), Open::Direct)?);
+            let _ = file.uncached.set(
+                self.fs
+                    .open(&layout::segment(log, SegmentId::original(base_offset)), Open::Direct)?,
+            );
         }
         Ok(file)
     }
@@ -162,7 +168,7 @@ impl Store {
         segment_file: &dyn File,
         stats: &Stats,
     ) -> Result<Index> {
-        let (key, end) = ((view.log, view.segment.base_offset), view.segment.index);
+        let (key, end) = ((view.log, view.segment.id()), view.segment.index);
         if end.count == 0 {
             return Ok(Index::default());
         }

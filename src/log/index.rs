@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scan::{Scanner, Step};
 use super::segment::Segment;
-use super::{LogId, Point, SegmentView, Store, envelope, layout};
+use super::{LogId, Point, SegmentId, SegmentView, Store, envelope, layout};
 use crate::disk::{File, Open, if_found};
 use crate::record::crc32c;
 
@@ -83,16 +83,20 @@ fn header() -> Vec<u8> {
 
 pub struct IndexAppend {
     pub log: LogId,
-    pub base_offset: i64,
+    pub(super) segment: SegmentId,
     pub(super) after: IndexEnd,
     pub(super) entries: Vec<Entry>,
 }
 
 impl IndexAppend {
+    pub(super) fn after(log: LogId, segment: &Segment) -> IndexAppend {
+        IndexAppend { log, segment: segment.id(), after: segment.index, entries: Vec::new() }
+    }
+
     /// Returns the file, which is not yet synced. One that does not end as it should is left for
     /// its next reader to rebuild.
     pub fn write(&self, store: &Store) -> Result<Option<std::sync::Arc<dyn File>>> {
-        let path = layout::index(self.log, self.base_offset);
+        let path = layout::index(self.log, self.segment);
         let count = self.after.count as usize;
         let how = if count == 0 { Open::Create } else { Open::Existing };
         let Some(file) = if_found(store.fs.open(&path, how))? else { return Ok(None) };
@@ -140,7 +144,7 @@ pub fn rebuild(store: &Store, view: &SegmentView, segment_file: &dyn File) -> Re
     last.encode(&mut bytes);
     let bytes = Bytes::from(bytes);
     // It is checked whenever it is loaded, so it needs no sync, and a full disk only costs time.
-    let _ = replace(store, &layout::index(view.log, known.base_offset), &bytes);
+    let _ = replace(store, &layout::index(view.log, known.id()), &bytes);
     Ok(Index(bytes.slice(ENTRY_LEN..)))
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::LogId;
+use super::{LogId, SegmentId};
 
 pub const CHECKPOINTS: [&str; 2] = ["checkpoint.a", "checkpoint.b"];
 
@@ -38,17 +38,50 @@ pub fn parse_log_dir(name: &str) -> Option<LogId> {
     (log.to_string() == name).then_some(log)
 }
 
-pub fn segment(log: LogId, base_offset: i64) -> PathBuf {
-    log_dir(log).join(format!("{base_offset:020}.log"))
+/// Kafka's tools read the base offset up to the first dot.
+fn stem(SegmentId { base_offset, revision }: SegmentId) -> String {
+    if revision == 0 {
+        format!("{base_offset:020}")
+    } else {
+        format!("{base_offset:020}.{revision}")
+    }
 }
 
-pub fn parse_segment(name: &str) -> Option<i64> {
-    name.strip_suffix(".log").filter(|digits| digits.len() == 20)?.parse().ok()
+pub fn segment(log: LogId, id: SegmentId) -> PathBuf {
+    log_dir(log).join(stem(id) + ".log")
 }
 
 /// Not `.index`, which Kafka's tools would take for their own format.
-pub fn index(log: LogId, base_offset: i64) -> PathBuf {
-    segment(log, base_offset).with_extension("idx")
+pub fn index(log: LogId, id: SegmentId) -> PathBuf {
+    log_dir(log).join(stem(id) + ".idx")
+}
+
+/// A segment that is being written anew.
+pub fn draft(log: LogId, id: SegmentId) -> PathBuf {
+    log_dir(log).join(stem(id) + ".log.draft")
+}
+
+pub fn keys_draft(log: LogId) -> PathBuf {
+    log_dir(log).join("keys.draft")
+}
+
+pub fn is_draft(name: &str) -> bool {
+    name.ends_with(".draft")
+}
+
+pub fn parse_segment(name: &str) -> Option<SegmentId> {
+    parse_stem(name.strip_suffix(".log")?)
+}
+
+/// The segment that a segment file or an index belongs to.
+pub fn parse_log_file(name: &str) -> Option<SegmentId> {
+    parse_segment(name).or_else(|| parse_stem(name.strip_suffix(".idx")?))
+}
+
+fn parse_stem(text: &str) -> Option<SegmentId> {
+    let (base_offset, revision) = text.split_once('.').unwrap_or((text, "0"));
+    let id = SegmentId { base_offset: base_offset.parse().ok()?, revision: revision.parse().ok()? };
+    (stem(id) == text).then_some(id)
 }
 
 pub fn journal(shard: u16, slot: u32) -> PathBuf {

@@ -3,7 +3,10 @@
 //! A segment is a stream of bytes. The journal is the one point of commit: an entry either holds a
 //! range of that stream, or says that all before it has been synced in the segment itself.
 
+mod budget;
 mod checkpoint;
+mod clock;
+mod compaction;
 mod copy;
 mod envelope;
 mod epochs;
@@ -15,19 +18,28 @@ mod producers;
 mod read;
 mod recover_log;
 mod recovery;
+mod reserve;
 mod scan;
 mod segment;
+mod segment_writer;
 mod sequencer;
 mod store;
+mod sweep;
 mod tail;
+mod transactions;
 mod tuning;
+mod upgrade;
+mod upkeep;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use budget::Budget;
 pub use checkpoint::{LogState, Update};
+pub use clock::{Clock, Moment, Wall, clock_is_synchronised};
+pub use compaction::{Amount, Cleaning, Compaction, CompactionError, Step, Tally};
 pub use copy::{Arrival, Extent, LogCopy, PlannedWrite, Source, Span};
 pub use epochs::Epochs;
 pub use files::SegmentFile;
@@ -36,10 +48,13 @@ pub use read::{
     FileRange, FoundOffset, Limit, LogPosition, Piece, Records, SegmentView, first_at_or_after,
 };
 pub use recovery::{Recovery, StartError};
-pub use segment::{Point, Roll};
+pub use segment::{Point, Roll, Segment, SegmentId};
+pub use segment_writer::SegmentWriter;
 pub use sequencer::{Admission, Sequencer};
 pub use store::{DiskId, Store};
+pub use transactions::{Aborted, OpenTransaction, Transactions};
 pub use tuning::Tuning;
+pub use upkeep::Upkeep;
 
 /// Names a log for good: a topic that is made again has a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +64,7 @@ pub struct LogId {
 }
 
 impl LogId {
+    pub const MIN: LogId = LogId { topic: Uuid::nil(), partition: i32::MIN };
     /// State logs have small topic ids, which no random id can equal.
     pub const CATALOG: LogId = LogId { topic: Uuid::from_u128(1), partition: 0 };
 
@@ -77,6 +93,12 @@ pub enum AppendError {
     OldProducerEpoch { current: i16, found: i16 },
     #[error("the batch is transactional, but its producer has no open transaction")]
     NoTransaction,
+    #[error("the batch is not transactional, but its producer has an open transaction")]
+    InTransaction,
+    #[error("offset {offset} is not between 0 and the high watermark, {end}")]
+    OutOfRange { offset: i64, end: i64 },
+    #[error("the topic's cleanup.policy does not include delete")]
+    NotDeletable,
     #[error("the disk is full")]
     DiskFull,
     #[error("the disk has failed and takes no more writes")]

@@ -4,7 +4,7 @@ use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::AppendError;
+use super::{AppendError, Transactions};
 use crate::record::Header;
 
 /// As many as a producer may have in flight.
@@ -13,7 +13,7 @@ const BATCHES_KEPT: usize = 5;
 const PRODUCERS_MAX: usize = 50_000;
 /// By arrival, so that a producer's own clock does not matter.
 const EXPIRY_MS: i64 = 24 * STEP_MS_MAX;
-/// The most that one gap between batches counts, so that a step of our clock expires nobody.
+/// The most that one gap between batches counts, so that a long silence expires nobody.
 const STEP_MS_MAX: i64 = 60 * 60 * 1000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -41,6 +41,15 @@ pub struct Stored {
 }
 
 impl Stored {
+    fn of(batch: Header) -> Stored {
+        Stored {
+            base_offset: batch.base_offset(),
+            max_timestamp: batch.max_timestamp(),
+            base_sequence: batch.base_sequence(),
+            last_offset_delta: batch.last_offset_delta(),
+        }
+    }
+
     pub fn next_offset(&self) -> i64 {
         self.base_offset + i64::from(self.last_offset_delta) + 1
     }
@@ -52,14 +61,11 @@ impl Stored {
 
 impl Producers {
     /// Returns the earlier batch that this one repeats, if it does.
-    pub fn check(
+    pub(super) fn check(
         &self,
         batch: Header,
         log_start_offset: i64,
     ) -> Result<Option<Stored>, AppendError> {
-        if batch.producer_id() < 0 {
-            return Ok(None);
-        }
         let (epoch, found) = (batch.producer_epoch(), batch.base_sequence());
         let expected = match self.known.get(&batch.producer_id()) {
             // It may have been forgotten, or its topic made anew. librdkafka takes a refusal as fatal.
@@ -83,33 +89,53 @@ impl Producers {
         Ok(None)
     }
 
-    pub fn record(&mut self, batch: Header, now_ms: i64) {
+    /// Notes a batch that was refused for now, so that a later one cannot overtake its retry.
+    pub(super) fn expect_again(&mut self, batch: Header, now_ms: i64, transactions: &Transactions) {
+        if !self.known.contains_key(&batch.producer_id()) {
+            let nothing = Stored { last_offset_delta: -1, ..Stored::of(batch) };
+            self.hear(batch, now_ms).batches.push(nothing);
+            self.expire(transactions);
+        }
+    }
+
+    pub(super) fn record(&mut self, batch: Header, now_ms: i64, transactions: &Transactions) {
         if batch.producer_id() < 0 {
             return;
         }
+        let batches = &mut self.hear(batch, now_ms).batches;
+        // A marker has no sequence, though it may begin an epoch.
+        if !batch.is_control() {
+            if batches.len() == BATCHES_KEPT {
+                batches.remove(0);
+            }
+            batches.push(Stored::of(batch));
+        }
+        self.expire(transactions);
+    }
+
+    fn hear(&mut self, batch: Header, now_ms: i64) -> &mut Producer {
         let gap = now_ms - std::mem::replace(&mut self.last_arrival, now_ms);
         self.age_ms += gap.clamp(0, STEP_MS_MAX);
         // This also moves a known producer to the back.
         let producer = self.known.entry(batch.producer_id()).or_insert_with(Producer::default);
         if producer.epoch != batch.producer_epoch() {
             producer.batches.clear();
-        } else if producer.batches.len() == BATCHES_KEPT {
-            producer.batches.remove(0);
         }
         (producer.epoch, producer.heard_at_age) = (batch.producer_epoch(), self.age_ms);
-        producer.batches.push(Stored {
-            base_offset: batch.base_offset(),
-            max_timestamp: batch.max_timestamp(),
-            base_sequence: batch.base_sequence(),
-            last_offset_delta: batch.last_offset_delta(),
-        });
-        while self.known.len() > PRODUCERS_MAX
-            || self
-                .known
-                .front()
-                .is_some_and(|(_, oldest)| self.age_ms - oldest.heard_at_age > EXPIRY_MS)
-        {
-            self.known.pop_front();
+        producer
+    }
+
+    fn expire(&mut self, transactions: &Transactions) {
+        for _ in 0..self.known.len() {
+            let Some((&id, oldest)) = self.known.front() else { return };
+            if self.known.len() <= PRODUCERS_MAX && self.age_ms - oldest.heard_at_age <= EXPIRY_MS {
+                return;
+            }
+            if transactions.awaits_marker(id) {
+                self.known.to_back(&id);
+            } else {
+                self.known.pop_front();
+            }
         }
     }
 }
@@ -130,7 +156,11 @@ mod tests {
     fn producers_expire_by_arrival_and_not_by_a_step_of_the_clock() {
         let mut producers = Producers::default();
         let mut record = |id, sequence, now_ms| {
-            producers.record(Header::parse(&batch(id, sequence)).unwrap(), now_ms)
+            producers.record(
+                Header::parse(&batch(id, sequence)).unwrap(),
+                now_ms,
+                &Transactions::default(),
+            )
         };
         let start = 1_800_000_000_000;
         record(1, 0, start);

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::index::{Entry, Index};
 use super::scan::{Scanner, Step};
 use super::segment::Segment;
-use super::{Epochs, LogId, Point, ReadError, SegmentFile, Store, layout};
+use super::{Epochs, LogId, Point, ReadError, SegmentFile, SegmentId, Store, layout};
 use crate::disk::{File, Open};
 use crate::record::{self, Header};
 use crate::stats::{Counter, EventKind, Stats};
@@ -86,6 +86,16 @@ pub struct FoundOffset {
     pub leader_epoch: i32,
 }
 
+/// Counts the views that are in use.
+#[derive(Clone, Default)]
+pub struct Readers(Arc<()>);
+
+impl Readers {
+    pub fn have_finished(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
 /// The part of a segment that can be read from its file, as a shard saw it.
 pub struct SegmentView {
     pub(super) log: LogId,
@@ -93,43 +103,44 @@ pub struct SegmentView {
     pub(super) epochs: Epochs,
     /// Index entries that are not in the index file yet.
     pub(super) new_entries: Vec<Entry>,
+    /// Keeps the files from being removed.
+    pub(super) reader: Option<Readers>,
 }
 
 impl SegmentView {
     pub(super) fn new(log: LogId, segment: Segment, epochs: Epochs) -> SegmentView {
-        SegmentView { log, segment, epochs, new_entries: Vec::new() }
+        SegmentView { log, segment, epochs, new_entries: Vec::new(), reader: None }
     }
 
-    /// The batches from the one that holds `offset`, up to the limit or the first damage.
+    /// The batches from the one that holds the first of `offsets`, up to their end, the limit or the first damage.
     pub fn read(
         &self,
         store: &Store,
         stats: &Stats,
-        offset: i64,
+        offsets: Range<i64>,
         limit: Limit,
     ) -> Result<Records, ReadError> {
-        let read = || Reader::open(self, store, stats)?.read(offset, limit);
+        let read = || Reader::open(self, store, stats)?.read(offsets, limit);
         read().map_err(storage_error)?.ok_or(ReadError::Damaged)
     }
 
     /// When the record at `offset` arrived, by the index.
     pub fn arrival(&self, store: &Store, stats: &Stats, offset: i64) -> Result<i64, ReadError> {
-        let index = Reader::open(self, store, stats).map_err(storage_error)?.index;
-        let (before, _) = index.around(|entry| entry.point.offset <= offset);
-        Ok(before.map_or(self.segment.first_arrival, |entry| entry.arrival))
+        Ok(Reader::open(self, store, stats).map_err(storage_error)?.arrival(offset).1)
     }
 
-    /// The first record that is not earlier than `timestamp`. Damaged batches are passed over.
+    /// The first record from offset `from` that is not earlier than `timestamp`. Damaged batches are passed over.
     pub fn find_time(
         &self,
         store: &Store,
         stats: &Stats,
         timestamp: i64,
+        from: i64,
     ) -> Result<Option<FoundOffset>, ReadError> {
         if self.segment.end.position == 0 {
             return Ok(None);
         }
-        let find = || Reader::open(self, store, stats)?.find_time(timestamp);
+        let find = || Reader::open(self, store, stats)?.find_time(timestamp, from);
         find().map_err(storage_error)
     }
 }
@@ -141,12 +152,12 @@ fn storage_error(error: io::Error) -> ReadError {
     }
 }
 
-/// The first record of a sound batch that is not earlier than `timestamp`.
-pub fn first_at_or_after(batch: &[u8], timestamp: i64) -> Option<FoundOffset> {
+/// The first record of a sound batch, from offset `from`, that is not earlier than `timestamp`.
+pub fn first_at_or_after(batch: &[u8], timestamp: i64, from: i64) -> Option<FoundOffset> {
     let header = Header::parse(batch).filter(|header| header.max_timestamp() >= timestamp)?;
     let (leader_epoch, mut found) = (header.leader_epoch(), None);
     let walked = record::for_each_record(batch, |record| {
-        if record.timestamp < timestamp {
+        if record.timestamp < timestamp || record.offset < from {
             return ControlFlow::Continue(());
         }
         found =
@@ -156,7 +167,7 @@ pub fn first_at_or_after(batch: &[u8], timestamp: i64) -> Option<FoundOffset> {
     walked.ok().and(found)
 }
 
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     view: &'a SegmentView,
     store: &'a Store,
     stats: &'a Stats,
@@ -165,8 +176,12 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn open(view: &'a SegmentView, store: &'a Store, stats: &'a Stats) -> io::Result<Reader<'a>> {
-        let file = store.open_segment((view.log, view.segment.base_offset), Open::Existing)?;
+    pub fn open(
+        view: &'a SegmentView,
+        store: &'a Store,
+        stats: &'a Stats,
+    ) -> io::Result<Reader<'a>> {
+        let file = store.open_segment((view.log, view.segment.id()), Open::Existing)?;
         let index = store.open_index(view, &*file.cached, stats)?;
         Ok(Reader { view, store, stats, file, index })
     }
@@ -185,18 +200,27 @@ impl<'a> Reader<'a> {
             ..after.filter(|point| point.position < segment.end.position).unwrap_or(segment.end)
     }
 
-    fn scanner(&self, from: Point, end: u64) -> Scanner<'_> {
+    /// The offsets that arrived with `offset` as far as the index file tells, and when.
+    pub fn arrival(&self, offset: i64) -> (Range<i64>, i64) {
+        let (before, after) = self.index.around(|entry| entry.point.offset <= offset);
+        let offsets = offset..after.map_or(i64::MAX, |entry| entry.point.offset);
+        (offsets, before.map_or(self.view.segment.first_arrival, |entry| entry.arrival))
+    }
+
+    pub fn scanner(&self, from: Point, end: u64) -> Scanner<'_> {
         Scanner::new(&*self.file.cached, &self.view.epochs, from, end)
     }
 
     /// `None` means damage at `offset`.
-    fn read(&self, offset: i64, limit: Limit) -> io::Result<Option<Records>> {
+    fn read(&self, offsets: Range<i64>, limit: Limit) -> io::Result<Option<Records>> {
+        let offset = offsets.start;
         let Some(from) = self.seek(offset)? else { return Ok(None) };
         // Ending at an index entry spares the next read its search.
         let (segment_end, reach) = (self.view.segment.end, from.position + limit.bytes);
-        let stop = match segment_end.position <= reach {
+        let is_within = |point: Point| point.position <= reach && point.offset <= offsets.end;
+        let stop = match is_within(segment_end) {
             true => segment_end,
-            false => self.around(|entry| entry.point.position <= reach).start,
+            false => self.around(|entry| is_within(entry.point)).start,
         };
         if stop.position >= from.position + FILE_PIECE_MIN
             && self.file.is_trusted(&(from.position..stop.position))
@@ -206,8 +230,11 @@ impl<'a> Reader<'a> {
         let at_entry = stop.position > from.position + limit.bytes / 2;
         let readable = if at_entry { stop.position } else { segment_end.position };
         let mut scanner = self.scanner(from, readable);
-        let (mut end, mut small) = (from, Vec::new());
-        while end.position < readable && (end.position < reach || end == from) {
+        let (mut end, mut small, mut has_records) = (from, Vec::new(), false);
+        while end.position < readable
+            && end.offset < offsets.end
+            && (end.position < reach || !has_records)
+        {
             let Some((header, batch)) = scanner.next_good()? else {
                 if end == from {
                     self.seek_past_damage(from)?;
@@ -216,9 +243,11 @@ impl<'a> Reader<'a> {
                 break;
             };
             let position = end.position + batch.len() as u64;
-            if position > reach && !(end == from && limit.first_batch_whole) {
+            // Some clients stall on a reply that holds only an empty batch.
+            if position > reach && (has_records || !limit.first_batch_whole) {
                 break;
             }
+            has_records |= header.record_count() > 0;
             if position - from.position < FILE_PIECE_MIN {
                 small.extend_from_slice(batch);
             }
@@ -263,13 +292,14 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn find_time(&self, timestamp: i64) -> io::Result<Option<FoundOffset>> {
+    fn find_time(&self, timestamp: i64, from: i64) -> io::Result<Option<FoundOffset>> {
         let end = self.view.segment.end;
-        let from = self.around(|entry| entry.max_timestamp_before < timestamp).start;
-        let mut scanner = self.scanner(from, end.position);
+        let is_early =
+            |entry: &Entry| entry.max_timestamp_before < timestamp || entry.point.offset <= from;
+        let mut scanner = self.scanner(self.around(is_early).start, end.position);
         loop {
             match scanner.next_before(end)? {
-                Step::Batch(_, batch) => match first_at_or_after(batch, timestamp) {
+                Step::Batch(_, batch) => match first_at_or_after(batch, timestamp, from) {
                     None => {}
                     found => return Ok(found),
                 },
@@ -286,14 +316,8 @@ impl<'a> Reader<'a> {
         Records { pieces: vec![Piece::File(range)], bytes, next_offset }
     }
 
-    fn report(&self, damaged: Range<Point>) {
-        report_damage(
-            self.store,
-            self.stats,
-            self.view.log,
-            self.view.segment.base_offset,
-            damaged,
-        );
+    pub fn report(&self, damaged: Range<Point>) {
+        report_damage(self.store, self.stats, self.view.log, self.view.segment.id(), damaged);
     }
 }
 
@@ -301,10 +325,10 @@ pub(super) fn report_damage(
     store: &Store,
     stats: &Stats,
     log: LogId,
-    base_offset: i64,
+    segment: SegmentId,
     Range { start, end }: Range<Point>,
 ) {
-    let path = store.describe(&layout::segment(log, base_offset));
+    let path = store.describe(&layout::segment(log, segment));
     let message = format!(
         "offsets {} to {} are damaged (bytes {} to {} of {path}); the file is kept, and offset {} \
          can be read",
@@ -325,4 +349,6 @@ pub struct LogPosition {
     pub rate: f64,
     /// How long ago the oldest unread record arrived, if there is one.
     pub unread_age_ms: Option<i64>,
+    /// How long until retention deletes that record, if it will, at the present rate.
+    pub unread_expires_ms: Option<i64>,
 }

@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::checkpoint::{Checkpoint, Copies};
+use super::clock::Timeline;
 use super::envelope::FORMAT_VERSION;
 use super::files::Files;
 use super::journal::replay::{self, Replay, Replayed};
 use super::read::report_damage;
 use super::recover_log::LogRecovery;
 use super::scan::{Scanner, Step};
-use super::{LogId, LogState, Store, Tuning, layout};
+use super::{Budget, Clock, LogId, LogState, Store, Tuning, layout};
 use crate::config::Limits;
 use crate::disk::{FileSystem, Open, SyncSite, if_found};
 use crate::record::{self, Record};
@@ -53,7 +54,6 @@ enum LastRun {
 pub struct Recovery<'a> {
     store: Store,
     stats: &'a Stats,
-    now_ms: i64,
     last_run: LastRun,
     logs: BTreeMap<LogId, LogState>,
     /// The logs whose files have yet to be checked.
@@ -68,7 +68,7 @@ impl<'a> Recovery<'a> {
         tuning: Tuning,
         limits: &Limits,
         stats: &'a Stats,
-        now_ms: i64,
+        clock: Arc<Clock>,
     ) -> Result<Recovery<'a>, StartError> {
         let loaded = Copies::load(&*fs)?;
         let list = |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default);
@@ -94,9 +94,14 @@ impl<'a> Recovery<'a> {
             None => Err(StartError::UnknownRecord(format!("the state of log {log}"))),
         };
         let logs = checkpoint.logs.iter().map(decode).collect::<Result<_, _>>()?;
+        let timeline = checkpoint.timeline.clone();
         let store = Store {
             fs,
             tuning,
+            clock,
+            budget: Budget::default(),
+            compaction_turn: Default::default(),
+            reserve_short: false.into(),
             files: Files::new(limits.open_segments, limits.index_maps),
             checkpoint: Mutex::new(checkpoint),
             copies: Mutex::new(loaded.copies),
@@ -105,7 +110,7 @@ impl<'a> Recovery<'a> {
         };
         let unchecked = directories.iter().filter_map(|name| layout::parse_log_dir(name)).collect();
         let replayed = Replayed::default();
-        let mut recovery = Recovery { store, stats, now_ms, last_run, logs, unchecked, replayed };
+        let mut recovery = Recovery { store, stats, last_run, logs, unchecked, replayed };
         recovery.report_checkpoints(&loaded.unreadable);
         let journals = replay::list(&recovery.store)?;
         recovery.store.fs.create_dir(layout::logs())?;
@@ -114,7 +119,19 @@ impl<'a> Recovery<'a> {
             if_found(recovery.store.fs.remove_file(layout::reserve()))?;
             recovery.replay(&journals)?;
         }
+        recovery.set_clock(timeline);
         Ok(recovery)
+    }
+
+    /// The clock goes on from the latest time that is stored.
+    fn set_clock(&self, timeline: Option<Timeline>) {
+        let clock = &self.store.clock;
+        let segments = self.logs.values().flat_map(|state| &state.segments);
+        let rounds = self.replayed.committed.values().flat_map(BTreeMap::values);
+        let stored =
+            segments.map(|segment| segment.last_arrival).chain(rounds.map(|round| round.time_ms));
+        clock.pass(stored.max().unwrap_or(0));
+        timeline.map_or_else(|| clock.begin(), |timeline| clock.resume(&timeline));
     }
 
     /// The leader epoch that new logs will have.
@@ -179,14 +196,12 @@ impl<'a> Recovery<'a> {
             state,
             committed: &self.replayed.committed.remove(&log).unwrap_or_default(),
             salvage: self.last_run == LastRun::Unknown,
-            now_ms: self.now_ms,
         }
         .run()?;
         if !raised && (self.replayed.unknown_loss || self.replayed.torn.contains(&log)) {
             state.sequencer.epochs.raise(state.sequencer.next_offset);
         }
-        let encoded = LogState::encode(&state.sequencer, &state.segments);
-        self.store.checkpoint.lock().logs.insert(log, encoded);
+        self.store.checkpoint.lock().logs.insert(log, state.encoded());
         Ok(())
     }
 
@@ -198,10 +213,10 @@ impl<'a> Recovery<'a> {
     ) -> Result<(), StartError> {
         self.check(log)?;
         let Some(state) = self.logs.get(&log) else { return Ok(()) };
-        for segment in &state.segments {
-            let base = segment.base_offset;
-            let Some(file) = if_found(self.store.open_segment((log, base), Open::Existing))? else {
-                report_damage(&self.store, self.stats, log, base, segment.start()..segment.end);
+        for segment in state.segments.iter().filter(|segment| !segment.is_empty()) {
+            let id = segment.id();
+            let Some(file) = if_found(self.store.open_segment((log, id), Open::Existing))? else {
+                report_damage(&self.store, self.stats, log, id, segment.start()..segment.end);
                 continue;
             };
             let epochs = &state.sequencer.epochs;
@@ -210,7 +225,7 @@ impl<'a> Recovery<'a> {
             loop {
                 match scanner.next_before(segment.end)? {
                     Step::Batch(_, batch) => visit_records(batch, &mut visit)?,
-                    Step::Damage(range) => report_damage(&self.store, self.stats, log, base, range),
+                    Step::Damage(range) => report_damage(&self.store, self.stats, log, id, range),
                     Step::End => break,
                 }
             }
@@ -228,8 +243,8 @@ impl<'a> Recovery<'a> {
         while let Some(&log) = self.unchecked.first() {
             if deleted.contains(&log.topic) {
                 self.unchecked.remove(&log);
-                let encoded = LogState::encode(&LogState::new(0).sequencer, &[]);
-                self.store.checkpoint.lock().logs.insert(log, encoded);
+                self.logs.remove(&log);
+                self.store.checkpoint.lock().logs.insert(log, LogState::new(0).encoded());
             }
             self.check(log)?;
         }
@@ -251,11 +266,8 @@ impl<'a> Recovery<'a> {
         for (shard, slot) in store.journal_files.extract_if(.., is_spare) {
             store.fs.remove_file(&layout::journal(shard, slot))?;
         }
-        let reserve = store.fs.open(layout::reserve(), Open::Create);
-        if reserve.and_then(|file| file.allocate(store.tuning.reserve_bytes)).is_err() {
-            // The disk is nearly full, and deleting a topic may need the rest.
-            if_found(store.fs.remove_file(layout::reserve()))?;
-        }
+        store.fill_reserve();
+        store.budget.note_stored(logs.values().map(LogState::size_bytes).sum::<u64>() as i64);
         store.files.close(|_, _| true);
         let epochs = logs.iter().map(|(&log, state)| (log, state.sequencer.epochs.current()));
         Ok((store, epochs.collect()))

@@ -29,9 +29,26 @@ impl Roll {
     pub const NOW: Roll = Roll { bytes: 0, age_ms: 0 };
 }
 
+/// Names a segment's files within their log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SegmentId {
+    pub base_offset: i64,
+    pub revision: u32,
+}
+
+impl SegmentId {
+    /// Of a segment as it was appended to.
+    pub fn original(base_offset: i64) -> SegmentId {
+        SegmentId { base_offset, revision: 0 }
+    }
+}
+
+/// Its arrival times are by the steady [`super::Clock`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Segment {
     pub base_offset: i64,
+    /// How often it has been rewritten. Only revision 0 is appended to, or can be a log's last.
+    pub revision: u32,
     pub end: Point,
     pub max_timestamp: i64,
     pub first_arrival: i64,
@@ -45,12 +62,21 @@ impl Segment {
         let last = Entry { point: end, max_timestamp_before: NO_TIMESTAMP, arrival: now_ms };
         Segment {
             base_offset,
+            revision: 0,
             end,
             max_timestamp: NO_TIMESTAMP,
             first_arrival: now_ms,
             last_arrival: now_ms,
             index: IndexEnd { count: 0, last },
         }
+    }
+
+    pub fn id(&self) -> SegmentId {
+        SegmentId { base_offset: self.base_offset, revision: self.revision }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.end.offset == self.base_offset
     }
 
     pub fn start(&self) -> Point {
@@ -60,8 +86,7 @@ impl Segment {
     pub fn must_roll(&self, batch_bytes: usize, roll: Roll, now_ms: i64) -> bool {
         // Positions are stored in 32 bits.
         let too_large = self.end.position + batch_bytes as u64 > roll.bytes.min(i32::MAX as u64);
-        self.end.offset > self.base_offset
-            && (too_large || now_ms - self.first_arrival >= roll.age_ms)
+        !self.is_empty() && (too_large || now_ms - self.first_arrival >= roll.age_ms)
     }
 
     /// Takes in the next batch, and returns its index entry if it gets one.
@@ -72,6 +97,9 @@ impl Segment {
         arrival: i64,
         index_interval: u64,
     ) -> Option<Entry> {
+        if self.is_empty() && self.revision == 0 {
+            *self = Segment::new(self.base_offset, arrival);
+        }
         let entry = Entry { point: self.end, max_timestamp_before: self.max_timestamp, arrival };
         self.end = Point { position: self.end.position + size as u64, offset: batch.next_offset() };
         self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());

@@ -4,15 +4,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::producers::Producers;
-use super::{AppendError, Epochs};
-use crate::record::{Checked, Header};
+use super::{AppendError, Epochs, Transactions};
+use crate::record::{Checked, Header, Verdict};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sequencer {
     pub start_offset: i64,
     pub next_offset: i64,
     pub epochs: Epochs,
-    producers: Producers,
+    pub producers: Producers,
+    pub transactions: Transactions,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,26 +28,44 @@ pub struct Admission {
 
 impl Sequencer {
     pub fn new(leader_epoch: i32) -> Sequencer {
-        let epochs = Epochs::new(leader_epoch, 0);
-        Sequencer { start_offset: 0, next_offset: 0, epochs, producers: Producers::default() }
+        Sequencer {
+            start_offset: 0,
+            next_offset: 0,
+            epochs: Epochs::new(leader_epoch, 0),
+            producers: Producers::default(),
+            transactions: Transactions::default(),
+        }
     }
 
-    /// Stamps the batch with its place in the log, unless it is a duplicate.
-    pub fn admit(&mut self, batch: &mut Checked, now_ms: i64) -> Result<Admission, AppendError> {
-        if batch.header().is_transactional() {
-            return Err(AppendError::NoTransaction);
+    /// Stamps the batch with its place in the log, unless it is a duplicate. `room` is the disk's
+    /// answer, which a duplicate does not need.
+    pub fn admit(
+        &mut self,
+        batch: &mut Checked,
+        room: Result<(), AppendError>,
+        now_ms: i64,
+    ) -> Result<Admission, AppendError> {
+        let (header, marker) = (batch.header(), batch.verdict());
+        if marker.is_none() && header.producer_id() >= 0 {
+            if let Some(original) = self.producers.check(header, self.start_offset)? {
+                return Ok(Admission {
+                    base_offset: original.base_offset,
+                    next_offset: original.next_offset(),
+                    max_timestamp: original.max_timestamp,
+                    duplicate: true,
+                });
+            }
+            if room.is_err() {
+                self.producers.expect_again(header, now_ms, &self.transactions);
+            }
         }
-        if let Some(original) = self.producers.check(batch.header(), self.start_offset)? {
-            return Ok(Admission {
-                base_offset: original.base_offset,
-                next_offset: original.next_offset(),
-                max_timestamp: original.max_timestamp,
-                duplicate: true,
-            });
+        if marker.is_none() {
+            self.transactions.check(header)?;
         }
+        room?;
         batch.stamp(self.next_offset, self.epochs.current());
         let header = batch.header();
-        self.apply(header, now_ms);
+        self.apply(header, marker, now_ms);
         Ok(Admission {
             base_offset: header.base_offset(),
             next_offset: header.next_offset(),
@@ -56,8 +75,11 @@ impl Sequencer {
     }
 
     /// Takes in a stamped batch, live and at start-up alike.
-    pub(super) fn apply(&mut self, batch: Header, arrival_ms: i64) {
-        self.producers.record(batch, arrival_ms);
+    pub(super) fn apply(&mut self, batch: Header, marker: Option<Verdict>, arrival_ms: i64) {
+        if batch.is_transactional() {
+            self.transactions.record(batch, marker);
+        }
+        self.producers.record(batch, arrival_ms, &self.transactions);
         self.next_offset = batch.next_offset();
     }
 }

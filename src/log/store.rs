@@ -12,7 +12,8 @@ use uuid::Uuid;
 
 use super::checkpoint::{Checkpoint, Copies};
 use super::files::Files;
-use super::{IndexAppend, LogId, LogState, Tuning, Update, layout};
+use super::{Budget, Clock, IndexAppend, LogId, LogState, Tuning, Update, layout};
+use crate::config::Storage;
 use crate::disk::{FileSystem, SyncSite, if_found, is_shortage};
 
 /// A disk's place among the data directories of this run.
@@ -23,6 +24,11 @@ pub struct Store {
     pub fs: Arc<dyn FileSystem>,
     pub tuning: Tuning,
     pub files: Files,
+    pub clock: Arc<Clock>,
+    pub budget: Budget,
+    /// One compaction at a time bounds their memory, and their share of the disk.
+    pub compaction_turn: tokio::sync::Mutex<()>,
+    pub(super) reserve_short: AtomicBool,
     /// The newest checkpoint. Held only for a moment, so shards may read it.
     pub(super) checkpoint: Mutex<Checkpoint>,
     /// Held while a checkpoint is synced and written.
@@ -106,6 +112,10 @@ impl Store {
                 self.synced(self.fs.sync_dir(&layout::log_dir(append.log), SyncSite::here()))?;
             }
         }
+        for &log in &update.removed {
+            self.budget.note_stored(-(self.log_state(log).size_bytes() as i64));
+            self.budget.ask_for_measuring();
+        }
         // Linux reports a write error to one sync only, so no other shard may save in between.
         let mut copies = self.copies.lock();
         if !segments_synced {
@@ -130,6 +140,7 @@ impl Store {
         let mut next = self.checkpoint.lock().clone();
         change(&mut next);
         next.sequence += 1;
+        next.timeline = Some(self.clock.moment().timeline());
         let written = copies.write(&*self.fs, &next).inspect_err(|_| self.fail());
         // One copy may hold it even after an error, so the next must build on it.
         *self.checkpoint.lock() = next;
@@ -143,15 +154,16 @@ impl Store {
         for &log in logs {
             if_found(self.fs.remove_dir_all(&layout::log_dir(log)))?;
         }
+        self.budget.ask_for_measuring();
         self.synced(self.fs.sync_dir(layout::logs(), SyncSite::here()))
     }
 
-    /// Removes segments that a checkpoint no longer lists. Start-up removes any that come back.
-    pub fn remove_segments(&self, log: LogId, base_offsets: &[i64]) -> io::Result<()> {
-        self.files.close(|key, _| key.0 == log && base_offsets.binary_search(&key.1).is_ok());
-        for &base_offset in base_offsets {
-            if_found(self.fs.remove_file(&layout::index(log, base_offset)))?;
-            if_found(self.fs.remove_file(&layout::segment(log, base_offset)))?;
+    /// Measures the disk for its budget, and makes up the reserve once there is room to spare.
+    pub fn measure(&self, settings: &Storage) -> io::Result<()> {
+        self.budget.measure(settings, || self.fs.space())?;
+        if self.budget.room() > 0 && self.reserve_short.load(Ordering::Relaxed) {
+            self.fill_reserve();
+            self.budget.measure(settings, || self.fs.space())?;
         }
         Ok(())
     }

@@ -30,6 +30,10 @@ pub struct Tuning {
     pub state_log_bytes: u64,
     /// Held back on the disk, so that recovery has room for what only the journal holds.
     pub reserve_bytes: u64,
+    /// Partitions are looked at for retention and compaction at most this often.
+    pub upkeep_interval: Duration,
+    /// Between steps a compaction waits for its budget, and can be stopped.
+    pub compaction_step_bytes: u64,
 }
 
 impl Tuning {
@@ -38,9 +42,10 @@ impl Tuning {
         // Journals take at most 5% of the disk, unless that is less than three small files a shard.
         let journal_bytes = (disk_capacity / 20 / shards as u64).min(512 * MIB as u64) as usize;
         let file_bytes = (journal_bytes / 4 / MIB).clamp(1, 32) * MIB;
+        let files = (journal_bytes / file_bytes).max(3);
         Tuning {
             journal_file_bytes: file_bytes as u64,
-            journal_files_max: (journal_bytes / file_bytes).max(3) as u32,
+            journal_files_max: files as u32,
             round_bytes: (file_bytes / 8).min(1536 * KIB),
             direct_commit_bytes: 256 * KIB as u64,
 
@@ -52,7 +57,9 @@ impl Tuning {
             logs_synced_singly_max: 64,
             index_interval: 32 * KIB as u64,
             state_log_bytes: MIB as u64,
-            reserve_bytes: (memory as u64 / 2).min(disk_capacity / 20),
+            reserve_bytes: (memory / 2).min(files * file_bytes * shards) as u64,
+            upkeep_interval: Duration::from_millis(500),
+            compaction_step_bytes: 4 * MIB as u64,
         }
     }
 }

@@ -30,7 +30,7 @@ use tokio::task::{JoinSet, LocalSet};
 use crate::broker::{self, AppendError, Broker, Shared};
 use crate::config::Config;
 use crate::disk::{FileSystem, RealFileSystem};
-use crate::log::{StartError, Tuning};
+use crate::log::{Clock, StartError, Tuning, Wall};
 use crate::stats::{EventKind, Stats};
 use reload::FileWatch;
 use settings::Settings;
@@ -194,8 +194,8 @@ impl Node {
         let (fs, tuning) = open_data_dir(&dir, &config, shard_count)?;
         let unnoted = note.and_then(|note| mount_note::keep(note, &dir).err());
         let socket = socket.unwrap_or_else(|| dir.join(admin::SOCKET_NAME));
-        let (shared, seeds) =
-            broker::boot(config, fs, tuning, stats).map_err(|error| NodeError::Data(dir, error))?;
+        let (shared, seeds) = broker::boot(config, fs, tuning, Clock::new(Wall::now), stats)
+            .map_err(|error| NodeError::Data(dir, error))?;
         let admin = admin::Socket::bind(socket)?;
         let shards = Shards::start(seeds, &cores, choice, &shared.stats[0])?;
         let node = Rc::new(Node {

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::header::{MAGIC, PREFIX_LEN, at, set};
-use super::{Codec, HEADER_LEN, NO_TIMESTAMP, crc32c, plain, varint};
+use super::header::{MAGIC, at, seal, set};
+use super::{Codec, HEADER_LEN, Levels, NO_TIMESTAMP, plain, varint};
 
 /// Gathers records into one batch with base offset 0. The caller keeps it below 2 GiB.
 #[derive(Clone, Debug)]
@@ -82,11 +82,10 @@ impl Builder {
         let mut batch = self.buffer;
         if self.codec != Codec::None {
             let plain = std::mem::replace(&mut batch, vec![0; HEADER_LEN]);
-            plain::compress(self.codec, &plain[HEADER_LEN..], &mut batch);
+            plain::compress(self.codec, Levels::default(), &plain[HEADER_LEN..], &mut batch);
         }
         let (producer_id, producer_epoch, base_sequence) = self.producer;
-        let length = i32::try_from(batch.len() - PREFIX_LEN).expect("a batch is below 2 GiB");
-        set(&mut batch, at::LENGTH, length.to_be_bytes());
+
         set(&mut batch, at::LEADER_EPOCH, (-1_i32).to_be_bytes());
         set(&mut batch, at::MAGIC, [MAGIC]);
         set(&mut batch, at::ATTRIBUTES, (self.codec as u16).to_be_bytes());
@@ -97,8 +96,7 @@ impl Builder {
         set(&mut batch, at::PRODUCER_EPOCH, producer_epoch.to_be_bytes());
         set(&mut batch, at::BASE_SEQUENCE, base_sequence.to_be_bytes());
         set(&mut batch, at::RECORD_COUNT, self.count.to_be_bytes());
-        let crc = crc32c(&batch[at::ATTRIBUTES..]);
-        set(&mut batch, at::CRC, crc.to_be_bytes());
+        seal(&mut batch);
         batch.into()
     }
 }

@@ -17,6 +17,20 @@ pub enum Codec {
     Zstd = 4,
 }
 
+/// How hard to compress, by Kafka's numbers and defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Levels {
+    pub gzip: i32,
+    pub lz4: i32,
+    pub zstd: i32,
+}
+
+impl Default for Levels {
+    fn default() -> Levels {
+        Levels { gzip: -1, lz4: 9, zstd: 3 }
+    }
+}
+
 impl Codec {
     /// In the order of their numbers.
     pub const ALL: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];

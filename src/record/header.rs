@@ -32,6 +32,7 @@ pub(super) mod attribute {
     pub const LOG_APPEND_TIME: u16 = 1 << 3;
     pub const TRANSACTIONAL: u16 = 1 << 4;
     pub const CONTROL: u16 = 1 << 5;
+    pub const DELETE_HORIZON: u16 = 1 << 6;
 }
 
 /// A view of a batch's header. Nothing in it has been checked.
@@ -134,6 +135,11 @@ impl Header<'_> {
         self.attributes() & attribute::TRANSACTIONAL != 0
     }
 
+    /// When compaction may remove this marker.
+    pub fn delete_horizon(self) -> Option<i64> {
+        (self.attributes() & attribute::DELETE_HORIZON != 0).then(|| self.base_timestamp())
+    }
+
     pub fn is_control(self) -> bool {
         self.attributes() & attribute::CONTROL != 0
     }
@@ -162,6 +168,14 @@ fn why_no_batch(bytes: &[u8]) -> Invalid {
 /// Overwrites the field that starts at `at`.
 pub(super) fn set<const N: usize>(batch: &mut [u8], at: usize, value: [u8; N]) {
     batch[at..at + N].copy_from_slice(&value);
+}
+
+/// Sets the length and the CRC of `batch`, which is exactly one batch.
+pub(super) fn seal(batch: &mut [u8]) {
+    let length = i32::try_from(batch.len() - PREFIX_LEN).expect("a batch is below 2 GiB");
+    set(batch, at::LENGTH, length.to_be_bytes());
+    let crc = crc32c(&batch[at::ATTRIBUTES..]);
+    set(batch, at::CRC, crc.to_be_bytes());
 }
 
 #[inline]

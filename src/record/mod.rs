@@ -9,8 +9,10 @@ mod builder;
 mod codec;
 mod header;
 mod invalid;
+mod marker;
 mod partitioner;
 mod plain;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -18,10 +20,12 @@ pub(crate) mod varint;
 mod walk;
 
 pub use builder::Builder;
-pub use codec::{Codec, UnknownCodec};
+pub use codec::{Codec, Levels, UnknownCodec};
 pub use header::{HEADER_LEN, Header, batches, crc_matches, crc32c};
 pub use invalid::Invalid;
+pub use marker::{Verdict, marker, verdict_of};
 pub use partitioner::partition_for_key;
+pub use rewrite::{empty_batch, retain, widen, with_delete_horizon};
 pub use validate::{Checked, Rules, validate};
 pub use walk::{Record, for_each_record};
 

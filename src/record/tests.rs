@@ -231,7 +231,9 @@ fn other_producers_framing_is_read() {
     batches.extend([Codec::Gzip, Codec::Snappy, Codec::Zstd].map(|codec| {
         foreign(codec, &value, |plain| {
             let mut joined = Vec::new();
-            plain.chunks(200_000).for_each(|piece| plain::compress(codec, piece, &mut joined));
+            plain
+                .chunks(200_000)
+                .for_each(|piece| plain::compress(codec, Default::default(), piece, &mut joined));
             joined
         })
     }));

@@ -7,7 +7,9 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 use super::header::{at, attribute, set};
 use super::walk::{Body, Fields, Spanning, Step, Visitor, walk};
-use super::{Codec, HEADER_LEN, Header, Invalid, NO_TIMESTAMP, PLAIN_BYTES_MAX, crc_matches};
+use super::{
+    Codec, HEADER_LEN, Header, Invalid, NO_TIMESTAMP, PLAIN_BYTES_MAX, Verdict, crc_matches,
+};
 
 /// What the topic and the request allow.
 #[derive(Clone, Debug)]
@@ -44,9 +46,21 @@ pub struct Checked {
     header: [u8; HEADER_LEN],
     payload: Bytes,
     plain_bytes: usize,
+    verdict: Option<Verdict>,
 }
 
 impl Checked {
+    pub(super) fn of_marker(batch: Bytes, verdict: Verdict) -> Checked {
+        let (header, payload) =
+            (*batch.first_chunk().expect("it is whole"), batch.slice(HEADER_LEN..));
+        Checked { header, plain_bytes: payload.len(), payload, verdict: Some(verdict) }
+    }
+
+    /// `None` unless it is a marker, which only the broker makes.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.verdict
+    }
+
     pub fn header(&self) -> Header<'_> {
         Header(&self.header)
     }
@@ -100,8 +114,12 @@ pub fn validate(batch: &Bytes, rules: &Rules) -> Result<Checked, Invalid> {
     };
     let plain_bytes = walk(header, &batch[HEADER_LEN..], rules.plain_bytes_max, &mut checker)?;
 
-    let mut checked =
-        Checked { header: *header.0, payload: batch.slice(HEADER_LEN..), plain_bytes };
+    let mut checked = Checked {
+        header: *header.0,
+        payload: batch.slice(HEADER_LEN..),
+        plain_bytes,
+        verdict: None,
+    };
     match rules.log_append_time {
         Some(now) => checked.set_time(now, header.attributes() | attribute::LOG_APPEND_TIME),
         None => checked

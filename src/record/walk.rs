@@ -201,9 +201,17 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     headers: &'a [u8],
+    /// All that follows its length.
+    pub(super) body: &'a [u8],
 }
 
 impl<'a> Record<'a> {
+    pub(super) fn after_timestamp(&self) -> &'a [u8] {
+        let mut rest = &self.body[1..];
+        varint::read::<64>(|| rest.byte());
+        rest
+    }
+
     /// The name and value of each header, in order. Names may repeat.
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
@@ -226,7 +234,8 @@ struct Reader<'a, F> {
 }
 
 impl<F: FnMut(Record<'_>) -> ControlFlow<()>> Visitor for Reader<'_, F> {
-    fn whole(&mut self, index: i32, mut body: &[u8]) -> Step {
+    fn whole(&mut self, index: i32, whole: &[u8]) -> Step {
+        let mut body = whole;
         let fields = Fields::read(&mut body)
             .filter(|fields| fields.skip_headers(body).is_some())
             .ok_or(Invalid::MalformedRecord { index })?;
@@ -241,6 +250,7 @@ impl<F: FnMut(Record<'_>) -> ControlFlow<()>> Visitor for Reader<'_, F> {
             key: fields.key,
             value: fields.value,
             headers: body,
+            body: whole,
         }))
     }
 

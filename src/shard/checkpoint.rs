@@ -12,7 +12,10 @@ use super::lane::{BACKGROUND_WRITES_MAX, Lane, RETRY};
 use super::partition::Replica;
 use crate::disk::trim_pages;
 use crate::log::{AppendError, Extent, LogState, Store, Update};
-use crate::stats::{Counter, EventKind};
+use crate::stats::Counter;
+
+/// What a directory, or a segment and its index, may take besides their bytes.
+const FILE_OVERHEAD: u64 = 16 << 10;
 
 impl Lane {
     pub async fn run_checkpoints(self: Rc<Self>) {
@@ -24,18 +27,12 @@ impl Lane {
             while !self.checkpoint_wanted.get() && Instant::now() < deadline {
                 let _ = timeout_at(deadline, self.checkpointer.notified()).await;
             }
-            // A checkpoint with nothing to write would succeed, and let producers in to fail again.
-            let has_room = |store: &Store| {
-                store.fs.space().is_ok_and(|space| space.free >= store.tuning.journal_file_bytes)
-            };
-            while self.full.get() {
-                sleep(RETRY).await;
-                if self.run(has_room).await {
-                    break;
-                }
-            }
-            if self.checkpoint().await == Err(AppendError::DiskFailed) {
-                return;
+            match self.checkpoint().await {
+                Err(AppendError::DiskFailed) => return,
+                Err(_) => sleep(RETRY).await,
+                // A journal that cannot grow asks for one after every round.
+                Ok(()) if self.store.budget.room() <= 0 => sleep(RETRY).await,
+                Ok(()) => {}
             }
         }
     }
@@ -45,22 +42,29 @@ impl Lane {
         self.save().await
     }
 
-    /// Removes the segments of a copy that end at or before `offset`.
-    pub async fn trim(&self, replica: &Rc<Replica>, offset: i64) -> Result<(), AppendError> {
-        let _turn = self.checkpoint_turn.lock().await;
-        self.save().await?;
-        let Some(partition) = replica.partition.upgrade() else { return Ok(()) };
-        let (log, removed) = (replica.log, replica.copy.borrow_mut().trim(offset));
-        if let Some(first) = replica.copy.borrow().segments().first() {
-            partition.sequencer.borrow_mut().start_offset = first.base_offset;
+    /// The caller holds the checkpoint's turn. On a full disk it draws on the reserve.
+    pub(super) async fn save(&self) -> Result<(), AppendError> {
+        let result = self.try_save().await;
+        if result != Err(AppendError::DiskFull) {
+            return result;
         }
-        self.mark_dirty(replica);
-        self.save().await?;
-        let removal = self.run(move |store| store.remove_segments(log, &removed));
-        removal.await.map_err(|error| self.trouble(error))
+        let needs = |replica: &Rc<Replica>| {
+            let copy = replica.copy.borrow();
+            copy.unwritten_bytes() + (copy.changed_segments() as u64 + 1) * FILE_OVERHEAD
+        };
+        let needed = self.dirty.borrow().iter().map(needs).sum::<u64>() + 4 * FILE_OVERHEAD;
+        // Whatever has filled the disk may take what is freed. After that, enough stays for a restart.
+        let kept = if self.reserve_wasted.get() { needed } else { 0 };
+        if !self.run(move |store| store.release_reserve(needed, kept)).await {
+            return result;
+        }
+        let result = self.try_save().await;
+        self.reserve_wasted.set(result.is_err());
+        self.run(Store::fill_reserve).await;
+        result
     }
 
-    async fn save(&self) -> Result<(), AppendError> {
+    async fn try_save(&self) -> Result<(), AppendError> {
         let floor = {
             let _no_round_in_flight = self.round_turn.lock().await;
             self.journal.borrow().floor()
@@ -72,7 +76,9 @@ impl Lane {
         for replica in self.dirty.borrow().iter() {
             let Some(partition) = replica.partition.upgrade() else { continue };
             let (sequencer, copy) = (partition.sequencer.borrow(), replica.copy.borrow());
-            update.logs.push((replica.log, LogState::encode(&sequencer, copy.segments())));
+            update
+                .logs
+                .push((replica.log, LogState::encode(&sequencer, copy.segments(), &copy.cleaning)));
             indexes.extend(copy.index_appends());
             saved.push((replica.clone(), sequencer.next_offset));
         }
@@ -105,9 +111,7 @@ impl Lane {
         }
         self.checkpoint_wanted.set(false);
         self.stats.add(Counter::Checkpoints, 1);
-        if self.full.replace(false) {
-            let root = self.store.fs.root().display();
-            self.stats.report(EventKind::Node, format_args!("{root} takes records again"));
-        }
+        self.full.set(false);
+        self.reserve_wasted.set(false);
     }
 }

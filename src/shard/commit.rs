@@ -13,7 +13,7 @@ use super::partition::{Direct, Replica};
 use crate::disk::{Page, SyncSite};
 use crate::log::journal::{Entry, RoundWriter, Spare, round_bytes};
 use crate::log::{AppendError, Extent};
-use crate::stats::{Counter, wall_clock_ms};
+use crate::stats::Counter;
 
 /// After this much quiet an empty round follows the last, so that damage to that one cannot pass
 /// for a torn write.
@@ -132,7 +132,7 @@ impl Committer {
         for (replica, entry) in &self.round.entries {
             writer.add(entry, replica.copy.borrow().span_bytes(&entry.span));
         }
-        let (now_ms, started) = (wall_clock_ms(), Instant::now());
+        let (now_ms, started) = (lane.store.clock.now_ms(), Instant::now());
         let write = lane.journal.borrow_mut().place(writer, now_ms);
         let written =
             lane.write(&write.file, write.parts, write.position, Some(SyncSite::here())).await;

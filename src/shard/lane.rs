@@ -12,10 +12,12 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::spawn_local;
 
+use super::cleaner::Cleaner;
+use super::keeper::Agenda;
 use super::partition::Replica;
 use crate::disk::{File, Io, SyncSite, is_shortage};
 use crate::log::journal::Journal;
-use crate::log::{AppendError, LogCopy, LogId, Roll, Store};
+use crate::log::{AppendError, LogCopy, Roll, Store};
 use crate::record::Checked;
 use crate::stats::{Counter, EventKind, Stats};
 
@@ -26,6 +28,7 @@ pub const BACKGROUND_WRITES_MAX: usize = 4;
 /// A commit delay ends once this much waits. More would save little, and producers whose windows
 /// are full could send no more anyway.
 pub const GATHERED_ENOUGH: usize = 256 << 10;
+const UNBUDGETED_MAX: u64 = 64 << 10;
 /// A log that has rolled this often asks for a checkpoint.
 const CHANGED_SEGMENTS_MAX: usize = 16;
 /// Files that have not been used for this long are closed.
@@ -39,6 +42,9 @@ pub struct Knobs {
     pub write_size: u64,
     /// For all tail buffers together.
     pub tail_bytes_max: usize,
+    pub compaction_memory: usize,
+    /// Bytes a second.
+    pub compaction_rate: Option<u64>,
 }
 
 pub struct Lane {
@@ -71,6 +77,12 @@ pub struct Lane {
     pub full: Cell<bool>,
     /// The disk is full and so is the journal.
     pub journal_starved: Cell<bool>,
+    /// Part of the reserve was given up, and the checkpoint still found no room.
+    pub reserve_wasted: Cell<bool>,
+    /// Accepted, and not yet told to the budget that all shards share.
+    unbudgeted: Cell<u64>,
+    pub cleaner: Cleaner,
+    pub agenda: Rc<Agenda>,
 }
 
 impl Lane {
@@ -80,6 +92,7 @@ impl Lane {
         io: Io,
         stats: Arc<Stats>,
         knobs: Knobs,
+        agenda: Rc<Agenda>,
     ) -> Rc<Lane> {
         let lane = Rc::new(Lane {
             journal: RefCell::new(Journal::new(&store, shard)),
@@ -104,6 +117,10 @@ impl Lane {
             files_used: Notify::new(),
             full: Cell::new(false),
             journal_starved: Cell::new(false),
+            reserve_wasted: Cell::new(false),
+            unbudgeted: Cell::new(0),
+            cleaner: Cleaner::default(),
+            agenda,
         });
         spawn_local(super::commit::run(lane.clone()));
         spawn_local(lane.clone().run_checkpoints());
@@ -111,11 +128,16 @@ impl Lane {
         lane
     }
 
-    /// A full disk still takes catalog changes while the journal has room: deletion is the cure.
-    pub fn admits(&self, log: LogId) -> Result<(), AppendError> {
+    /// It refuses producers for want of space.
+    pub fn is_full(&self) -> bool {
+        self.journal_starved.get() || self.full.get() || self.store.budget.room() <= 0
+    }
+
+    /// A full disk still takes the broker's `own` records while the journal has room: deletion is the cure.
+    pub fn admits(&self, own: bool) -> Result<(), AppendError> {
         if self.store.has_failed() {
             Err(AppendError::DiskFailed)
-        } else if self.journal_starved.get() || (self.full.get() && !log.is_state_log()) {
+        } else if self.journal_starved.get() || (!own && self.is_full()) {
             Err(AppendError::DiskFull)
         } else {
             Ok(())
@@ -134,6 +156,14 @@ impl Lane {
         self.mark_dirty(replica);
         self.enqueue(replica);
         self.note_gathered(batch.size());
+        self.unbudgeted.update(|bytes| bytes + batch.size() as u64);
+        if self.unbudgeted.get() >= UNBUDGETED_MAX {
+            self.tell_budget();
+        }
+    }
+
+    pub fn tell_budget(&self) {
+        self.store.budget.accept(self.unbudgeted.take());
     }
 
     pub fn note_gathered(&self, bytes: usize) {
@@ -180,6 +210,9 @@ impl Lane {
     pub fn forget(&self, replica: &Replica) {
         self.tail_bytes.set(self.tail_bytes.get() - replica.copy.borrow().held_bytes());
         replica.deleted.set(true);
+        self.store.budget.note_written(replica.copy.borrow().unwritten_bytes());
+
+        self.cleaner.forget(replica.log);
     }
 
     pub async fn write(
@@ -194,6 +227,14 @@ impl Lane {
         self.io.write(file, parts, position, sync).await
     }
 
+    /// Leaves the budget with what the checkpoint holds of a deleted copy, which goes with that.
+    pub fn unbudget(&self, replica: &Replica) {
+        let checkpointed = self.store.log_state(replica.log).size_bytes();
+        self.store
+            .budget
+            .note_stored(checkpointed as i64 - replica.copy.borrow().size_bytes() as i64);
+    }
+
     /// Runs blocking work on the store.
     pub async fn run<T: Send + 'static>(
         &self,
@@ -204,11 +245,21 @@ impl Lane {
         self.io.run(move || work(&store)).await
     }
 
+    pub async fn run_in_background<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> T {
+        let store = self.store.clone();
+        self.files_used.notify_one();
+        self.io.run_in_background(move || work(&store)).await
+    }
+
     /// Decides what a failed operation means for the disk, and acts on it.
     pub fn trouble(&self, error: io::Error) -> AppendError {
         let root = self.store.fs.root().display();
         if is_shortage(&error) && !self.store.has_failed() {
             self.full.set(true);
+            self.store.budget.exhaust();
             self.want_checkpoint();
             let message = format!("{root} takes no records until there is room: {error}");
             self.stats.report(EventKind::DiskFull, message);

@@ -2,10 +2,13 @@
 //! shared between threads but a [`Watch`].
 
 mod checkpoint;
+mod cleaner;
 mod commit;
+mod keeper;
 mod lane;
 mod partition;
 mod reads;
+mod retire;
 mod state_log;
 mod watch;
 mod write_out;
@@ -20,12 +23,16 @@ use smallvec::SmallVec;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
+use crate::config::topic::Settings;
 use crate::disk::Io;
-use crate::log::{Admission, AppendError, DiskId, LogId, Roll, Store};
+use crate::log::{Admission, AppendError, Clock, DiskId, LogId, Roll, Store};
 use crate::record::{Checked, HEADER_LEN};
 use crate::stats::{Counter, Stats};
+use keeper::Agenda;
 use lane::Lane;
 
+pub use cleaner::{CleanerError, CleanerFacts, Compacted, Failure};
+pub use keeper::Droppable;
 pub use lane::Knobs;
 pub use partition::{Commit, Intake, Partition, PartitionFacts};
 pub use reads::{Fetched, OffsetQuery, Read};
@@ -34,18 +41,28 @@ pub use watch::{Mailbox, Watch};
 
 /// File reads at once, so that readers never take all the I/O threads.
 const FILE_READS_MAX: usize = 4;
+const LOADS_PER_TURN: usize = 256;
 
-/// The disks that hold a log's copies, the leading one first. `None` if the log does not exist.
-pub type Locator = Box<dyn Fn(LogId) -> Option<SmallVec<[DiskId; 2]>>>;
+/// What a shard asks of the catalog.
+pub trait Directory {
+    /// The disks that hold a log's copies, the leading one first. `None` if the log does not exist.
+    fn disks(&self, log: LogId) -> Option<SmallVec<[DiskId; 2]>>;
+    /// `None` unless the log is a topic's partition on this shard.
+    fn settings(&self, log: LogId) -> Option<Settings>;
+    /// As an operator knows it.
+    fn name(&self, log: LogId) -> String;
+}
 
 pub struct Shard {
     pub io: Io,
     pub stats: Arc<Stats>,
     /// By disk.
     lanes: Vec<Rc<Lane>>,
-    /// Only those used since start. The others are just an entry in a checkpoint.
+    /// Each is loaded from its checkpoint when it is first used, or soon after the start.
     partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
-    locate: Locator,
+    directory: Box<dyn Directory>,
+    clock: Arc<Clock>,
+    agenda: Rc<Agenda>,
     file_reads: Semaphore,
     stopping: Cell<bool>,
     /// Every stored partition of this shard has been loaded.
@@ -60,21 +77,26 @@ impl Shard {
         stats: Arc<Stats>,
         stores: &[Arc<Store>],
         knobs: Knobs,
-        locate: Locator,
+        directory: Box<dyn Directory>,
     ) -> Rc<Shard> {
+        let agenda = Rc::<Agenda>::default();
         let lane = |store: &Arc<Store>| {
-            Lane::start(index, store.clone(), io.clone(), stats.clone(), knobs)
+            Lane::start(index, store.clone(), io.clone(), stats.clone(), knobs, agenda.clone())
         };
-        Rc::new(Shard {
+        let shard = Rc::new(Shard {
             lanes: stores.iter().map(lane).collect(),
             io,
             stats,
             partitions: RefCell::default(),
-            locate,
+            directory,
+            clock: stores[0].clock.clone(),
+            agenda,
             file_reads: Semaphore::new(FILE_READS_MAX),
             stopping: Cell::new(false),
             loaded_all: Cell::new(false),
-        })
+        });
+        tokio::task::spawn_local(shard.clone().keep());
+        shard
     }
 
     /// A partition that belongs to this shard.
@@ -82,10 +104,16 @@ impl Shard {
         if let Some(partition) = self.partitions.borrow().get(&log) {
             return Some(partition.clone());
         }
-        let stores = (self.locate)(log)?.into_iter().map(|disk| (disk, &*self.lanes[disk.0].store));
+        let stores =
+            self.directory.disks(log)?.into_iter().map(|disk| (disk, &*self.lanes[disk.0].store));
         let partition = Partition::load(log, stores);
         self.partitions.borrow_mut().insert(log, partition.clone());
         Some(partition)
+    }
+
+    /// The time that records arrive at and age by.
+    pub fn now_ms(&self) -> i64 {
+        self.clock.now_ms()
     }
 
     /// Accepts a batch. It may be acknowledged, and read, once the commit resolves.
@@ -96,8 +124,8 @@ impl Shard {
         roll: Roll,
         now_ms: i64,
     ) -> Result<(Admission, Commit), AppendError> {
-        self.admits(&partition)?;
-        let admission = partition.sequencer.borrow_mut().admit(&mut batch, now_ms)?;
+        let room = self.admits(&partition, batch.verdict().is_some());
+        let admission = partition.sequencer.borrow_mut().admit(&mut batch, room, now_ms)?;
         if admission.duplicate {
             self.stats.add(Counter::DuplicateBatches, 1);
         } else {
@@ -110,7 +138,7 @@ impl Shard {
     }
 
     fn count(&self, partition: &Partition, batch: &Checked) {
-        if partition.id.is_state_log() {
+        if partition.id.is_state_log() || batch.verdict().is_some() {
             return;
         }
         let (records, bytes, plain_bytes) = (
@@ -129,32 +157,54 @@ impl Shard {
         self.stats.add(Counter::PlainBytesIn, plain_bytes);
     }
 
-    fn admits(&self, partition: &Partition) -> Result<(), AppendError> {
+    fn admits(&self, partition: &Partition, is_marker: bool) -> Result<(), AppendError> {
         if self.stopping.get() {
             return Err(AppendError::Stopping);
         }
-        partition
-            .replicas
-            .iter()
-            .try_for_each(|replica| self.lanes[replica.disk.0].admits(partition.id))
+        partition.replicas.iter().try_for_each(|replica| {
+            self.lanes[replica.disk.0].admits(is_marker || partition.id.is_state_log())
+        })
     }
 
     pub fn set_knobs(&self, knobs: Knobs) {
         self.lanes.iter().for_each(|lane| lane.knobs.set(knobs));
     }
 
-    /// Of every partition that `is_ours` and has been written or read.
-    pub fn facts(&self, is_ours: impl Fn(LogId) -> bool) -> Vec<(LogId, PartitionFacts)> {
-        if !self.loaded_all.replace(true) {
-            let stored = self.lanes.iter().flat_map(|lane| lane.store.logs());
-            stored.filter(|&log| is_ours(log)).for_each(|log| drop(self.partition(log)));
+    async fn load_all(&self) {
+        if self.loaded_all.get() {
+            return;
         }
-        self.partitions.borrow().iter().map(|(&log, partition)| (log, partition.facts())).collect()
+        let stored: Vec<_> = self.lanes.iter().flat_map(|lane| lane.store.logs()).collect();
+        for turn in stored.chunks(LOADS_PER_TURN) {
+            let ours = turn.iter().filter(|&&log| self.directory.settings(log).is_some());
+            ours.for_each(|&log| drop(self.partition(log)));
+            tokio::task::yield_now().await;
+        }
+        self.loaded_all.set(true);
+    }
+
+    /// Of every partition that has been written or read.
+    pub async fn facts(&self) -> Vec<(LogId, PartitionFacts)> {
+        self.load_all().await;
+        let moment = self.clock.moment();
+        let facts = |(&log, partition): (&LogId, &Rc<Partition>)| {
+            let dirty = |settings| {
+                partition.upkeep(partition.leader(), &settings, &moment, |log| log.dirty_bytes())
+            };
+            (
+                log,
+                PartitionFacts {
+                    dirty_bytes: self.directory.settings(log).map_or(0, dirty),
+                    ..partition.facts()
+                },
+            )
+        };
+        self.partitions.borrow().iter().map(facts).collect()
     }
 
     /// For each disk, whether it refuses producers for want of space.
     pub fn full_disks(&self) -> Vec<bool> {
-        self.lanes.iter().map(|lane| lane.full.get() || lane.journal_starved.get()).collect()
+        self.lanes.iter().map(|lane| lane.is_full()).collect()
     }
 
     /// Lets go of deleted topics. When this returns, the shard will not touch their files again.
@@ -163,6 +213,7 @@ impl Shard {
         let dropped: Vec<_> = self.partitions.borrow_mut().extract_if(is_deleted).collect();
         for (_, partition) in &dropped {
             partition.close(AppendError::UnknownPartition);
+            self.agenda.schedule(partition, None);
             for replica in &partition.replicas {
                 self.lanes[replica.disk.0].forget(replica);
             }
@@ -177,6 +228,8 @@ impl Shard {
         }
         for replica in dropped.iter().flat_map(|(_, partition)| &partition.replicas) {
             drop(replica.write_turn.lock().await);
+            drop(replica.files_turn.lock().await);
+            self.lanes[replica.disk.0].unbudget(replica);
         }
         dropped.into_iter().map(|(log, _)| log).collect()
     }
@@ -204,9 +257,22 @@ impl Shard {
     pub async fn stop(&self) -> Result<(), AppendError> {
         self.stopping.set(true);
         let partitions: Vec<_> = self.partitions.borrow().values().cloned().collect();
+        let mut unretired = vec![Vec::new(); self.lanes.len()];
         for partition in partitions {
             // A failed disk shows again in the checkpoint.
             let _ = partition.all_accepted().await;
+            for replica in &partition.replicas {
+                drop(replica.files_turn.lock().await);
+                if replica.unretired.get() {
+                    unretired[replica.disk.0].push(replica.clone());
+                }
+            }
+        }
+        // A start after a clean stop looks for no stray files.
+        for (lane, replicas) in
+            self.lanes.iter().zip(unretired).filter(|(_, replicas)| !replicas.is_empty())
+        {
+            lane.retire(&replicas).await?;
         }
         self.checkpoint().await
     }

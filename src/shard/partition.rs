@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use tokio::sync::Mutex;
 
 use super::watch::{Watch, Watchers};
-use crate::log::{AppendError, DiskId, LogCopy, LogId, LogState, Sequencer, Store};
+use crate::config::topic::Settings;
+use crate::log::{AppendError, DiskId, LogCopy, LogId, LogState, Moment, Sequencer, Store, Upkeep};
 use crate::stats::Pace;
 
 /// A partition counts as being read for this long after a read.
@@ -30,6 +31,9 @@ pub struct Partition {
     last_read_ms: Cell<i64>,
     pub(super) pace: Cell<Pace>,
     pub(super) intake: Cell<Intake>,
+    /// It is on the keeper's agenda, now and for later.
+    pub(super) touched: Cell<bool>,
+    pub(super) deadline_ms: Cell<Option<i64>>,
 }
 
 /// What a partition has accepted since start.
@@ -48,6 +52,8 @@ pub struct PartitionFacts {
     pub end_offset: i64,
     pub size_bytes: u64,
     pub segments: usize,
+    /// Of a compacted topic: what no compaction has been over.
+    pub dirty_bytes: u64,
     pub intake: Intake,
 }
 
@@ -67,6 +73,10 @@ pub(super) struct Replica {
     pub direct: Cell<Direct>,
     /// One write to the segments at a time, so never two to one block.
     pub write_turn: Mutex<()>,
+    /// Held while it is compacted, and while its old files are removed.
+    pub files_turn: Mutex<()>,
+    /// Its start or its settled segments differ from the checkpoint's, or it may have stray files.
+    pub unretired: Cell<bool>,
 }
 
 /// The state of a commit that skips the journal.
@@ -86,14 +96,19 @@ impl Partition {
         Rc::new_cyclic(|partition| {
             let mut leading = None;
             let load = |(disk, store): (DiskId, &Store)| {
-                let LogState { sequencer, segments } = store.log_state(id);
+                let LogState { sequencer, segments, cleaning } = store.log_state(id);
                 let durable_offset = Cell::new(sequencer.next_offset);
                 leading.get_or_insert(sequencer);
                 Rc::new(Replica {
                     log: id,
                     disk,
                     partition: partition.clone(),
-                    copy: RefCell::new(LogCopy::new(id, segments, store.tuning.index_interval)),
+                    copy: RefCell::new(LogCopy::new(
+                        id,
+                        segments,
+                        cleaning,
+                        store.tuning.index_interval,
+                    )),
                     durable_offset,
                     queued: Cell::new(false),
                     dirty: Cell::new(false),
@@ -101,6 +116,8 @@ impl Partition {
                     deleted: Cell::new(false),
                     direct: Cell::new(Direct::Idle),
                     write_turn: Mutex::new(()),
+                    files_turn: Mutex::new(()),
+                    unretired: Cell::new(false),
                 })
             };
             let replicas = stores.map(load).collect();
@@ -113,9 +130,11 @@ impl Partition {
                 closed: RefCell::new(None),
                 writers: RefCell::default(),
                 readers: RefCell::default(),
-                last_read_ms: Cell::new(0),
+                last_read_ms: Cell::new(-READER_MEMORY_MS),
                 pace: Cell::default(),
                 intake: Cell::default(),
+                touched: Cell::new(false),
+                deadline_ms: Cell::new(None),
             }
         })
     }
@@ -128,13 +147,76 @@ impl Partition {
         self.sequencer.borrow().start_offset
     }
 
+    /// Every transaction with a record below this is decided.
+    pub fn stable_offset(&self) -> i64 {
+        let sequencer = self.sequencer.borrow();
+        sequencer.transactions.stable_offset(self.high_watermark()).max(sequencer.start_offset)
+    }
+
+    pub(super) fn upkeep<T>(
+        &self,
+        replica: &Replica,
+        settings: &Settings,
+        moment: &Moment,
+        judge: impl FnOnce(&Upkeep) -> T,
+    ) -> T {
+        let copy = replica.copy.borrow();
+        judge(&Upkeep {
+            segments: copy.segments(),
+            size_bytes: copy.size_bytes(),
+            cleaning: &copy.cleaning,
+            start_offset: self.start_offset(),
+            stable_offset: self.stable_offset(),
+            settings,
+            moment,
+        })
+    }
+
+    pub(super) fn roll(&self, now_ms: i64) {
+        self.replicas.iter().for_each(|replica| replica.copy.borrow_mut().roll(now_ms));
+    }
+
+    /// Moves the start on. The files go when the copies are retired.
+    pub(super) fn start_at(&self, offset: i64, now_ms: i64) {
+        if offset <= self.start_offset() {
+            return;
+        }
+        self.sequencer.borrow_mut().start_offset = offset;
+        if offset == self.sequencer.borrow().next_offset {
+            self.roll(now_ms);
+        }
+        self.replicas.iter().for_each(|replica| replica.unretired.set(true));
+        self.wake();
+    }
+
+    pub(super) fn wants_retiring(&self) -> bool {
+        self.replicas.iter().any(|replica| {
+            let has_spare = replica.copy.borrow().has_segments_below(self.start_offset());
+            !replica.deleted.get()
+                && (replica.unretired.get() || (has_spare && replica.files_turn.try_lock().is_ok()))
+        })
+    }
+
+    /// Forgets the aborted transactions of which no copy has a record.
+    pub(super) fn forget_aborted(&self) {
+        let kept_from = |replica: &Rc<Replica>| {
+            let copy = replica.copy.borrow();
+            copy.cleaning
+                .purged_offset()
+                .max(copy.segments().first().map_or(0, |first| first.base_offset))
+        };
+        let offset = self.replicas.iter().map(kept_from).min().unwrap_or(0);
+        self.sequencer.borrow_mut().transactions.forget_below(offset);
+    }
+
     pub(super) fn facts(&self) -> PartitionFacts {
         let copy = self.leader().copy.borrow();
         PartitionFacts {
             disk: self.leader().disk,
             start_offset: self.start_offset(),
             end_offset: self.high_watermark(),
-            size_bytes: copy.segments().iter().map(|segment| segment.end.position).sum(),
+            size_bytes: copy.size_bytes(),
+            dirty_bytes: 0,
             segments: copy.segments().len(),
             intake: self.intake.get(),
         }
@@ -154,6 +236,7 @@ impl Partition {
         let durable = self.replicas.iter().map(|replica| replica.durable_offset.get()).min();
         if let Some(durable) = durable.filter(|&durable| durable > self.high_watermark.get()) {
             self.high_watermark.set(durable);
+            self.sequencer.borrow_mut().transactions.note_durable(durable);
             let mut pace = self.pace.get();
             pace.note(now_ms, durable);
             self.pace.set(pace);
@@ -197,6 +280,10 @@ pub struct Commit {
 impl Commit {
     pub(super) fn new(partition: Rc<Partition>, offset: i64) -> Commit {
         Commit { partition, offset }
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.offset
     }
 }
 

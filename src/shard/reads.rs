@@ -1,6 +1,7 @@
 //! Reads and offset lookups. What a tail buffer holds is answered at once; files are read on an I/O
 //! thread, in one job for each disk.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::log::{
     Store, first_at_or_after,
 };
 use crate::record::{self, NO_TIMESTAMP};
-use crate::stats::{EventKind, Stats, wall_clock_ms};
+use crate::stats::{EventKind, Stats};
 
 /// The most that one call takes from tail buffers. A slow reader keeps it from being freed.
 const MEMORY_BYTES_MAX: u64 = 8 << 20;
@@ -21,14 +22,28 @@ pub struct Read {
     pub log: LogId,
     pub offset: i64,
     pub max_bytes: u64,
+    /// Only up to the stable offset, and with the aborted transactions.
+    pub committed: bool,
     /// Armed if the read reaches the end of the log.
     pub watch: Arc<Watch>,
 }
 
 pub struct Fetched {
     pub high_watermark: i64,
+    pub stable_offset: i64,
     pub start_offset: i64,
     pub records: Records,
+    /// Those that overlap the records: each producer id, with its first offset.
+    pub aborted: Vec<(i64, i64)>,
+    /// Reads of different editions must not go into one reply.
+    pub edition: u32,
+}
+
+impl Fetched {
+    /// Where a read must stop.
+    pub fn end_offset(&self, committed: bool) -> i64 {
+        if committed { self.stable_offset } else { self.high_watermark }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,7 +73,7 @@ struct FileRead {
     /// Its place among the results.
     index: usize,
     view: SegmentView,
-    offset: i64,
+    offsets: Range<i64>,
     max_bytes: u64,
 }
 
@@ -67,7 +82,7 @@ impl Shard {
     pub async fn read(&self, reads: Vec<Read>, total: Limit) -> Vec<Result<Fetched, ReadError>> {
         let mut memory = Budget(Limit { bytes: total.bytes.min(MEMORY_BYTES_MAX), ..total });
         let mut by_disk: Vec<Vec<FileRead>> = self.lanes.iter().map(|_| Vec::new()).collect();
-        let now_ms = wall_clock_ms();
+        let now_ms = self.now_ms();
         let plan = |(index, read): (usize, &Read)| {
             let partition = self.partition(read.log).ok_or(ReadError::UnknownPartition)?;
             let (start_offset, high_watermark) =
@@ -76,23 +91,33 @@ impl Shard {
                 return Err(ReadError::OutOfRange);
             }
             partition.note_read(now_ms);
+            let stable_offset = partition.stable_offset();
+            let end = if read.committed { stable_offset } else { high_watermark };
             let mut records = Records { next_offset: read.offset, ..Records::default() };
-            if read.offset < high_watermark && (total.bytes > 0 || total.first_batch_whole) {
+            if read.offset < end && (total.bytes > 0 || total.first_batch_whole) {
                 let (leader, limit) = (partition.leader(), memory.limit(read.max_bytes));
                 let epochs = &partition.sequencer.borrow().epochs;
-                match leader.copy.borrow().locate(read.offset, high_watermark, limit, epochs) {
+                match leader.copy.borrow().locate(read.offset, end, limit, epochs) {
                     Source::Memory(found) => records = found,
                     Source::File(view) => {
-                        let (offset, max_bytes) = (read.offset, read.max_bytes);
-                        by_disk[leader.disk.0].push(FileRead { index, view, offset, max_bytes });
+                        let (offsets, max_bytes) = (read.offset..end, read.max_bytes);
+                        by_disk[leader.disk.0].push(FileRead { index, view, offsets, max_bytes });
                     }
                 }
                 memory.spend(&records);
             }
-            if records.next_offset == high_watermark {
+            if records.next_offset >= end {
                 partition.watch(&read.watch);
             }
-            Ok(Fetched { high_watermark, start_offset, records })
+            let edition = partition.leader().copy.borrow().edition();
+            Ok(Fetched {
+                high_watermark,
+                stable_offset,
+                start_offset,
+                records,
+                aborted: Vec::new(),
+                edition,
+            })
         };
         let mut results: Vec<_> = reads.iter().enumerate().map(plan).collect();
         let busy = by_disk.into_iter().enumerate().filter(|(_, reads)| !reads.is_empty());
@@ -106,7 +131,29 @@ impl Shard {
                 (Ok(_), Err(_)) => {}
             }
         }
+        for (read, result) in reads.iter().zip(&mut results).filter(|(read, _)| read.committed) {
+            result.iter_mut().for_each(|fetched| self.list_aborted(read, fetched));
+        }
         results
+    }
+
+    fn list_aborted(&self, read: &Read, fetched: &mut Fetched) {
+        let Some(partition) = self.partition(read.log).filter(|_| fetched.records.bytes > 0) else {
+            return;
+        };
+        let (copy, sequencer) = (partition.leader().copy.borrow(), partition.sequencer.borrow());
+        if copy.edition() != fetched.edition {
+            // The list no longer fits what was read.
+            fetched.records = Records { next_offset: read.offset, ..Records::default() };
+            return;
+        }
+        // A batch may have been widened over the start of a transaction that compaction has removed.
+        let purged = copy.cleaning.purged_offset();
+        let overlapping =
+            sequencer.transactions.aborted(read.offset.max(purged)..fetched.records.next_offset);
+        fetched.aborted = overlapping
+            .map(|aborted| (aborted.producer_id, aborted.first_offset.max(purged)))
+            .collect();
     }
 
     pub async fn find_offset(
@@ -129,7 +176,8 @@ impl Shard {
             OffsetQuery::HighestTimestamp => {
                 let highest = {
                     let copy = partition.leader().copy.borrow();
-                    copy.segments().iter().map(|segment| segment.max_timestamp).max()
+                    let live = copy.segments().iter().filter(|segment| segment.end.offset > start);
+                    live.map(|segment| segment.max_timestamp).max()
                 };
                 // The record with that time may still be in flight.
                 partition
@@ -151,14 +199,19 @@ impl Shard {
         unread: Option<i64>,
     ) -> Result<LogPosition, ReadError> {
         let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
-        let (start_offset, end_offset, now_ms) =
-            (partition.start_offset(), partition.high_watermark(), wall_clock_ms());
-        let rate = partition.pace.get().per_second(now_ms);
-        let mut position = LogPosition { start_offset, end_offset, rate, unread_age_ms: None };
+        let (start_offset, end_offset) = (partition.start_offset(), partition.high_watermark());
+        let rate = partition.pace.get().per_second(self.now_ms());
+        let mut position = LogPosition { start_offset, end_offset, rate, ..LogPosition::default() };
         if let Some(offset) =
             unread.map(|offset| offset.max(start_offset)).filter(|&offset| offset < end_offset)
         {
-            let leader = partition.leader();
+            let (leader, moment, intake) =
+                (partition.leader(), self.clock.moment(), partition.intake.get());
+            let bytes_rate = rate * intake.bytes as f64 / intake.records.max(1) as f64;
+            position.unread_expires_ms = self.directory.settings(log).and_then(|settings| {
+                partition
+                    .upkeep(leader, &settings, &moment, |log| log.time_left_ms(offset, bytes_rate))
+            });
             let arrival =
                 leader.copy.borrow().arrival(offset, &partition.sequencer.borrow().epochs);
             let arrival_ms = match arrival {
@@ -170,20 +223,17 @@ impl Shard {
                     .await
                     .ok(),
             };
-            position.unread_age_ms = arrival_ms.map(|ms| (now_ms - ms).max(0));
+            position.unread_age_ms = arrival_ms.map(|ms| moment.age_ms(ms));
         }
         Ok(position)
     }
 
     /// The bytes of a log's batches. A partition that is not in use stays unloaded.
     pub fn size(&self, log: LogId) -> Result<u64, ReadError> {
-        let disks = (self.locate)(log).ok_or(ReadError::UnknownPartition)?;
+        let disks = self.directory.disks(log).ok_or(ReadError::UnknownPartition)?;
         Ok(match self.partitions.borrow().get(&log) {
             Some(partition) => partition.facts().size_bytes,
-            None => {
-                let stored = self.lanes[disks[0].0].store.log_state(log);
-                stored.segments.iter().map(|segment| segment.end.position).sum()
-            }
+            None => self.lanes[disks[0].0].store.log_state(log).size_bytes(),
         })
     }
 
@@ -200,13 +250,14 @@ impl Shard {
             };
             let Some((view, in_memory, next)) = located else { break };
             let search = move |store: &Store, stats: &Stats| {
-                Ok(view.find_time(store, stats, timestamp)?.or_else(|| {
+                Ok(view.find_time(store, stats, timestamp, from)?.or_else(|| {
                     let bytes = in_memory.concat();
-                    record::batches(&bytes).find_map(|batch| first_at_or_after(batch, timestamp))
+                    record::batches(&bytes)
+                        .find_map(|batch| first_at_or_after(batch, timestamp, from))
                 }))
             };
             match self.read_files(leader.disk.0, search).await {
-                Ok(None) => from = next,
+                Ok(None) => from = next.max(partition.start_offset()),
                 found => return found.map_err(|error| self.explain(partition.id, error)),
             }
         }
@@ -224,7 +275,7 @@ impl Shard {
 
     /// A read can lose a race with the deletion of its topic, which is nobody's fault.
     fn explain(&self, log: LogId, error: ReadError) -> ReadError {
-        if (self.locate)(log).is_none() {
+        if self.directory.disks(log).is_none() {
             return ReadError::UnknownPartition;
         }
         if let ReadError::Storage(_) = error {
@@ -243,7 +294,7 @@ fn read_each(
     let mut budget = Budget(total);
     let mut results = Vec::new();
     for read in reads {
-        let result = read.view.read(store, stats, read.offset, budget.limit(read.max_bytes));
+        let result = read.view.read(store, stats, read.offsets, budget.limit(read.max_bytes));
         let starved = result.as_ref().is_ok_and(|records| records.bytes == 0);
         result.iter().for_each(|records| budget.spend(records));
         results.push((read.index, result));

@@ -60,7 +60,7 @@ impl StateLog {
 
     /// Whether an append would be accepted now.
     pub fn admits(&self) -> Result<(), AppendError> {
-        self.shard.admits(&self.partition)
+        self.shard.admits(&self.partition, false)
     }
 
     /// The offset after the last record accepted.
@@ -101,7 +101,7 @@ impl StateLog {
             }
             for builder in batches {
                 let batch = record::validate(&builder.finish(), &Rules::unlimited())?;
-                self.shard.append(self.partition.clone(), batch, roll, now_ms)?;
+                self.shard.append(self.partition.clone(), batch, roll, self.shard.now_ms())?;
                 roll = Roll::NEVER;
             }
         }
@@ -127,10 +127,8 @@ impl StateLog {
         self.snapshot_bytes.set(self.size() - before);
         async move {
             commit?.await?;
-            for replica in &partition.replicas {
-                shard.lanes[replica.disk.0].trim(replica, start).await?;
-            }
-            Ok(())
+            partition.start_at(start, shard.now_ms());
+            shard.retire(&[partition], false).await
         }
     }
 

@@ -13,7 +13,7 @@ use super::lane::{BACKGROUND_WRITES_MAX, Lane};
 use super::partition::{Direct, Replica};
 use crate::disk::{BLOCK, SyncSite, block_floor};
 use crate::log::{AppendError, Extent, PlannedWrite};
-use crate::stats::{Counter, wall_clock_ms};
+use crate::stats::Counter;
 
 impl Lane {
     /// Writes the offsets below `through` to their segments, and with `sync` makes them durable.
@@ -79,6 +79,9 @@ impl Lane {
             }
         }
         replica.copy.borrow_mut().note_written(&write, &file, sync);
+        if !replica.deleted.get() {
+            self.store.budget.note_written(write.range.end - write.range.start);
+        }
         Ok(())
     }
 
@@ -86,7 +89,8 @@ impl Lane {
     /// but would send a reader just behind the tail to the disk.
     fn split(&self, replica: &Replica, Range { start, end }: Range<u64>) -> [Range<u64>; 3] {
         let blocks = start.next_multiple_of(BLOCK as u64)..block_floor(end);
-        let is_read = replica.partition.upgrade().is_some_and(|p| p.has_readers(wall_clock_ms()));
+        let is_read =
+            replica.partition.upgrade().is_some_and(|p| p.has_readers(self.store.clock.now_ms()));
         if is_read || blocks.start + self.store.tuning.uncached_write_bytes > blocks.end {
             return [start..end, end..end, end..end];
         }
@@ -96,10 +100,13 @@ impl Lane {
     pub fn after_commit(
         self: &Rc<Self>,
         replica: &Rc<Replica>,
-        partition: &Partition,
+        partition: &Rc<Partition>,
         now_ms: i64,
     ) {
         self.release(replica, partition, now_ms);
+        if !partition.id.is_state_log() {
+            self.agenda.touch(partition);
+        }
         // A direct commit writes all that came before it.
         if replica.copy.borrow().unwritten_bytes() < self.knobs.get().write_size
             || replica.direct.get() != Direct::Idle
@@ -116,6 +123,7 @@ impl Lane {
     }
 
     pub fn after_round(self: &Rc<Self>) {
+        self.tell_budget();
         let tuning = &self.store.tuning;
         if self.dirty_bytes.get() > tuning.checkpoint_bytes || self.journal.borrow().is_half_full()
         {
@@ -164,7 +172,7 @@ impl Lane {
         let _permit = self.background_writes.acquire().await;
         let _ = self.write_out(replica, replica.durable_offset.get(), extent, false).await;
         if let Some(partition) = replica.partition.upgrade() {
-            self.release(replica, &partition, wall_clock_ms());
+            self.release(replica, &partition, self.store.clock.now_ms());
         }
     }
 

@@ -39,6 +39,11 @@ counters! {
     UringWrites = "uring_writes",
     ThreadWrites = "thread_writes",
     Checkpoints = "checkpoints",
+    Compactions = "compactions",
+    FailedCompactions = "failed_compactions",
+    CompactedRecords = "compacted_records",
+    DeletedBytes = "deleted_bytes",
+    DroppedBytes = "dropped_bytes",
     Rebalances = "rebalances",
     ShardMessages = "shard_messages",
 }

@@ -18,12 +18,16 @@ pub enum EventKind {
     DiskFailed,
     DiskFull,
     BadConfig,
+    CompactionFailed,
+    /// Records went before their time, from a topic that prefers that to a full disk.
+    Dropped,
     /// Start-up dealt with what a crash left unfinished.
     Recovery,
     IndexRebuilt,
     /// A client was turned away, or its request was.
     Refused,
     Rebalance,
+    Compaction,
     Topic,
     Node,
 }
@@ -50,9 +54,9 @@ impl EventKind {
     pub fn urgency(self) -> Urgency {
         use EventKind::*;
         match self {
-            Damage | DiskFailed | DiskFull | BadConfig => Urgency::Error,
-            Recovery | IndexRebuilt | Refused => Urgency::Warn,
-            Rebalance | Topic | Node => Urgency::Info,
+            Damage | DiskFailed | DiskFull | BadConfig | CompactionFailed => Urgency::Error,
+            Dropped | Recovery | IndexRebuilt | Refused => Urgency::Warn,
+            Rebalance | Compaction | Topic | Node => Urgency::Info,
         }
     }
 }

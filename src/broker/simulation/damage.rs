@@ -217,7 +217,7 @@ fn newer_data_is_refused_and_left_untouched() {
         bytes[end..end + 4].copy_from_slice(&crc.to_be_bytes());
     });
     let disk = SimulatedDisk::new(image, 8);
-    assert!(run(&disk, 0, 1, async |_| ()).unwrap_err().contains("format 2"));
+    assert!(run(&disk, 0, 1, async |_| ()).unwrap_err().contains("format 3"));
     assert!(disk.state().history.is_empty());
 }
 

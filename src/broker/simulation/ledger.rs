@@ -47,14 +47,6 @@ pub enum Fact {
 #[derive(Clone, Default)]
 pub struct Ledger(pub Vec<(usize, Fact)>);
 
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
-        if !$condition {
-            return Err(format!($($message)*));
-        }
-    };
-}
-
 impl Ledger {
     /// What was known when `operations` had been done, as the start of a new run.
     pub fn until(&self, operations: usize) -> Ledger {

@@ -1,9 +1,19 @@
 //! Whole brokers on the simulated disk, in simulated time. A seed decides everything.
 
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
 mod damage;
 mod faults;
 mod ledger;
+mod lifecycle;
 mod power_cuts;
+mod upkeep;
 mod workload;
 
 use std::ops::ControlFlow;
@@ -20,7 +30,7 @@ use crate::config::Config;
 use crate::disk::Io;
 use crate::disk::sim::SimulatedDisk;
 use crate::group::{Commit, GroupError, Identity, Offset};
-use crate::log::{Limit, LogId, Piece, Tuning};
+use crate::log::{Clock, Limit, LogId, Piece, Tuning, Wall};
 use crate::record::{self, Builder, Codec};
 use crate::shard::{Read, Watch};
 use crate::stats::{Event, EventKind, Stats};
@@ -44,7 +54,14 @@ fn tuning(seed: u64) -> Tuning {
         index_interval: 2 * KIB,
         state_log_bytes: 20 * KIB,
         reserve_bytes: 64 * KIB,
+        upkeep_interval: Duration::from_millis(40),
+        compaction_step_bytes: 6 * KIB,
     }
+}
+
+/// `WEIRLOG_SEEDS=500` runs longer.
+fn seeds(usual: u64) -> u64 {
+    std::env::var("WEIRLOG_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap())
 }
 
 struct Node {
@@ -64,10 +81,12 @@ fn run<T>(
     config.limits.memory = shards * (256 << 10);
     (config.limits.open_segments, config.limits.index_maps) = (3, 2);
     let stats = (0..shards).map(|_| Arc::new(Stats::new(None))).collect();
-    let (_, seeds) = boot(config, disk.clone(), tuning(seed), stats).map_err(|e| e.to_string())?;
+
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     tokio::task::LocalSet::new().block_on(&runtime.unwrap(), async {
+        let booted = boot(config, disk.clone(), tuning(seed), Clock::new(Wall::default), stats);
+        let (_, seeds) = booted.map_err(|error| error.to_string())?;
         let brokers =
             seeds.into_iter().map(|seed| seed.start(Io::simulated(disk.clone()))).collect();
         let caller = Caller {
@@ -117,7 +136,17 @@ impl Node {
     }
 
     async fn create(&self, name: &str, partitions: i32) -> Arc<Topic> {
-        let topic = NewTopic { partitions: Some(partitions), ..NewTopic::named(name) };
+        self.create_with(name, partitions, &[]).await
+    }
+
+    async fn create_with(
+        &self,
+        name: &str,
+        partitions: i32,
+        settings: &[(&str, &str)],
+    ) -> Arc<Topic> {
+        let overrides = settings.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let topic = NewTopic { partitions: Some(partitions), overrides, ..NewTopic::named(name) };
         self.broker().create_topics(&self.caller, vec![topic], false).await.remove(0).unwrap()
     }
 
@@ -145,8 +174,10 @@ impl Node {
         max_bytes: u64,
     ) -> Result<(Vec<u8>, i64), ReadError> {
         let (log, watch) = (LogId { topic: topic.id, partition }, Watch::new(0, Arc::default()));
-        let read =
-            (topic.partitions[partition as usize].shard, Read { log, offset, max_bytes, watch });
+        let read = (
+            topic.partitions[partition as usize].shard,
+            Read { log, offset, max_bytes, committed: false, watch },
+        );
         let total = Limit { bytes: max_bytes, first_batch_whole: true };
         let fetched = self.broker().read(&self.caller, vec![read], total).await.remove(0)?;
         let bytes = |piece| match piece {

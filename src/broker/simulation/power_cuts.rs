@@ -15,16 +15,16 @@ use crate::disk::sim::{Image, SimulatedDisk};
 /// One in this many crashes is followed by a second, at every step of the recovery.
 const SECOND_CRASH_ODDS: usize = 16;
 
-struct Campaign {
-    seed: u64,
-    rng: Rng,
+pub struct Campaign {
+    pub seed: u64,
+    pub rng: Rng,
     ignored_sync: Option<SyncSite>,
     sync_sites: BTreeSet<SyncSite>,
-    cuts: usize,
+    pub cuts: usize,
 }
 
 impl Campaign {
-    fn new(seed: u64, ignored_sync: Option<SyncSite>) -> Campaign {
+    pub fn new(seed: u64, ignored_sync: Option<SyncSite>) -> Campaign {
         Campaign {
             seed,
             rng: Rng::with_seed(seed),
@@ -34,13 +34,13 @@ impl Campaign {
         }
     }
 
-    fn disk(&mut self, image: Image) -> Arc<SimulatedDisk> {
+    pub fn disk(&mut self, image: Image) -> Arc<SimulatedDisk> {
         let disk = SimulatedDisk::new(image, self.rng.u64(..));
         disk.state().ignored_sync = self.ignored_sync;
         disk
     }
 
-    fn history(&mut self, disk: &SimulatedDisk) -> Vec<Image> {
+    pub fn history(&mut self, disk: &SimulatedDisk) -> Vec<Image> {
         self.sync_sites.append(&mut disk.state().sync_sites);
         std::mem::take(&mut disk.state().history)
     }
@@ -93,12 +93,10 @@ impl Campaign {
     }
 }
 
-/// `WEIRLOG_SEEDS=500` runs longer.
 #[test]
 fn nothing_acknowledged_is_lost_duplicated_or_moved() {
-    let seeds = std::env::var("WEIRLOG_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
     let mut cuts = 0;
-    for seed in 0..seeds {
+    for seed in 0..super::seeds(4) {
         let mut campaign = Campaign::new(seed, None);
         campaign.run().unwrap();
         cuts += campaign.cuts;
@@ -114,13 +112,20 @@ fn without_any_one_sync_something_is() {
         campaign.run().unwrap();
         sites.append(&mut campaign.sync_sites);
     }
+    let mut campaign = Campaign::new(0, None);
+    campaign.run_lifecycle(usize::MAX).unwrap();
+    let of_upkeep = &campaign.sync_sites - &sites;
+    sites.extend(&of_upkeep);
     assert_eq!(
         sites.len(),
         syncs_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")),
         "{sites:#?}"
     );
     for site in sites {
-        let failure = (0..30).find_map(|seed| Campaign::new(seed, Some(site)).run().err());
+        let run = |mut campaign: Campaign| {
+            if of_upkeep.contains(&site) { campaign.run_lifecycle(1) } else { campaign.run() }
+        };
+        let failure = (0..30).find_map(|seed| run(Campaign::new(seed, Some(site))).err());
         println!(
             "without {site:?}: {}",
             failure.unwrap_or_else(|| panic!("{site:?} is not missed"))

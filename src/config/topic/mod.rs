@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use super::shown::{Layer, Shown, Source};
 use super::{TopicDefaults, closest, quoted};
+use crate::record::Levels;
 pub use edit::{Edit, edit};
 use table::{Definition, TABLE};
 
@@ -24,12 +25,23 @@ const VALUE_BYTES_MAX: usize = 32_767;
 pub(super) const RETENTION_ON_BROKER: &str = "log.retention.ms";
 
 /// What the log and the produce path need to know about a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     pub segment_bytes: u64,
     pub segment_ms: i64,
     pub max_message_bytes: usize,
+    pub levels: Levels,
+    /// The policy includes `delete`. Without it, neither retention applies.
+    pub delete: bool,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub retention_by_timestamp: bool,
+    pub drop_oldest: bool,
     pub compact: bool,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_dirty_ratio: f64,
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
@@ -151,11 +163,30 @@ impl Settings {
     pub fn resolve(defaults: &TopicDefaults, overrides: &Overrides) -> Settings {
         let values = Values { defaults, overrides };
         let segment_bytes = values.text("internal.segment.bytes").trim().parse();
+        let has_policy =
+            |policy| kind::list_items(&values.text("cleanup.policy")).any(|item| item == policy);
+        let retention =
+            |name| Some(values.number(name)).filter(|&most| most >= 0 && has_policy("delete"));
+        let level = |codec| values.number(&format!("compression.{codec}.level")) as i32;
         Settings {
             segment_bytes: segment_bytes.unwrap_or_else(|_| values.number("segment.bytes") as u64),
             segment_ms: values.number("segment.ms"),
             max_message_bytes: values.number("max.message.bytes") as usize,
-            compact: kind::list_items(&values.text("cleanup.policy")).any(|item| item == "compact"),
+            levels: Levels { gzip: level("gzip"), lz4: level("lz4"), zstd: level("zstd") },
+            delete: has_policy("delete"),
+            retention_ms: retention("retention.ms"),
+            retention_bytes: retention("retention.bytes").map(|most| most as u64),
+            retention_by_timestamp: values.text("weirlog.retention.by").trim() == "timestamp",
+            drop_oldest: values.text("weirlog.disk.full").trim() == "drop_oldest",
+            compact: has_policy("compact"),
+            delete_retention_ms: values.number("delete.retention.ms"),
+            min_compaction_lag_ms: values.number("min.compaction.lag.ms"),
+            max_compaction_lag_ms: values.number("max.compaction.lag.ms"),
+            min_dirty_ratio: values
+                .text("min.cleanable.dirty.ratio")
+                .trim()
+                .parse()
+                .expect("a checked ratio"),
             log_append_time: values.text("message.timestamp.type").trim() == "LogAppendTime",
             timestamp_before_max_ms: values.number("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: values.number("message.timestamp.after.max.ms"),

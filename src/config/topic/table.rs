@@ -5,7 +5,7 @@ use super::kind::Kind::{self, Boolean, GzipLevel, Int, List, Long, OneOf, Ratio,
 pub struct Definition {
     pub name: &'static str,
     pub kind: Kind,
-    /// `None` for Kafka's internal settings, which are listed only where they are set.
+    /// `None` for our own settings and Kafka's internal ones, which are listed only where they are set.
     pub default: Option<&'static str>,
     /// Kafka's name for the broker's setting that gives the default.
     pub broker_name: Option<&'static str>,
@@ -29,22 +29,20 @@ const AS_PRODUCED: &str = "batches are stored as their producer compressed them"
 const NO_REMOTE: &str = "there is no remote storage";
 const NO_REPLICATION: &str = "there is no replication between brokers";
 const ALWAYS_SYNCED: &str = "always met, since every write is synced before it is acknowledged";
-const NOT_DELETED: &str = "stored, but no record is deleted before its topic is";
-const NOT_COMPACTED: &str = "stored, but nothing is compacted";
 const HINT: &str = "a hint for the layout of Kafka's own files, which has no effect here";
 
 /// In name order.
 pub const TABLE: &[Definition] = &[
     setting("cleanup.policy", List(&["compact", "delete"]), "delete")
         .from("log.cleanup.policy")
-        .about("with compact, every record needs a key; nothing is deleted or compacted"),
+        .about("delete applies retention; compact keeps the latest record of each key"),
     setting("compression.gzip.level", GzipLevel, "-1").shared_name().fixed(AS_PRODUCED),
     setting("compression.lz4.level", Int(1..=17), "9").shared_name().fixed(AS_PRODUCED),
     setting("compression.type", OneOf(CODECS), "producer").shared_name().fixed(AS_PRODUCED),
     setting("compression.zstd.level", Int(-131_072..=22), "3").shared_name().fixed(AS_PRODUCED),
     setting("delete.retention.ms", Long(0), "86400000")
         .from("log.cleaner.delete.retention.ms")
-        .about(NOT_COMPACTED),
+        .about("how long a tombstone is kept after its first compaction"),
     setting("errors.deadletterqueue.group.enable", Boolean, "false")
         .fixed("there are no share groups"),
     setting("file.delete.delay.ms", Long(0), "60000")
@@ -58,7 +56,7 @@ pub const TABLE: &[Definition] = &[
     setting("index.interval.bytes", Int(0..=i32::MAX), "4096")
         .from("log.index.interval.bytes")
         .about(HINT),
-    Definition { default: None, ..setting("internal.segment.bytes", Int(1..=i32::MAX), "") }
+    own("internal.segment.bytes", Int(1..=i32::MAX))
         .about("wins over segment.bytes, for tests that need tiny segments"),
     setting("leader.replication.throttled.replicas", Replicas, "").fixed(NO_REPLICATION),
     setting("local.retention.bytes", Long(-2), "-2")
@@ -67,7 +65,7 @@ pub const TABLE: &[Definition] = &[
     setting("local.retention.ms", Long(-2), "-2").from("log.local.retention.ms").fixed(NO_REMOTE),
     setting("max.compaction.lag.ms", Long(1), UNLIMITED)
         .from("log.cleaner.max.compaction.lag.ms")
-        .about(NOT_COMPACTED),
+        .about("the longest that a record waits to be compacted"),
     setting("max.decompressed.message.bytes", Int(1..=2_147_483_639), "2147483639")
         .shared_name()
         .fixed("the limit on decompression is the same for every topic"),
@@ -86,10 +84,10 @@ pub const TABLE: &[Definition] = &[
         .about("whether records carry the producer's time or the broker's"),
     setting("min.cleanable.dirty.ratio", Ratio, "0.5")
         .from("log.cleaner.min.cleanable.ratio")
-        .about(NOT_COMPACTED),
+        .about("the share of a log that must be new for it to be compacted"),
     setting("min.compaction.lag.ms", Long(0), "0")
         .from("log.cleaner.min.compaction.lag.ms")
-        .about(NOT_COMPACTED),
+        .about("how long after its arrival a record is safe from compaction"),
     setting("min.insync.replicas", Int(1..=i32::MAX), "1")
         .shared_name()
         .about("always met, since it is capped at the number of copies"),
@@ -103,8 +101,8 @@ pub const TABLE: &[Definition] = &[
     setting("remote.log.copy.disable", Boolean, "false").fixed(NO_REMOTE),
     setting("remote.log.delete.on.disable", Boolean, "false").fixed(NO_REMOTE),
     setting("remote.storage.enable", Boolean, "false").fixed(NO_REMOTE),
-    setting("retention.bytes", Long(i64::MIN), "-1").from("log.retention.bytes").about(NOT_DELETED),
-    setting("retention.ms", Long(-1), "604800000").about(NOT_DELETED),
+    setting("retention.bytes", Long(i64::MIN), "-1").from("log.retention.bytes").about("how much of each partition is kept, at least"),
+    setting("retention.ms", Long(-1), "604800000").about("how long a record is kept after it arrives"),
     setting("segment.bytes", Int(1_048_576..=i32::MAX), "1073741824")
         .from("log.segment.bytes")
         .about("the size at which a new segment starts"),
@@ -114,7 +112,14 @@ pub const TABLE: &[Definition] = &[
     setting("segment.jitter.ms", Long(0), "0").about(HINT),
     setting("segment.ms", Long(1), "604800000").about("the age at which a new segment starts"),
     setting("unclean.leader.election.enable", Boolean, "false").shared_name().fixed(NO_REPLICATION),
+    own("weirlog.disk.full", OneOf(&["refuse", "drop_oldest"])).about("whether a nearly full disk refuses producers, as by default, or drops this topic's oldest records"),
+    own("weirlog.retention.by", OneOf(&["arrival", "timestamp"])).about("whether records age from their arrival, as by default, or from their own time, as in Kafka"),
 ];
+
+/// One that Kafka does not list. A tool that copies every setting to Kafka must not meet it unasked.
+const fn own(name: &'static str, kind: Kind) -> Definition {
+    Definition { default: None, ..setting(name, kind, "") }
+}
 
 const fn setting(name: &'static str, kind: Kind, default: &'static str) -> Definition {
     let honoured = Honoured::All;

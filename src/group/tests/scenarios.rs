@@ -162,6 +162,7 @@ fn lag_gives_the_time_to_catch_up_and_tells_when_a_member_is_stuck() {
             world.commit(identity(&members[0], 2), offset(second)).unwrap();
         }
         let log = LogPosition {
+            unread_expires_ms: None,
             start_offset: 0,
             end_offset: 5000,
             rate: 60.0,

@@ -124,6 +124,11 @@ fn meaning(counter: Counter) -> &'static str {
         UringWrites => "Writes through io_uring.",
         ThreadWrites => "Writes on I/O threads.",
         Checkpoints => "Checkpoints.",
+        Compactions => "Compactions that finished.",
+        FailedCompactions => "Compactions that failed.",
+        CompactedRecords => "Records that compaction removed.",
+        DeletedBytes => "Bytes of segments removed by retention, DeleteRecords or a full disk.",
+        DroppedBytes => "Bytes dropped from topics that prefer that to a full disk.",
         Rebalances => "Rebalances that ended.",
         ShardMessages => "Messages that shards received.",
     }

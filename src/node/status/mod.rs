@@ -85,7 +85,8 @@ impl Node {
         if started < *next {
             return;
         }
-        let shards = self.shared.ask_each_shard(async |broker: Rc<Broker>| broker.census()).await;
+        let shards =
+            self.shared.ask_each_shard(async |broker: Rc<Broker>| broker.census().await).await;
         let groups =
             self.shared.send(0, async |broker: Rc<Broker>| broker.report_groups(None).await).await;
         let Some(shards) = shards.into_iter().collect() else { return };

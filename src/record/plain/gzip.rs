@@ -89,8 +89,9 @@ fn skip_header(input: &mut Input<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
-pub fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut encoder = GzEncoder::new(out, Compression::default());
+pub fn compress(level: i32, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    let mut encoder =
+        GzEncoder::new(out, u32::try_from(level).map_or(Compression::default(), Compression::new));
     encoder.write_all(plain)?;
     encoder.try_finish()
 }

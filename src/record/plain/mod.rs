@@ -12,7 +12,7 @@ mod zstd;
 use std::cell::Cell;
 use std::io::Write;
 
-use super::{Codec, Invalid};
+use super::{Codec, Invalid, Levels};
 
 /// The size of a chunk, where the codec leaves the choice to us.
 const CHUNK_BYTES: usize = 128 << 10;
@@ -267,13 +267,13 @@ pub(super) fn kept_bytes() -> usize {
 }
 
 /// Appends `plain` to `out`, compressed in the form that every client reads.
-pub(super) fn compress(codec: Codec, plain: &[u8], out: &mut Vec<u8>) {
+pub(super) fn compress(codec: Codec, levels: Levels, plain: &[u8], out: &mut Vec<u8>) {
     match codec {
         Codec::None => out.write_all(plain),
-        Codec::Gzip => gzip::compress(plain, out),
+        Codec::Gzip => gzip::compress(levels.gzip, plain, out),
         Codec::Snappy => snappy::compress(plain, out),
         Codec::Lz4 => lz4::compress(plain, out),
-        Codec::Zstd => zstd::compress(plain, out),
+        Codec::Zstd => zstd::compress(levels.zstd, plain, out),
     }
     .expect("compressing into memory cannot fail");
 }

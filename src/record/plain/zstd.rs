@@ -70,7 +70,7 @@ impl<'a> Decoder<'a> {
 }
 
 /// The frame states its content's size, which some clients need in order to size their buffer.
-pub fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    out.extend_from_slice(&zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL)?);
+pub fn compress(level: i32, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    out.extend_from_slice(&zstd::bulk::compress(plain, level)?);
     Ok(())
 }

@@ -1,0 +1,118 @@
+//! What a log knows of transactions: who may write, what is undecided and what was aborted.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::AppendError;
+use crate::record::{Header, Verdict};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Transactions {
+    /// Those that have written here and have no marker yet, by producer id.
+    open: BTreeMap<i64, OpenTransaction>,
+    /// In the order of their markers.
+    aborted: VecDeque<Aborted>,
+    /// The epoch of each producer whose coordinator durably holds this log in its transaction.
+    #[serde(skip)]
+    enlisted: BTreeMap<i64, i16>,
+    /// From the first offset to the marker, of those whose marker may not be durable yet.
+    #[serde(skip)]
+    ending: VecDeque<Range<i64>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct OpenTransaction {
+    pub epoch: i16,
+    pub first_offset: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aborted {
+    pub producer_id: i64,
+    pub first_offset: i64,
+    pub marker_offset: i64,
+    /// No transaction that ends later began before this, which ends a search.
+    later_start: i64,
+}
+
+impl Transactions {
+    pub fn enlist(&mut self, producer_id: i64, epoch: i16) {
+        self.enlisted.insert(producer_id, epoch);
+    }
+
+    /// Whether a marker of this producer would end anything.
+    pub fn awaits_marker(&self, producer_id: i64) -> bool {
+        self.enlisted.contains_key(&producer_id) || self.open.contains_key(&producer_id)
+    }
+
+    pub fn open(&self) -> &BTreeMap<i64, OpenTransaction> {
+        &self.open
+    }
+
+    /// A late batch would open a transaction that nobody ends.
+    pub(super) fn check(&self, batch: Header) -> Result<(), AppendError> {
+        let (id, found) = (batch.producer_id(), batch.producer_epoch());
+        match (batch.is_transactional(), self.enlisted.get(&id)) {
+            (true, Some(&current)) if found == current => Ok(()),
+            (true, Some(&current)) if found < current => {
+                Err(AppendError::OldProducerEpoch { current, found })
+            }
+            (true, _) => Err(AppendError::NoTransaction),
+            (false, _) if self.open.contains_key(&id) => Err(AppendError::InTransaction),
+            (false, _) => Ok(()),
+        }
+    }
+
+    pub(super) fn record(&mut self, batch: Header, marker: Option<Verdict>) {
+        let (producer_id, offset) = (batch.producer_id(), batch.base_offset());
+        let Some(verdict) = marker else {
+            let begun = OpenTransaction { epoch: batch.producer_epoch(), first_offset: offset };
+            self.open.entry(producer_id).or_insert(begun);
+            return;
+        };
+        self.enlisted.remove(&producer_id);
+        let Some(OpenTransaction { first_offset, .. }) = self.open.remove(&producer_id) else {
+            return;
+        };
+        self.ending.push_back(first_offset..offset);
+        if verdict == Verdict::Abort {
+            let later_start =
+                self.open.values().map(|open| open.first_offset).fold(offset, i64::min);
+            let marker_offset = offset;
+            self.aborted.push_back(Aborted {
+                producer_id,
+                first_offset,
+                marker_offset,
+                later_start,
+            });
+        }
+    }
+
+    pub fn note_durable(&mut self, high_watermark: i64) {
+        while self.ending.pop_front_if(|ended| ended.end < high_watermark).is_some() {}
+    }
+
+    /// Every transaction with a record below this has a durable marker.
+    pub fn stable_offset(&self, high_watermark: i64) -> i64 {
+        let ending = self.ending.iter().filter(|ended| ended.end >= high_watermark);
+        let open = self.open.values().map(|open| open.first_offset);
+        ending.map(|ended| ended.start).chain(open).fold(high_watermark, i64::min)
+    }
+
+    /// The aborted transactions that overlap `offsets`, in the order of their markers.
+    pub fn aborted(&self, offsets: Range<i64>) -> impl Iterator<Item = Aborted> {
+        let first = self.aborted.partition_point(|aborted| aborted.marker_offset < offsets.start);
+        let mut more = !offsets.is_empty();
+        let candidates = self.aborted.range(first..).take_while(move |aborted| {
+            std::mem::replace(&mut more, aborted.later_start < offsets.end)
+        });
+        candidates.filter(move |aborted| aborted.first_offset < offsets.end).copied()
+    }
+
+    /// No aborted record is left below `offset`.
+    pub fn forget_below(&mut self, offset: i64) {
+        self.aborted.drain(..self.aborted.partition_point(|old| old.marker_offset < offset));
+    }
+}
