@@ -37,6 +37,7 @@ pub const SERVED: &[Api] = &[
     api(ApiKey::ApiVersions, "ApiVersions", 0..=5),
     api(ApiKey::CreateTopics, "CreateTopics", 2..=7),
     api(ApiKey::DeleteTopics, "DeleteTopics", 1..=6),
+    api(ApiKey::DeleteRecords, "DeleteRecords", 0..=2),
     api(ApiKey::InitProducerId, "InitProducerId", 0..=5),
     api(ApiKey::OffsetForLeaderEpoch, "OffsetForLeaderEpoch", 2..=4),
     api(ApiKey::DescribeConfigs, "DescribeConfigs", 1..=4),

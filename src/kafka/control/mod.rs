@@ -9,6 +9,7 @@ mod cluster;
 mod config_resource;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_configs;
 mod describe_topic_partitions;
@@ -57,6 +58,7 @@ pub async fn answer(
         Ok(ApiKey::InitProducerId) => exchange.run(init_producer_id::answer).await,
         Ok(ApiKey::CreateTopics) => exchange.run(create_topics::answer).await,
         Ok(ApiKey::DeleteTopics) => exchange.run(delete_topics::answer).await,
+        Ok(ApiKey::DeleteRecords) => exchange.run(delete_records::answer).await,
         Ok(ApiKey::CreatePartitions) => exchange.run(create_partitions::answer).await,
         Ok(ApiKey::DescribeConfigs) => exchange.run(describe_configs::answer).await,
         Ok(ApiKey::AlterConfigs) => exchange.run(alter_configs::replace).await,

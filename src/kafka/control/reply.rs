@@ -85,6 +85,7 @@ replies! {
     CreatePartitions, CreatePartitionsResponse: results.error_message;
     CreateTopics, CreateTopicsResponse: topics.error_message;
     DeleteGroups, DeleteGroupsResponse: results.error_message;
+    DeleteRecords, DeleteRecordsResponse: topics.partitions.error_code;
     DeleteTopics, DeleteTopicsResponse: responses.error_message;
     DescribeCluster, DescribeClusterResponse: error_message;
     DescribeConfigs, DescribeConfigsResponse: results.error_message;
