@@ -49,3 +49,13 @@ fn group_benchmarks_give_their_figures_and_leave_nothing_behind() {
     assert_eq!(setup.json("group list"), json!([]));
     assert_eq!(column(&setup.json("topic list"), "topic"), json!(["t"]));
 }
+
+#[test]
+fn the_compaction_benchmark_gives_its_figures_and_leaves_nothing_behind() {
+    let setup = Setup::new(1);
+    let words = "bench compaction --log-size 2MiB --keys 10000 -d 200ms --pid";
+    let report = setup.json(&format!("{words} {}", setup.0.pid()));
+    let figures = ["seconds", "p99_ms", "quiet_p99_ms", "peak_resident_mib"];
+    assert!(figures.iter().all(|name| report[name].as_f64() > Some(0.0)), "{report}");
+    assert_eq!(column(&setup.json("topic list"), "topic"), json!(["t"]));
+}

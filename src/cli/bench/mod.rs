@@ -1,5 +1,6 @@
 //! `weirlog bench`: a load generator for any Kafka broker, light enough to saturate one.
 
+mod compaction;
 mod compare;
 mod engine;
 mod frames;
@@ -7,6 +8,7 @@ mod groups;
 mod meter;
 mod payload;
 mod reader;
+mod readings;
 mod report;
 mod socket;
 mod target;
@@ -23,6 +25,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::args::{self, BrokerArgs};
 use super::interrupt;
+use crate::client::Client;
 use groups::Benchmark;
 use target::Target;
 use workload::{Changes, Length, Preset, run_time};
@@ -67,6 +70,10 @@ enum Command {
     Commits(groups::Args),
     /// Have many groups heartbeat, flat out and then every 3 s
     Heartbeats(groups::Args),
+    /// Time the compaction of a large log, and a light producer beside it
+    ///
+    /// Kafka's cleaner first sleeps for up to 15 s, unless its log.cleaner.backoff.ms is lowered.
+    Compaction(compaction::Args),
     /// Run the workloads against weirlog and Apache Kafka in turn, and print the ratios
     Compare(compare::Args),
 }
@@ -81,6 +88,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(Command::FirstRecord(args)) => groups(Benchmark::FirstRecord, args),
         Some(Command::Commits(args)) => groups(Benchmark::Commits, args),
         Some(Command::Heartbeats(args)) => groups(Benchmark::Heartbeats, args),
+        Some(Command::Compaction(args)) => super::runtime()?.block_on(compaction::bench(args)),
         Some(Command::Compare(args)) => compare::run(args),
         None => super::runtime()?.block_on(bench(&args)),
     }
@@ -107,6 +115,12 @@ async fn bench(args: &Args) -> Result<()> {
     let report = outcome?;
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
     Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+async fn delete_topic(client: &mut Client, name: &str) {
+    if let Err(error) = client.delete_topic(name).await {
+        super::note(format_args!("Topic {name} is left behind: {error:#}"));
+    }
 }
 
 fn topic_name(workload: &str) -> String {

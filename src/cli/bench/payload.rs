@@ -77,7 +77,7 @@ impl Template {
 }
 
 /// A sensor report of exactly `size` bytes, cut off wherever that falls.
-fn value(size: usize, random: &mut fastrand::Rng) -> Vec<u8> {
+pub fn value(size: usize, random: &mut fastrand::Rng) -> Vec<u8> {
     const METRICS: [(&str, &str); 4] =
         [("temperature", "celsius"), ("pressure", "kilopascal"), ("flow", "l/min"), ("load", "%")];
     let mut value = Vec::with_capacity(size + 128);

@@ -45,8 +45,11 @@ impl Kind {
 }
 
 pub enum Program {
-    Weirlog { config: Option<PathBuf> },
-    Kafka(Rc<Kafka>),
+    Weirlog {
+        config: Option<PathBuf>,
+    },
+    /// With more lines for its `server.properties`.
+    Kafka(Rc<Kafka>, &'static str),
 }
 
 pub struct Contender {
@@ -68,7 +71,7 @@ impl Contender {
         drop(held);
         let mut contender = Contender { kind, program, dir, core, ports, process: None };
         contender.configure(true)?;
-        if let Program::Kafka(kafka) = &contender.program {
+        if let Program::Kafka(kafka, _) = &contender.program {
             kafka.format(&contender.dir)?;
         }
         contender.launch()?;
@@ -181,19 +184,19 @@ impl Contender {
     }
 
     fn configure(&self, pausable: bool) -> io::Result<()> {
-        let Program::Kafka(_) = self.program else { return Ok(()) };
+        let Program::Kafka(_, more) = self.program else { return Ok(()) };
         let text = kafka::properties(
             self.ports[0],
             self.ports[1],
             self.kind == Kind::KafkaSyncing,
             pausable,
         );
-        fs::write(self.dir.join("server.properties"), text)
+        fs::write(self.dir.join("server.properties"), text + more)
     }
 
     fn launch(&mut self) -> Result<()> {
         let command = match &self.program {
-            Program::Kafka(kafka) => kafka.server(&self.dir),
+            Program::Kafka(kafka, _) => kafka.server(&self.dir),
             Program::Weirlog { config } => {
                 let mut command = Command::new(std::env::current_exe()?);
                 command.args(["serve", "--shards", "1", "--listen", &self.address()]);

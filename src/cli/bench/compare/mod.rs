@@ -1,6 +1,7 @@
 //! `weirlog bench compare`: the named workloads against weirlog and Apache Kafka in turn.
 //! Every broker goes through the same steps; only `contender` knows which is which.
 
+mod compaction;
 mod contender;
 mod host;
 mod kafka;
@@ -15,7 +16,9 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{ValueEnum, value_parser};
 
+use super::compaction::Size;
 use super::groups::{Benchmark, Plan};
+use super::readings::Reading;
 use super::report::{Figure, Report};
 use super::target::Target;
 use super::usage;
@@ -44,7 +47,7 @@ const STORED_AT_CRASH: [(Preset, u64); 5] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Workloads, group benchmarks, and `restart` for the start after kill -9 [default: all]
+    /// Workloads, group benchmarks, `compaction`, and `restart` for the start after kill -9 [default: all]
     #[arg(long, value_name = "ROW", value_delimiter = ',', value_parser = row)]
     rows: Vec<Row>,
     /// Brokers to run
@@ -62,6 +65,8 @@ pub struct Args {
     /// End a run early after writing this much
     #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = args::size)]
     max_bytes: u64,
+    #[command(flatten)]
+    size: Size,
     /// Use idempotent producers
     #[arg(long)]
     idempotent: bool,
@@ -80,6 +85,7 @@ pub struct Args {
 enum Row {
     Workload(Preset),
     Restart,
+    Compaction,
     Groups(Benchmark),
 }
 
@@ -87,11 +93,17 @@ fn row(text: &str) -> Result<Row, String> {
     if text.eq_ignore_ascii_case("restart") {
         return Ok(Row::Restart);
     }
+    if text.eq_ignore_ascii_case("compaction") {
+        return Ok(Row::Compaction);
+    }
     let groups = |_| Benchmark::from_str(text, true).map(Row::Groups);
     Preset::from_str(text, true).map(Row::Workload).or_else(groups).map_err(|_| {
         let presets = Preset::value_variants().iter().map(|preset| preset.name());
         let groups = Benchmark::value_variants().iter().map(|each| each.name().into());
-        format!("expected {} or restart", presets.chain(groups).collect::<Vec<_>>().join(", "))
+        format!(
+            "expected {}, compaction or restart",
+            presets.chain(groups).collect::<Vec<_>>().join(", ")
+        )
     })
 }
 
@@ -113,11 +125,14 @@ pub fn run(args: &Args) -> Result<()> {
     let mut kinds = args.brokers.clone();
     kinds.sort();
     kinds.dedup();
+    let mut run_bytes = args.max_bytes;
+    if args.wants(Row::Compaction) {
+        args.size.check()?;
+        run_bytes = run_bytes.max(args.size.log_size.saturating_mul(2));
+    }
     let (client_core, broker_core) = host::two_cores()?;
-    let work_dir = make_work_dir(
-        &args.work_dir,
-        args.max_bytes.saturating_add(SPARE_BYTES * kinds.len() as u64),
-    )?;
+    let work_dir =
+        make_work_dir(&args.work_dir, run_bytes.saturating_add(SPARE_BYTES * kinds.len() as u64))?;
     let needs_kafka = kinds != [Kind::Weirlog];
     let kafka =
         needs_kafka.then(|| Kafka::fetch(args.cache_dir.as_deref()).map(Rc::new)).transpose()?;
@@ -137,9 +152,9 @@ pub fn run(args: &Args) -> Result<()> {
     note(&conditions);
     host::pin_to(client_core)?;
 
-    let start = |kind| {
+    let start = |kind, properties| {
         let program = match &kafka {
-            Some(kafka) if kind != Kind::Weirlog => Program::Kafka(kafka.clone()),
+            Some(kafka) if kind != Kind::Weirlog => Program::Kafka(kafka.clone(), properties),
             _ => Program::Weirlog { config: args.config.clone() },
         };
         let contender = Contender::start(kind, program, work_dir.path(), broker_core)?;
@@ -147,7 +162,7 @@ pub fn run(args: &Args) -> Result<()> {
         contender.pause()?;
         Ok(contender)
     };
-    let start_all = || kinds.iter().copied().map(start).collect();
+    let start_all = |properties| kinds.iter().map(|&kind| start(kind, properties)).collect();
     let mut table = Table::new(kinds.clone());
     let outcome = crate::cli::runtime()?.block_on(measure(args, start_all, &mut table));
     // What was measured before a failure is still worth having.
@@ -158,23 +173,36 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Groups get brokers of their own, so that the offsets they store are no part of the restart.
+/// So does compaction, whose peak memory is its own.
 async fn measure(
     args: &Args,
-    start_all: impl Fn() -> Result<Vec<Contender>>,
+    start_all: impl Fn(&'static str) -> Result<Vec<Contender>>,
     table: &mut Table,
 ) -> Result<()> {
-    if args.wants_any(|row| !matches!(row, Row::Groups(_))) {
-        let mut contenders = start_all()?;
+    if args.wants_any(|row| matches!(row, Row::Workload(_) | Row::Restart)) {
+        let mut contenders = start_all("")?;
         let memory = WarmMemory::new(args.max_bytes)?;
         let outcome = Comparison { args, memory, table }.run(&mut contenders).await;
         contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
     }
     if args.wants_any(|row| matches!(row, Row::Groups(_))) {
-        let mut contenders = start_all()?;
+        let mut contenders = start_all("")?;
         let outcome = group_rows(args, &contenders, table).await;
         contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
     }
+    if args.wants(Row::Compaction) {
+        let mut contenders = start_all(compaction::KAFKA_PROPERTIES)?;
+        let outcome = compaction::measure(args, &contenders, table).await;
+        contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
+    }
     Ok(())
+}
+
+fn record_readings(table: &mut Table, kind: Kind, label: &str, readings: &[Reading]) {
+    for reading in readings {
+        note(format_args!("{label}: {} ({})", Figure(reading.value), reading.metric.title));
+        table.add_reading(kind, reading);
+    }
 }
 
 async fn group_rows(args: &Args, contenders: &[Contender], table: &mut Table) -> Result<()> {
@@ -195,14 +223,8 @@ async fn group_rows(args: &Args, contenders: &[Contender], table: &mut Table) ->
                 };
                 contender.resume()?;
                 contender.settle()?;
-                for reading in plan.run().await.context(label.clone())? {
-                    note(format_args!(
-                        "{label}: {} ({})",
-                        Figure(reading.value),
-                        reading.metric.title
-                    ));
-                    table.add_reading(contender.kind, &reading);
-                }
+                let readings = plan.run().await.context(label.clone())?;
+                record_readings(table, contender.kind, &label, &readings);
                 contender.pause()?;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::super::groups::{Metric, Reading};
+use super::super::readings::{Metric, Reading};
 use super::super::report::{Figure, Report, median};
 use super::super::workload::Preset;
 use super::contender::Kind;
@@ -14,7 +14,7 @@ pub enum Measure {
     ReaderP99(Preset),
     PeakResident,
     Restart,
-    Group(Metric),
+    Other(Metric),
 }
 
 impl Measure {
@@ -32,7 +32,7 @@ impl Measure {
             Measure::Rate(_) => Some(report.mb_per_s),
             Measure::Cpu(_) => report.broker.as_ref().map(|broker| broker.cpu_s_per_gib),
             Measure::ReaderP99(_) => report.reader_latency_ms.as_ref().map(|latency| latency.p99),
-            Measure::PeakResident | Measure::Restart | Measure::Group(_) => None,
+            Measure::PeakResident | Measure::Restart | Measure::Other(_) => None,
         }
     }
 
@@ -43,7 +43,7 @@ impl Measure {
             Measure::ReaderP99(preset) => format!("`{}` p99 to the reader, ms", preset.name()),
             Measure::PeakResident => "peak resident MiB".into(),
             Measure::Restart => "start after kill -9, s".into(),
-            Measure::Group(metric) => metric.title.into(),
+            Measure::Other(metric) => metric.title.into(),
         }
     }
 }
@@ -74,7 +74,7 @@ impl Table {
     }
 
     pub fn add_reading(&mut self, kind: Kind, &Reading { metric, value, client_busy }: &Reading) {
-        self.samples.push(Sample { measure: Measure::Group(metric), kind, value, client_busy });
+        self.samples.push(Sample { measure: Measure::Other(metric), kind, value, client_busy });
     }
 
     pub fn add_run(&mut self, kind: Kind, report: &Report) {

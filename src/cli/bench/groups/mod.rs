@@ -10,11 +10,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::value_parser;
 
-use super::report::Figure;
+use super::readings::{self, Metric, Reading};
 use super::usage;
 use super::workload::run_time;
 use crate::cli::args::BrokerArgs;
-use crate::cli::{note, output};
 use crate::client::{Client, NewTopic};
 
 /// Of the topic, all of which each member is given and commits.
@@ -78,30 +77,7 @@ pub async fn bench(benchmark: Benchmark, args: &Args) -> Result<()> {
         warm_up: args.warm_up,
         timed: args.duration,
     };
-    let readings = plan.run().await?;
-    if args.json {
-        let pairs = readings.iter().map(|each| (each.metric.key, each.value));
-        return output::json(&pairs.collect::<BTreeMap<_, _>>());
-    }
-    let rows = readings.iter().map(|each| {
-        let busy = each.client_busy.map(|busy| format!("{:.0}%", busy * 100.0));
-        vec![each.metric.title.into(), Figure(each.value).to_string(), output::maybe(busy)]
-    });
-    output::table(&[benchmark.name(), ">", ">client busy"], rows)
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Metric {
-    /// In JSON.
-    key: &'static str,
-    pub title: &'static str,
-}
-
-pub struct Reading {
-    pub metric: Metric,
-    pub value: f64,
-    /// In cores.
-    pub client_busy: Option<f64>,
+    readings::print(benchmark.name(), &plan.run().await?, args.json)
 }
 
 pub struct Plan<'a> {
@@ -126,9 +102,7 @@ impl Plan<'_> {
                 crowd::run(self, &mut client, &name).await
             }
         };
-        if let Err(error) = client.delete_topic(&name).await {
-            note(format_args!("Topic {name} is left behind: {error:#}"));
-        }
+        super::delete_topic(&mut client, &name).await;
         outcome
     }
 }
