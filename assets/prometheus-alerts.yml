@@ -27,7 +27,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} is full"
-          description: "Producers are refused until there is room."
+          description: "Producers are refused until there is room. Lower a topic's retention, or set its weirlog.disk.full to drop_oldest."
       - alert: WeirlogDamage
         expr: time() - weirlog_last_event_timestamp_seconds{kind="damage"} < 86400
         labels: {severity: critical}
@@ -47,14 +47,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
-          description: "Delete topics or add space."
+          description: "Lower a topic's retention, delete topics or add space."
       - alert: WeirlogDiskFilling
-        expr: predict_linear(weirlog_disk_free_bytes[1h], 86400) < 0
+        expr: predict_linear(weirlog_disk_room_bytes[1h], 86400) < 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} will be full within a day"
-          description: "That is at the rate of the last hour. Delete topics or add space."
+          description: "That is at the rate of the last hour. Lower a topic's retention, set its weirlog.disk.full to drop_oldest, or add space."
+      - alert: WeirlogDropping
+        expr: increase(weirlog_dropped_bytes_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} dropped {{ $value | humanize1024 }}B of its oldest records in the last hour"
+          description: "The disk is full, so topics with weirlog.disk.full=drop_oldest keep less than their retention."
+      - alert: WeirlogCompactionFailing
+        expr: weirlog_cleaner_failing_partitions > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Compaction fails in {{ $value }} partition(s) on {{ $labels.instance }}"
+          description: "They grow until it works again. `weirlog doctor` names the cause."
       - alert: WeirlogSlowSyncs
         expr: histogram_quantile(0.99, rate(weirlog_sync_duration_seconds_bucket[5m])) > 0.5
         for: 10m
@@ -97,6 +110,19 @@ groups:
         annotations:
           summary: "Group {{ $labels.group }} on {{ $labels.instance }} is stuck on {{ $value }} partition(s)"
           description: "`weirlog top` opens the record that it is stuck on."
+      - alert: WeirlogUnreadExpiring
+        expr: weirlog_group_expiring_partitions > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.instance }} will lose unread records in {{ $value }} partition(s)"
+          description: "Start or speed up its consumers, or raise the topic's retention. `weirlog group describe` shows the time left."
+      - alert: WeirlogUnreadDeleted
+        expr: weirlog_group_deleted_unread_records > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} record(s) on {{ $labels.instance }} were deleted before group {{ $labels.group }} read them"
+          description: "Raise the topic's retention, or delete the group if it is no longer wanted."
       - alert: WeirlogGroupFlapping
         expr: weirlog_group_recent_rebalances > 5
         for: 15m

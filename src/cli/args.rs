@@ -24,7 +24,7 @@ impl BrokerArgs {
     }
 }
 
-fn address(text: &str) -> Result<String, String> {
+pub fn address(text: &str) -> Result<String, String> {
     match text.rsplit_once(':') {
         _ if text.contains(',') => Err("give one broker: the others are found through it".into()),
         Some((host, port))

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
+use crate::client::Client;
 use crate::config::Config;
 use crate::node::admin::{self, Request, SOCKET_NAME};
+use crate::node::status::{Scope, Status};
 
 const PACKAGED: &str = "/run/weirlog/admin.sock";
 
@@ -36,5 +38,17 @@ impl Socket {
             format!("no broker answers on {path:?} (--socket names another path)")
         })?;
         answer.map_err(|refusal| anyhow!(refusal))
+    }
+
+    /// Fails unless the socket's broker is the one that `client` reached at `address`.
+    pub async fn check_cluster(&self, client: &mut Client, address: &str) -> anyhow::Result<()> {
+        let scope = Scope { after_ms: i64::MAX, ..Scope::default() };
+        let status: Status = self.ask(&Request::Status { scope })?;
+        ensure!(
+            client.cluster().await?.cluster_id.as_deref() == Some(&status.cluster_id),
+            "{:?} belongs to another cluster than {address}",
+            self.path()
+        );
+        Ok(())
     }
 }

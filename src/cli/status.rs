@@ -8,7 +8,9 @@ use jiff::SignedDuration;
 use super::socket::Socket;
 use super::text::Escaped;
 use crate::node::admin::Request;
-use crate::node::status::{Diagnosis, DiskStatus, GroupStatus, Sample, Scope, Status};
+use crate::node::status::{
+    CleanerStatus, Diagnosis, DiskStatus, GroupStatus, Sample, Scope, Status,
+};
 use crate::stats::LatencySummary;
 
 /// The most findings, groups and events that the summary lists.
@@ -37,7 +39,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ("weirlog", vec![node(&status)]),
         ("attention", attention(&status)),
         ("traffic", traffic(&status)),
-        ("disks", status.disks.iter().map(disk).collect()),
+        ("disks", status.disks.iter().map(disk).chain(dropped(&status)).collect()),
+        ("cleaner", cleaner(&status.cleaner)),
         ("groups", groups(&status)),
         ("config", config(&status)),
         ("events", events(&status)),
@@ -104,12 +107,36 @@ fn disk(disk: &DiskStatus) -> String {
         Some(seconds) => format!("full in {}, ", span(seconds as f64)),
         None => String::new(),
     };
-    let (free, total) = (ByteSize(disk.free_bytes), ByteSize(disk.total_bytes));
-    format!("{}: {state}{free} free of {total}{}", disk.path, slowest("sync", disk.sync))
+    let [room, free, total] = [disk.room_bytes, disk.free_bytes, disk.total_bytes].map(ByteSize);
+    let sync = slowest("sync", disk.sync);
+    format!("{}: {state}room for {room}, {free} free of {total}{sync}", disk.path)
+}
+
+fn dropped(status: &Status) -> Option<String> {
+    let bytes = status.dropped_bytes();
+    (bytes > 0).then(|| format!("{} of the oldest records dropped for room", ByteSize(bytes)))
+}
+
+fn cleaner(cleaner: &CleanerStatus) -> Vec<String> {
+    let (queued, dirty) = (count(cleaner.queued, "partition"), ByteSize(cleaner.dirty_bytes));
+    let mut lines = vec![format!(
+        "{dirty} not yet compacted, {queued} waiting, {} failing",
+        cleaner.failing_partitions
+    )];
+    lines.extend(cleaner.running.iter().take(LISTED_MAX).map(|run| {
+        let (done, total) = (ByteSize(run.done_bytes), ByteSize(run.total_bytes));
+        format!("{}-{}: {done} of {total} done", run.topic, run.partition)
+    }));
+    let failing = cleaner.failing.iter().take(LISTED_MAX);
+    lines.extend(
+        failing.map(|one| format!("{}-{}: FAILING, {}", one.topic, one.partition, one.cause)),
+    );
+    lines
 }
 
 fn groups(status: &Status) -> Vec<String> {
-    let mut behind = Vec::from_iter(status.groups.iter().filter(|group| group.lag_records > 0));
+    let is_behind = |group: &&GroupStatus| group.lag_records + group.deleted_unread_records > 0;
+    let mut behind = Vec::from_iter(status.groups.iter().filter(is_behind));
     behind.sort_by(|a, b| b.lag_seconds.total_cmp(&a.lag_seconds));
     let (all, rebalancing) = (status.totals.groups, status.totals.groups_rebalancing);
     let summary = match all {
@@ -131,7 +158,14 @@ fn group(group: &GroupStatus) -> String {
         Diagnosis::AllMembersSlow => "all members are slow".into(),
         Diagnosis::BrokerBusy => "the broker is saturated".into(),
     };
-    format!("{:.60}: {records} and {time} behind, {why}", group.listing.id)
+    let mut line = format!("{:.60}: {records} and {time} behind, {why}", group.listing.id);
+    if let Some(left) = group.unread_expires_seconds {
+        line += &format!(", unread records expire in {}", span(left));
+    }
+    if group.deleted_unread_records > 0 {
+        line += &format!(", {} deleted unread", group.deleted_unread_records);
+    }
+    line
 }
 
 fn config(status: &Status) -> Vec<String> {

@@ -107,6 +107,11 @@ impl Progress {
             end_offset: log.end_offset,
             lag_records: lag,
             lag_seconds: age_ms.map(|ms| ms as f64 / 1000.0),
+            unread_expires_seconds: log
+                .unread_expires_ms
+                .filter(|_| lag > Some(0))
+                .map(|ms| ms.max(0) as f64 / 1000.0),
+            deleted_unread_records: self.committed.map_or(0, |at| (log.start_offset - at).max(0)),
             produce_rate: log.rate,
             consume_rate: self.rate,
             commit_interval_seconds: self.commit_gap_ms as f64 / 1000.0,

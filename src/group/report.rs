@@ -6,6 +6,7 @@ use super::{Client, Listing};
 
 /// Thresholds on lag already allow for this much between commits, the clients' default.
 const USUAL_COMMIT_SECONDS: f64 = 5.0;
+const EXPIRES_SOON_SECONDS: f64 = 86_400.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupReport {
@@ -46,6 +47,10 @@ pub struct PartitionReport {
     pub catch_up_seconds: Option<f64>,
     /// It has an owner, yet a record has waited a minute at an offset that does not move.
     pub stuck: bool,
+    /// Until retention deletes the oldest unread record, if it ever does.
+    pub unread_expires_seconds: Option<f64>,
+    /// The offsets between the committed one and the start of the log.
+    pub deleted_unread_records: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,6 +126,16 @@ impl GroupReport {
 }
 
 impl PartitionReport {
+    /// The oldest unread record has under a day left, and less than it has waited, so that a short
+    /// retention is no alarm by itself. The group will not have caught up by then.
+    pub fn is_expiring(&self) -> bool {
+        self.unread_expires_seconds.is_some_and(|left| {
+            left < EXPIRES_SOON_SECONDS
+                && Some(left) < self.lag_seconds
+                && self.catch_up_seconds.is_none_or(|needed| needed > left)
+        })
+    }
+
     /// The part of the lag that waiting for the next commit does not explain.
     pub fn overdue_seconds(&self) -> Option<f64> {
         self.lag_seconds

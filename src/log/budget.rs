@@ -86,7 +86,21 @@ impl Budget {
         self.used.store(false, Relaxed);
         // Read first, so that a write in between counts twice and not never.
         let written = self.written.load(Relaxed);
-        let Space { total, free } = space()?;
+        let (limit, capacity) = self.limit_in(settings, space()?, written);
+        self.limit.store(limit, Relaxed);
+        self.alarm.store(limit - self.room() / 2, Relaxed);
+        self.capacity.store(capacity as i64, Relaxed);
+        Ok(())
+    }
+
+    /// The room that a measurement would find, without the effects of one.
+    pub fn room_in(&self, settings: &Storage, space: Space) -> i64 {
+        self.limit_in(settings, space, self.written.load(Relaxed)).0 - self.accepted.load(Relaxed)
+    }
+
+    /// With the capacity.
+    fn limit_in(&self, settings: &Storage, space: Space, written: i64) -> (i64, u64) {
+        let Space { total, free } = space;
         let keep_free = settings.keep_free.unwrap_or((total / 20).clamp(4 * MIB, 1024 * MIB));
         let max_size = settings.max_size.unwrap_or(u64::MAX).min(i64::MAX as u64 / 2);
         // Some network file systems give no size at all.
@@ -94,10 +108,7 @@ impl Budget {
             if total == 0 { (max_size, max_size + keep_free) } else { (total, free) };
         let limit = (written + free.min(i64::MAX as u64 / 2) as i64 - keep_free as i64)
             .min(max_size as i64 - self.stored_besides.load(Relaxed));
-        self.limit.store(limit, Relaxed);
-        self.alarm.store(limit - self.room() / 2, Relaxed);
-        self.capacity.store(total.min(max_size) as i64, Relaxed);
-        Ok(())
+        (limit, total.min(max_size))
     }
 
     /// Returns once half of the room has gone since it was measured.

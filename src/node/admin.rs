@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::to_raw_value;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
+use uuid::Uuid;
 
 use super::reload::Trigger;
 use super::status::Scope;
@@ -38,6 +39,10 @@ pub enum Request {
     Reload,
     /// Answered by a list of [`crate::group::GroupReport`], of one group or of all.
     Groups { only: Option<String> },
+    /// Answered at once, by an id. Only root and the broker's own user may ask.
+    Compact { topic: String },
+    /// Answered by a [`super::compactions::State`].
+    Compaction { id: Uuid },
 }
 
 /// Asks the node that listens on `socket`. It blocks. The inner error is the node's refusal.
@@ -110,12 +115,11 @@ impl Drop for Socket {
 async fn answer(mut stream: UnixStream, node: Rc<Node>) -> io::Result<()> {
     let mut line = String::new();
     tokio::io::BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
+    let may_change = [0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred()?.uid());
     let reply = match serde_json::from_str(&line) {
         Ok(Request::Status { scope }) => Ok(to_raw_value(&node.status(&scope).await)?),
         Ok(Request::Config) => Ok(to_raw_value(&keys::show(&node.shared.config.load()))?),
-        Ok(Request::Reload)
-            if ![0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) =>
-        {
+        Ok(Request::Reload) if !may_change => {
             Err("only root and the broker's own user may reload it".into())
         }
         Ok(Request::Reload) => {
@@ -133,7 +137,19 @@ async fn answer(mut stream: UnixStream, node: Rc<Node>) -> io::Result<()> {
                 Err(error) => Err(error.to_string()),
             }
         }
+        Ok(Request::Compact { .. }) if !may_change => {
+            Err("only root and the broker's own user may compact a topic".into())
+        }
+        Ok(Request::Compact { topic }) => encoded(node.start_compaction(&topic))?,
+        Ok(Request::Compaction { id }) => encoded(node.compaction(id).await)?,
         Err(error) => Err(format!("the request is not understood: {error}")),
     };
     stream.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
+}
+
+fn encoded(answer: Result<impl Serialize, String>) -> io::Result<Result<Box<RawValue>, String>> {
+    Ok(match answer {
+        Ok(value) => Ok(to_raw_value(&value)?),
+        Err(refusal) => Err(refusal),
+    })
 }

@@ -3,6 +3,7 @@
 
 pub mod admin;
 pub mod advisor;
+pub mod compactions;
 mod host;
 mod listen;
 mod logging;
@@ -87,6 +88,7 @@ struct Node {
     started: Instant,
     doors: listen::Doors,
     monitor: status::Monitor,
+    compactions: compactions::Jobs,
     settings: RefCell<Settings>,
     reloading: Mutex<()>,
     log_level: logging::Level,
@@ -205,6 +207,7 @@ impl Node {
             uring_refusal: shards.uring_refusal.clone(),
             started,
             doors: listen::Doors::default(),
+            compactions: compactions::Jobs::default(),
             settings: RefCell::new(settings),
             reloading: Mutex::new(()),
             log_level: log.level.clone(),

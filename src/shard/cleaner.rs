@@ -240,14 +240,16 @@ impl Shard {
         let Some(mut run) = self.plan_compaction(lane, partition, replica, forced).await? else {
             return Ok(Tally::default());
         };
+        let show = |Tally { done_bytes, total_bytes, .. }| {
+            lane.cleaner.edit(replica.log, |facts| facts.progress = Some((done_bytes, total_bytes)))
+        };
+        show(run.tally);
         let mut replaced_bytes = 0;
         loop {
             let (began, before, stats) = (Instant::now(), run.tally, self.stats.clone());
-            lane.cleaner.edit(replica.log, |facts| {
-                facts.progress = Some((before.done_bytes, before.total_bytes))
-            });
             let step;
             (step, run) = lane.run_in_background(move |store| (run.step(store, &stats), run)).await;
+            show(run.tally);
             self.may_clean(lane, replica)?;
             match step? {
                 Step::Working => {}

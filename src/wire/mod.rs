@@ -110,6 +110,7 @@ pub fn error_code(invalid: &Invalid) -> ResponseError {
         }
         Invalid::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
         Invalid::TooLarge { .. }
+        | Invalid::TooLargeRecompressed { .. }
         | Invalid::ExpandsPastLimit { .. }
         | Invalid::ZstdWindow { .. } => ResponseError::MessageTooLarge,
         Invalid::LogAppendTime | Invalid::Timestamp { .. } => ResponseError::InvalidTimestamp,

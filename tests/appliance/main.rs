@@ -6,6 +6,7 @@ mod common;
 mod doctor;
 mod metrics;
 mod reload;
+mod retention;
 mod status;
 mod systemd;
 mod top;

@@ -17,13 +17,13 @@ use regex::Regex;
 
 use crate::common::*;
 
-const CONFIG: &str = "[metrics]\naddress = \"127.0.0.1:0\"\n";
+pub const CONFIG: &str = "[metrics]\naddress = \"127.0.0.1:0\"\n";
 
 /// The address of a broker's metrics.
-struct Endpoint(String);
+pub struct Endpoint(String);
 
 impl Endpoint {
-    fn of(broker: &Broker) -> Endpoint {
+    pub fn of(broker: &Broker) -> Endpoint {
         Endpoint(wait_for_some(|| broker.status()["metrics_address"].as_str().map(str::to_owned)))
     }
 
@@ -44,7 +44,7 @@ impl Endpoint {
     }
 
     /// By name and labels, without the prefix. Every line must be well formed, and no series repeated.
-    fn scrape(&self) -> BTreeMap<String, f64> {
+    pub fn scrape(&self) -> BTreeMap<String, f64> {
         let label = r#"[a-z_]+="(?:[^"\\\p{Cc}]|\\["\\n])*""#;
         let sample = format!(r"^weirlog_([a-z_]+(?:\{{{label}(?:,{label})*\}})?) (\S+)$");
         let (sample, mut series) = (Regex::new(&sample).unwrap(), BTreeMap::new());
@@ -56,7 +56,7 @@ impl Endpoint {
     }
 
     /// Topics and groups lag by a survey.
-    fn scrape_when(&self, series: &str, value: f64) -> BTreeMap<String, f64> {
+    pub fn scrape_when(&self, series: &str, value: f64) -> BTreeMap<String, f64> {
         wait_for_some(|| Some(self.scrape()).filter(|all| all.get(series) == Some(&value)))
     }
 }
@@ -72,7 +72,7 @@ fn commit_request(group: &str, topic: &Topic, partition: i32, offset: i64) -> Of
 }
 
 /// Returns the error code.
-fn commit(c: &mut Connection, group: &str, topic: &Topic, partition: i32, offset: i64) -> i16 {
+pub fn commit(c: &mut Connection, group: &str, topic: &Topic, partition: i32, offset: i64) -> i16 {
     c.call(8, &commit_request(group, topic, partition, offset)).topics[0].partitions[0].error_code
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 #[path = "../common/mod.rs"]
 mod common;
+mod compact;
 mod groups;
 mod members;
 mod records;

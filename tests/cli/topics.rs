@@ -34,11 +34,14 @@ fn a_created_topic_is_listed_and_described() {
 fn only_an_alter_that_can_delete_records_needs_consent() {
     let setup = Setup::new(1);
     setup.text("topic alter t --set retention.ms=forever --set segment.ms=1h");
+    setup.text("topic alter t --set weirlog.retention.by=arrival --unset weirlog.disk.full");
     for (change, danger) in [
         ("--set retention.ms=30d", "lower retention.ms from unlimited to 30d"),
         ("--unset retention.ms", "retention.ms"),
         ("--set retention.bytes=1GiB", "lower retention.bytes"),
         ("--set cleanup.policy=compact", "turn on compaction"),
+        ("--set weirlog.disk.full=drop_oldest", "drop the oldest records"),
+        ("--set weirlog.retention.by=timestamp", "their own timestamps"),
     ] {
         assert_fails(setup.run(&format!("topic alter t {change}"), "y\n"), danger);
     }

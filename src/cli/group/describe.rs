@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -15,10 +15,10 @@ use crate::cli::socket::Socket;
 use crate::client::{Client, ClientError, GroupDescription, MemberDescription, Position};
 use crate::group::{GroupReport, Move, PartitionReport, Rebalance};
 use crate::node::admin::Request;
-use crate::node::status::{Scope, Status};
 
 const COLUMNS: [&str; 6] = ["TOPIC", ">PARTITION", ">OFFSET", ">END", ">LAG", "OWNER"];
-const PACE_COLUMNS: [&str; 5] = [">BEHIND", ">IN/S", ">OUT/S", ">CATCH-UP", "STUCK"];
+const PACE_COLUMNS: [&str; 7] =
+    [">BEHIND", ">IN/S", ">OUT/S", ">CATCH-UP", "STUCK", ">EXPIRES", ">DELETED"];
 /// The table is for reading. JSON has all that the broker keeps.
 const REBALANCES_SHOWN: usize = 5;
 const MOVES_SHOWN: usize = 8;
@@ -64,6 +64,8 @@ struct Pace {
     consume_rate: f64,
     catch_up_seconds: Option<f64>,
     stuck: bool,
+    unread_expires_seconds: Option<f64>,
+    deleted_unread_records: i64,
 }
 
 type Partitions = BTreeMap<String, BTreeMap<i32, Partition>>;
@@ -126,25 +128,24 @@ async fn partitions(client: &mut Client, group: &GroupDescription) -> Result<Par
 }
 
 async fn report(client: &mut Client, args: &Args) -> Result<GroupReport> {
-    let socket = args.admin.path();
-    let status: Status = args.admin.ask(&Request::Status { scope: Scope::default() })?;
-    ensure!(
-        client.cluster().await?.cluster_id.as_deref() == Some(&status.cluster_id),
-        "{socket:?} belongs to another cluster than {}",
-        args.broker.bootstrap
-    );
+    args.admin.check_cluster(client, &args.broker.bootstrap).await?;
     let request = Request::Groups { only: Some(args.group.clone()) };
     args.admin.ask::<Vec<GroupReport>>(&request)?.pop().context("the group is gone")
 }
 
 fn add_pace(partitions: &mut Partitions, report: PartitionReport) {
-    let PartitionReport {
-        lag_seconds, produce_rate, consume_rate, catch_up_seconds, stuck, ..
-    } = report;
     if let Some(row) =
         partitions.get_mut(&report.topic).and_then(|rows| rows.get_mut(&report.partition))
     {
-        row.pace = Some(Pace { lag_seconds, produce_rate, consume_rate, catch_up_seconds, stuck });
+        row.pace = Some(Pace {
+            lag_seconds: report.lag_seconds,
+            produce_rate: report.produce_rate,
+            consume_rate: report.consume_rate,
+            catch_up_seconds: report.catch_up_seconds,
+            stuck: report.stuck,
+            unread_expires_seconds: report.unread_expires_seconds,
+            deleted_unread_records: report.deleted_unread_records,
+        });
     }
 }
 
@@ -205,6 +206,8 @@ fn partition_row(each: &Partition, numbers: &Numbers) -> Vec<String> {
             format!("{:.1}", pace.consume_rate),
             maybe(pace.catch_up_seconds.map(seconds).or(never)),
             maybe(pace.stuck.then_some("STUCK")),
+            maybe(pace.unread_expires_seconds.map(seconds)),
+            maybe(Some(pace.deleted_unread_records).filter(|&count| count > 0)),
         ]);
     }
     row

@@ -1,5 +1,6 @@
 //! `weirlog topic`.
 
+mod compact;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,8 @@ pub enum Command {
     Describe(Describe),
     /// Change a topic's settings, or add partitions
     Alter(Alter),
+    /// Keep only the latest record of each key, now. Run it on the broker's machine
+    Compact(compact::Args),
     /// Delete topics and their records
     Delete(Delete),
 }
@@ -101,6 +104,7 @@ pub fn run(command: Command) -> Result<()> {
             Command::Create(args) => create(args).await,
             Command::Describe(args) => describe(args).await,
             Command::Alter(args) => alter(args).await,
+            Command::Compact(args) => compact::run(args).await,
             Command::Delete(args) => delete(args).await,
         }
     })
@@ -215,7 +219,8 @@ async fn alter(args: Alter) -> Result<()> {
     if !changes.is_empty() {
         let current = client.settings(name).await?;
         for unset in &args.unset {
-            ensure!(current.contains_key(unset), "topics have no setting named {unset:?}");
+            let exists = current.contains_key(unset) || settings::is_own(unset);
+            ensure!(exists, "topics have no setting named {unset:?}");
         }
         client.alter_settings(name, &changes, Mode::Check).await?;
         let dangers = settings::dangers(&current, &changes).join(" and ");

@@ -12,6 +12,11 @@ use crate::config::units;
 
 const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const POLICY: &str = "cleanup.policy";
+/// A setting of weirlog's own, the value that lets more records go, and how.
+const OWN_DANGERS: [(&str, &str, &str); 2] = [
+    ("weirlog.disk.full", "drop_oldest", "drop the oldest records when the disk is full"),
+    ("weirlog.retention.by", "timestamp", "judge the age of records by their own timestamps"),
+];
 
 pub fn name(text: &str) -> Result<String, String> {
     Some(text.trim().to_lowercase()).filter(|name| !name.is_empty()).ok_or("it has no name".into())
@@ -49,6 +54,11 @@ pub fn changes(set: &[(String, String)], unset: &[String]) -> Result<SettingChan
     Ok(changes)
 }
 
+/// Whether a topic has this setting though its description may leave it out.
+pub fn is_own(name: &str) -> bool {
+    OWN_DANGERS.iter().any(|(own, ..)| *own == name)
+}
+
 pub fn decides_deletion(name: &str) -> bool {
     name == POLICY || RETENTION.contains(&name)
 }
@@ -70,6 +80,12 @@ pub fn meaning(name: &str, value: &str) -> Option<String> {
 /// The ways in which `changes` let records be deleted. Each completes "This will ...".
 pub fn dangers(current: &BTreeMap<String, Setting>, changes: &SettingChanges) -> Vec<String> {
     let danger = |(name, value): (&String, &Option<String>)| {
+        // These are listed only where they are set.
+        if let Some((_, word, effect)) = OWN_DANGERS.iter().find(|(own, ..)| own == name) {
+            let old = current.get(name).and_then(|setting| setting.value.as_deref());
+            let is_gained = value.as_deref() == Some(word) && old != Some(word);
+            return is_gained.then(|| effect.to_string());
+        }
         let setting = current.get(name)?;
         if value.is_none() && setting.source != Source::Topic {
             return None;

@@ -186,7 +186,7 @@ impl Context<'_> {
         let view = SegmentView::new(self.terms.log, segment.clone(), self.terms.epochs.clone());
         let reader = Reader::open(&view, self.store, self.stats)?;
         let (mut scanner, mut yielded) = (reader.scanner(at, segment.end.position), at.position);
-        let mut arrivals = 0..i64::MIN;
+        let mut arrivals = 0..0;
         let mut arrival = segment.first_arrival;
         while scanner.at().position < at.position + self.store.tuning.compaction_step_bytes {
             match scanner.next_before(segment.end)? {

@@ -163,8 +163,13 @@ fn free_space(disk: &DiskStatus, uptime_s: u64) -> Check {
     let (code, path) = ("free_space", quoted(&disk.path));
     let (free, total) = (disk.free_bytes as f64, disk.total_bytes as f64);
     let mut evidence = format!("{} of {} are free on {path}", size(free), size(total));
+    if disk.room_bytes < disk.free_bytes {
+        evidence += &format!(", with room for {} of records", size(disk.room_bytes as f64));
+    }
     let full_soon = disk.full_in_s.filter(|&s| s < FULL_SOON_S && uptime_s >= TREND_KNOWN_S);
-    let remedy = "delete topics or other files, or grow the file system";
+    let remedy = "lower a large topic's retention.ms or retention.bytes, or set its \
+                  weirlog.disk.full=drop_oldest; delete topics or other files; grow the file \
+                  system, or storage.max_size if that is the limit";
     let finding = if disk.full {
         let finding = "the disk is full, and producers are refused";
         return Check::Failed(advice("disk_full", Critical, finding, evidence, remedy));

@@ -5,6 +5,7 @@ mod clients;
 mod groups;
 mod host;
 mod probe;
+mod records;
 #[cfg(test)]
 mod tests;
 mod trouble;
@@ -32,9 +33,10 @@ pub fn of_host(status: &Status, history: &VecDeque<Sample>, events: &[Event]) ->
     all
 }
 
-/// What clients could do better. `status` is whole.
+/// What becomes of records, and what clients could do better. `status` is whole.
 pub fn of_workload(status: &Status) -> Vec<Advice> {
-    let mut all = groups::find(status);
+    let mut all = records::find(status);
+    all.extend(groups::find(status));
     all.extend(clients::find(status, &Recent::of(&status.history)));
     all
 }
@@ -89,6 +91,6 @@ fn span(seconds: f64) -> String {
     format!("{:.0} {name}", seconds / unit)
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -26,6 +26,7 @@ pub fn probe_host(dir: &Path) -> Status {
         file_system: kernel::Mount::of(dir).file_system,
         total_bytes,
         free_bytes,
+        room_bytes: free_bytes,
         ..DiskStatus::default()
     };
     let process = ProcessStatus {

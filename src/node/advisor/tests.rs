@@ -34,6 +34,7 @@ fn node() -> Status {
         file_system: Some("ext4".into()),
         total_bytes: 1000,
         free_bytes: 500,
+        room_bytes: 450,
         sync: LatencySummary { count: 3, p50_us: 200, p99_us: 900 },
         ..DiskStatus::default()
     };
@@ -303,6 +304,9 @@ fn add_group(
         produce_rate: 0.0,
         consume_rate: 0.0,
         catch_up_seconds: None,
+        unread_expires_seconds: None,
+        expiring_partitions: 0,
+        deleted_unread_records: 0,
         recent_rebalances: 0,
         diagnosis,
     });
@@ -379,4 +383,54 @@ fn consumers_are_idle_once_the_group_has_settled() {
     };
     edge("idle_consumers", [(2, 10_000), (3, 10_000)], staff);
     edge("idle_consumers", [(3, 9999), (3, 10_000)], staff);
+}
+
+#[test]
+fn a_full_or_filling_disk_is_told_of_retention_and_of_dropping() {
+    for advice in [
+        edge("disk_full", [false, true], |s, is| s.disks[0].full = is),
+        edge("free_space", [None, Some(60)], |s, left| s.disks[0].full_in_s = left),
+    ] {
+        assert!(advice.evidence.contains("room for 450 B"), "{advice:?}");
+        assert!(advice.remedy.contains("retention.bytes") && advice.remedy.contains("drop_oldest"));
+    }
+}
+
+#[test]
+fn failing_compaction_is_named_with_its_cause() {
+    let advice = edge("compaction_failing", [0, 70], |status, count| {
+        let failure = CleanerFailure { topic: "t".into(), partition: 3, cause: "a bit".into() };
+        status.cleaner.failing_partitions = count;
+        status.cleaner.failing = vec![failure; count.min(2)];
+    });
+    assert!(advice.finding.contains("70 partitions") && advice.evidence.starts_with("t-3: a bit"));
+}
+
+#[test]
+fn unread_records_expire_when_their_end_is_near_and_the_group_is_too_slow() {
+    let race = |status: &mut Status, (waited, left, needed): (f64, f64, Option<f64>)| {
+        add_group(status, 0, 1, Diagnosis::NoMembers, waited);
+        let partition = &mut status.group_details[0].partitions[0];
+        (partition.unread_expires_seconds, partition.catch_up_seconds) = (Some(left), needed);
+        partition.lag_records = Some(9);
+    };
+    edge("unread_expiring", [(1e6, 86_400.0, None), (1e6, 86_399.0, None)], race);
+    edge("unread_expiring", [(30.0, 30.0, None), (31.0, 29.0, None)], race);
+    edge("unread_expiring", [(1e6, 60.0, Some(60.0)), (1e6, 60.0, Some(61.0))], race);
+    edge("unread_deleted", [0, 1], |status, count| {
+        add_group(status, 1, 1, Diagnosis::KeepingUp, 0.0);
+        status.group_details[0].partitions[0].deleted_unread_records = count;
+    });
+}
+
+#[test]
+fn recompression_is_forgotten_in_ten_minutes_or_with_the_setting() {
+    let topic = |status: &mut Status, (codec, age_ms): (_, i64)| {
+        let recompressed_ms = Some(NOW_MS - age_ms);
+        status.topics.push(TopicStatus { codec, recompressed_ms, ..TopicStatus::default() });
+    };
+    let zstd = Some(Codec::Zstd);
+    edge("recompression", [(zstd, 600_000), (zstd, 599_999)], topic);
+    let advice = edge("recompression", [(None, 0), (zstd, 0)], topic);
+    assert!(advice.remedy.contains("compression.type=zstd"));
 }

@@ -57,7 +57,8 @@ fn damage(status: &Status, events: &[Event]) -> Option<Advice> {
         "stored data is damaged",
         format!("{}, the latest: {}", counted(found.count() + 1, "report"), latest.message),
         "check the disk (dmesg, smartctl), and move consumers past the damaged offsets; \
-         later records stay readable",
+         later records stay readable. With the broker stopped, `weirlog verify --repair` sets the \
+         damage aside",
     ))
 }
 

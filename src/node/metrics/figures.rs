@@ -51,6 +51,12 @@ const NODE: &[Figure<Status>] = &[
     ("groups_rebalancing", "Groups that are rebalancing.", |s| s.totals.groups_rebalancing as f64),
     ("lag_records", "Unread records over all groups.", |s| s.totals.lag_records as f64),
     ("lag_seconds", "How long the oldest unread record of any group has waited.", |s| s.totals.lag_seconds),
+    ("cleaner_running_partitions", "Partitions that are being compacted.", |s| s.cleaner.running.len() as f64),
+    ("cleaner_queued_partitions", "Partitions that are due for compaction, and wait.", |s| s.cleaner.queued as f64),
+    ("cleaner_failing_partitions", "Partitions whose last compaction failed.", |s| s.cleaner.failing_partitions as f64),
+    ("cleaner_dirty_bytes", "Bytes of compacted topics that are not yet compacted.", |s| s.cleaner.dirty_bytes as f64),
+    ("cleaner_done_bytes", "The work that the running compactions have done.", |s| s.cleaner.running.iter().map(|run| run.done_bytes).sum::<u64>() as f64),
+    ("cleaner_work_bytes", "All the work of the running compactions.", |s| s.cleaner.running.iter().map(|run| run.total_bytes).sum::<u64>() as f64),
 ];
 
 #[rustfmt::skip]
@@ -65,6 +71,7 @@ const DISK: &[Figure<DiskStatus>] = &[
     ("disk_full", "1 while producers are refused for want of space.", |d| d.full.into()),
     ("disk_size_bytes", "The size of the file system.", |d| d.total_bytes as f64),
     ("disk_free_bytes", "Space that the broker can still use.", |d| d.free_bytes as f64),
+    ("disk_room_bytes", "What producers may write before they are refused.", |d| d.room_bytes as f64),
     ("disk_open_segments", "Segment files that are open.", |d| d.open_segments as f64),
     ("disk_mapped_indexes", "Index files that are mapped.", |d| d.mapped_indexes as f64),
 ];
@@ -82,8 +89,9 @@ const DEVICE_COUNTERS: &[Figure<DiskStat>] = &[
 #[rustfmt::skip]
 const TOPIC: &[Figure<TopicStatus>] = &[
     ("topic_partitions", "The topic's partitions.", |t| t.partitions as f64),
-    ("topic_records", "Records that the topic holds.", |t| t.records as f64),
+    ("topic_records", "Offsets that the topic spans, with those that compaction has removed.", |t| t.records as f64),
     ("topic_size_bytes", "The topic's size.", |t| t.size_bytes as f64),
+    ("topic_dirty_bytes", "Bytes of a compacted topic that are not yet compacted.", |t| t.dirty_bytes as f64),
     ("topic_records_per_second", "Records written to the topic lately.", |t| t.records_rate),
     ("topic_bytes_per_second", "Bytes written to the topic lately.", |t| t.bytes_rate),
 ];
@@ -96,6 +104,8 @@ const GROUP: &[Figure<GroupStatus>] = &[
     ("group_lag_seconds", "How long the group's oldest unread record has waited.", |g| g.lag_seconds),
     ("group_stuck_partitions", "Partitions whose owner has stayed at one offset for a minute.", |g| g.stuck_partitions as f64),
     ("group_recent_rebalances", "Rebalances in the last ten minutes.", |g| g.recent_rebalances as f64),
+    ("group_expiring_partitions", "Partitions where retention will soon delete what the group has not read.", |g| g.expiring_partitions as f64),
+    ("group_deleted_unread_records", "Records between the group's offsets and the starts of the logs.", |g| g.deleted_unread_records as f64),
 ];
 
 fn meaning(counter: Counter) -> &'static str {
@@ -111,6 +121,7 @@ fn meaning(counter: Counter) -> &'static str {
         BytesOut => "Bytes of the batches sent to consumers.",
         DuplicateBatches => "Retried batches that were stored already.",
         RefusedBatches => "Batches that were answered with an error.",
+        RecompressedBatches => "Batches that were stored in another codec than they came in.",
         FailedReads => "Partitions that a fetch answered with an error.",
         WritevBytes => "Bytes sent from memory.",
         SendfileBytes => "Bytes sent by sendfile.",
@@ -145,6 +156,9 @@ impl Scrape {
         add_gauges(&mut page, TOPIC, &topics);
         let groups = first(&status.groups, "group", |g| &g.listing.id, |g| g.lag_records as f64);
         add_gauges(&mut page, GROUP, &groups);
+        let help = "Until retention deletes a record that the group has not read, if it ever does.";
+        let left = groups.iter().filter_map(|(l, g)| Some((l.clone(), g.unread_expires_seconds?)));
+        page.gauges("group_unread_expires_seconds", help, left);
         page
     }
 

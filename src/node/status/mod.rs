@@ -194,6 +194,7 @@ impl Node {
             history: chosen(&readings.history, |sample| sample.time_ms > scope.after_ms),
             events: chosen(&self.events(), |event| event.time_ms > scope.after_ms),
             surveyed_ms: survey.time_ms,
+            cleaner: survey.cleaner.clone(),
             topics: chosen(&survey.topics, |_| scope.topics),
             partitions: chosen(&survey.partitions, |partition| {
                 scope.partitions_of.includes(&partition.topic)

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::broker::ClientUsage;
 use crate::group::{GroupReport, Listing};
-use crate::stats::{Event, LatencySummary};
+use crate::record::Codec;
+use crate::stats::{Counter, Event, LatencySummary};
 
 /// The parts of a [`Status`] that can be long, and which of them to send.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +74,7 @@ pub struct Status {
     pub events: Vec<Event>,
     /// The shards are asked for the rest, as often as is cheap. A hung shard leaves this behind.
     pub surveyed_ms: i64,
+    pub cleaner: CleanerStatus,
     /// By name.
     pub topics: Vec<TopicStatus>,
     /// By topic and index.
@@ -85,6 +87,11 @@ pub struct Status {
 }
 
 impl Status {
+    /// Deleted since start from topics that drop their oldest records when the disk is full.
+    pub fn dropped_bytes(&self) -> u64 {
+        self.counters.get(Counter::DroppedBytes.name()).copied().unwrap_or(0)
+    }
+
     /// The mean of a figure over the last `seconds` of the history.
     pub fn lately(&self, seconds: usize, figure: impl Fn(&Sample) -> f64) -> f64 {
         let samples = &self.history[self.history.len().saturating_sub(seconds)..];
@@ -187,12 +194,44 @@ pub struct DiskStatus {
     pub full: bool,
     pub total_bytes: u64,
     pub free_bytes: u64,
-    /// At the rate of the last few minutes. `None` if space is not shrinking.
+    /// What producers may still write, under `storage.keep_free` and `storage.max_size`.
+    pub room_bytes: u64,
+    /// Until there is no room, at the rate of the last few minutes. `None` if it is not shrinking.
     pub full_in_s: Option<u64>,
     pub open_segments: usize,
     pub mapped_indexes: usize,
     /// Over the last ten seconds.
     pub sync: LatencySummary,
+}
+
+/// Compaction, over all shards.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CleanerStatus {
+    pub running: Vec<CleanerRun>,
+    /// Partitions that are due, and wait for their turn.
+    pub queued: usize,
+    /// Written to compacted topics, and not yet compacted.
+    pub dirty_bytes: u64,
+    /// Partitions whose last compaction failed.
+    pub failing_partitions: usize,
+    /// The first 100 of those.
+    pub failing: Vec<CleanerFailure>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CleanerRun {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    /// A byte counts twice: as it is read for its key, and as it is rewritten.
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CleanerFailure {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -223,12 +262,20 @@ pub struct ApiStatus {
 pub struct TopicStatus {
     pub name: Arc<str>,
     pub partitions: usize,
+    /// Its span of offsets, which includes those that compaction has removed.
     pub records: i64,
     pub size_bytes: u64,
+    /// Of a compacted topic: what is not yet compacted.
+    pub dirty_bytes: u64,
     pub records_rate: f64,
     pub bytes_rate: f64,
     /// Of what was written since start: bytes before compression for each byte stored.
     pub compression_ratio: Option<f64>,
+    /// Its `compression.type`, unless that is `producer`.
+    pub codec: Option<Codec>,
+    /// Batches that came in another codec since start, and when one was last seen.
+    pub recompressed_batches: u64,
+    pub recompressed_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -242,6 +289,7 @@ pub struct PartitionStatus {
     pub end_offset: i64,
     pub size_bytes: u64,
     pub segments: usize,
+    pub dirty_bytes: u64,
     pub records_rate: f64,
     pub bytes_rate: f64,
 }
@@ -262,6 +310,12 @@ pub struct GroupStatus {
     pub produce_rate: f64,
     pub consume_rate: f64,
     pub catch_up_seconds: Option<f64>,
+    /// Until retention deletes a record that the group has not read, in any partition.
+    pub unread_expires_seconds: Option<f64>,
+    /// Those where that is near, and the group will not have caught up by then.
+    pub expiring_partitions: usize,
+    /// Offsets that were deleted before the group read them.
+    pub deleted_unread_records: i64,
     /// In the last ten minutes, as far as the group remembers.
     pub recent_rebalances: usize,
     pub diagnosis: Diagnosis,

@@ -10,6 +10,8 @@ use procfs::DiskStat;
 use super::kernel::{self, Mount};
 use super::{ApiStatus, DiskRates, DiskStatus, Sample, ShardStatus, Totals};
 use crate::broker::Shared;
+use crate::disk::Space;
+use crate::log::Store;
 use crate::node::shards::Thread;
 use crate::stats::{Counter, Stats, Times, wall_clock_ms};
 use crate::wire::api::SERVED;
@@ -40,17 +42,17 @@ pub struct Readings {
     mounts: Vec<Mount>,
     /// Never empty.
     recent: VecDeque<Reading>,
-    /// For each disk, its free bytes at each reading.
-    free: Vec<VecDeque<u64>>,
+    /// For each disk, its room at each reading.
+    room: Vec<VecDeque<u64>>,
     pub history: VecDeque<Sample>,
 }
 
 impl Readings {
     pub fn new(shared: &Shared, threads: Vec<Thread>) -> Readings {
         let mounts: Vec<_> = shared.stores.iter().map(|store| Mount::of(store.fs.root())).collect();
-        let free = vec![VecDeque::new(); mounts.len()];
+        let room = vec![VecDeque::new(); mounts.len()];
         let mut readings =
-            Readings { threads, mounts, recent: VecDeque::new(), free, history: VecDeque::new() };
+            Readings { threads, mounts, recent: VecDeque::new(), room, history: VecDeque::new() };
         readings.recent.push_back(readings.read(shared));
         readings
     }
@@ -83,8 +85,8 @@ impl Readings {
     pub fn take_sample(&mut self, shared: &Shared, totals: &Totals, maps: u64) {
         push_bounded(&mut self.recent, WINDOW + 1, None);
         self.recent.push_back(self.read(shared));
-        for (free, store) in self.free.iter_mut().zip(&shared.stores) {
-            push_bounded(free, SPACE_WINDOW.end, Some(kernel::space(store.fs.root()).1));
+        for (room, store) in self.room.iter_mut().zip(&shared.stores) {
+            push_bounded(room, SPACE_WINDOW.end, Some(space(shared, store).1));
         }
         let span = self.span(1);
         let produce = SERVED.iter().position(|api| api.key == ApiKey::Produce).unwrap_or_default();
@@ -164,18 +166,19 @@ impl Readings {
 
     pub fn disks(&self, shared: &Shared, full: &[bool]) -> Vec<DiskStatus> {
         let span = self.span(WINDOW);
-        let disk = |(index, store): (usize, &std::sync::Arc<crate::log::Store>)| {
-            let ((total_bytes, free_bytes), (open_segments, mapped_indexes)) =
-                (kernel::space(store.fs.root()), store.files.counts());
+        let disk = |(index, store): (usize, &std::sync::Arc<Store>)| {
+            let ((space, room_bytes), (open_segments, mapped_indexes)) =
+                (space(shared, store), store.files.counts());
             DiskStatus {
                 path: store.fs.root().display().to_string(),
                 device: span.now.disks[index].as_ref().map(|device| device.name.clone()),
                 file_system: self.mounts[index].file_system.clone(),
                 failed: store.has_failed(),
                 full: full.get(index) == Some(&true),
-                total_bytes,
-                free_bytes,
-                full_in_s: seconds_until_full(&self.free[index]),
+                total_bytes: space.total,
+                free_bytes: space.free,
+                room_bytes,
+                full_in_s: seconds_until_full(&self.room[index]),
                 open_segments,
                 mapped_indexes,
                 sync: span.now.sync.since(&span.before.sync).summary(),
@@ -185,6 +188,13 @@ impl Readings {
     }
 }
 
+/// With the room for producers. An idle broker's budget is not measured, so it is worked out anew.
+fn space(shared: &Shared, store: &Store) -> (Space, u64) {
+    let (total, free) = kernel::space(store.fs.root());
+    let room = store.budget.room_in(&shared.config.load().storage, Space { total, free });
+    (Space { total, free }, room.max(0) as u64)
+}
+
 /// Makes room for one more, and adds `item` if there is one.
 pub fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: Option<T>) {
     queue.drain(..queue.len().saturating_sub(most - 1));
@@ -192,9 +202,9 @@ pub fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: Option<T>) {
 }
 
 /// Space must have shrunk in both halves of the window: one large file is no trend.
-fn seconds_until_full(free: &VecDeque<u64>) -> Option<u64> {
-    let last = free.len().checked_sub(1).filter(|&last| last >= SPACE_WINDOW.start)?;
-    let (first, middle, now) = (free[0], free[last / 2], free[last]);
+fn seconds_until_full(room: &VecDeque<u64>) -> Option<u64> {
+    let last = room.len().checked_sub(1).filter(|&last| last >= SPACE_WINDOW.start)?;
+    let (first, middle, now) = (room[0], room[last / 2], room[last]);
     let used = first.saturating_sub(middle).min(middle.saturating_sub(now));
     (used > 0).then(|| (now as f64 / used as f64 * last as f64 / 2.0) as u64)
 }

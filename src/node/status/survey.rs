@@ -11,11 +11,12 @@ use crate::broker::{Census, ClientUsage};
 use crate::catalog::Snapshot;
 use crate::group::{GroupReport, PartitionReport, State};
 use crate::log::LogId;
-use crate::shard::PartitionFacts;
+use crate::shard::{CleanerFacts, Failure, PartitionFacts};
 
 const TREND_STEP: Duration = Duration::from_secs(10);
 const TREND_POINTS: usize = 60;
 const TRENDS_MAX: usize = 2000;
+const FAILURES_LISTED_MAX: usize = 100;
 const RECENT_MS: i64 = 600_000;
 /// Consumers commit every 5 s by default, so a group that keeps up shows about that much.
 const LAGGING_SECONDS: f64 = 15.0;
@@ -32,6 +33,7 @@ pub struct Survey {
     pub totals: Totals,
     pub partitions_by_shard: Vec<usize>,
     pub full_disks: Vec<bool>,
+    pub cleaner: CleanerStatus,
     pub topics: Vec<TopicStatus>,
     pub partitions: Vec<PartitionStatus>,
     pub groups: Vec<GroupStatus>,
@@ -56,15 +58,17 @@ impl Survey {
     ) {
         let seconds =
             self.at.replace(now).map_or(f64::INFINITY, |at| (now - at).as_secs_f64().max(0.001));
-        let (mut facts, mut clients) = (FxHashMap::default(), Vec::new());
+        let (mut facts, mut clients, mut cleaning) = (FxHashMap::default(), Vec::new(), Vec::new());
         (self.time_ms, self.full_disks) = (time_ms, Vec::new());
         for (shard, census) in answers.shards.into_iter().enumerate() {
             facts.extend(census.partitions);
+            cleaning.extend(census.cleaner);
             clients.extend(census.clients.into_iter().map(|usage| (shard, usage)));
             self.full_disks.resize(census.full_disks.len(), false);
             self.full_disks.iter_mut().zip(census.full_disks).for_each(|(any, full)| *any |= full);
         }
         self.update_topics(facts, catalog, cores, seconds);
+        self.cleaner = cleaner(cleaning, catalog, &self.topics);
         self.update_clients(clients, seconds);
         self.update_groups(answers.groups, busy, now);
         let worst = self
@@ -95,12 +99,17 @@ impl Survey {
         cores: &[usize],
         seconds: f64,
     ) {
-        (self.topics, self.partitions_by_shard) = (Vec::new(), vec![0; cores.len()]);
+        let earlier = std::mem::take(&mut self.topics);
+        let recompressed_ms: FxHashMap<_, _> =
+            earlier.iter().filter_map(|old| Some((&old.name, old.recompressed_ms?))).collect();
+        self.partitions_by_shard = vec![0; cores.len()];
         self.partitions.clear();
         for topic in catalog.topics() {
             let mut sum = TopicStatus {
                 name: topic.name.clone(),
                 partitions: topic.partitions.len(),
+                codec: topic.settings.codec,
+                recompressed_ms: recompressed_ms.get(&topic.name).copied(),
                 ..TopicStatus::default()
             };
             let (mut bytes_in, mut plain_bytes_in) = (0, 0);
@@ -117,6 +126,7 @@ impl Survey {
                     end_offset: now.end_offset,
                     size_bytes: now.size_bytes,
                     segments: now.segments,
+                    dirty_bytes: now.dirty_bytes,
                     records_rate: now.intake.records.saturating_sub(before.intake.records) as f64
                         / seconds,
                     bytes_rate: now.intake.bytes.saturating_sub(before.intake.bytes) as f64
@@ -124,8 +134,13 @@ impl Survey {
                 };
                 sum.records += now.end_offset - now.start_offset;
                 sum.size_bytes += now.size_bytes;
+                sum.dirty_bytes += now.dirty_bytes;
                 sum.records_rate += partition.records_rate;
                 sum.bytes_rate += partition.bytes_rate;
+                sum.recompressed_batches += now.intake.recompressed_batches;
+                if now.intake.recompressed_batches > before.intake.recompressed_batches {
+                    sum.recompressed_ms = Some(self.time_ms);
+                }
                 (bytes_in, plain_bytes_in) =
                     (bytes_in + now.intake.bytes, plain_bytes_in + now.intake.plain_bytes);
                 self.partitions_by_shard[usize::from(placement.shard)] += 1;
@@ -181,6 +196,33 @@ impl Survey {
     }
 }
 
+fn cleaner(
+    mut partitions: Vec<(LogId, CleanerFacts)>,
+    catalog: &Snapshot,
+    topics: &[TopicStatus],
+) -> CleanerStatus {
+    let dirty_bytes = topics.iter().map(|topic| topic.dirty_bytes).sum();
+    let mut sum = CleanerStatus { dirty_bytes, ..CleanerStatus::default() };
+    partitions.sort_unstable_by_key(|&(log, _)| log);
+    for (LogId { topic, partition }, facts) in partitions {
+        let Some(topic) = catalog.by_id(topic).map(|topic| &topic.name) else { continue };
+        match facts.progress {
+            Some((done_bytes, total_bytes)) => {
+                let topic = topic.clone();
+                sum.running.push(CleanerRun { topic, partition, done_bytes, total_bytes });
+            }
+            None => sum.queued += usize::from(facts.runs > 0),
+        }
+        if let Some(Failure { cause, .. }) = facts.failure {
+            sum.failing_partitions += 1;
+            if sum.failing.len() < FAILURES_LISTED_MAX {
+                sum.failing.push(CleanerFailure { topic: topic.clone(), partition, cause });
+            }
+        }
+    }
+    sum
+}
+
 fn is_rebalancing(state: State) -> bool {
     !matches!(state, State::Empty | State::Stable)
 }
@@ -208,6 +250,11 @@ fn summarise(report: &GroupReport, busy: bool, time_ms: i64) -> GroupStatus {
         produce_rate,
         consume_rate,
         catch_up_seconds: waits.try_fold(0.0, |longest: f64, wait| Some(longest.max(wait?))),
+        unread_expires_seconds: all()
+            .filter_map(|partition| partition.unread_expires_seconds)
+            .reduce(f64::min),
+        expiring_partitions: all().filter(|partition| partition.is_expiring()).count(),
+        deleted_unread_records: all().map(|partition| partition.deleted_unread_records).sum(),
         recent_rebalances: report
             .rebalances
             .iter()

@@ -10,7 +10,7 @@ use crate::broker::ClientUsage;
 use crate::group::*;
 use crate::node::status::*;
 use crate::record::Codec;
-use crate::stats::{Event, EventKind, LatencySummary};
+use crate::stats::{Counter, Event, EventKind, LatencySummary};
 use crate::top::data::{Data, Update};
 use crate::top::look::Look;
 use crate::top::state::App;
@@ -94,6 +94,8 @@ fn group(id: &str, mark: &str, is_stuck: bool) -> (GroupStatus, GroupReport) {
             consume_rate: if stuck { 0.0 } else { 400.0 },
             catch_up_seconds: (!stuck).then_some(0.0),
             stuck,
+            unread_expires_seconds: stuck.then_some(95.0),
+            deleted_unread_records: if stuck { 310 } else { 0 },
         }
     };
     let rebalance = |(age_s, kind): (i64, _)| Rebalance {
@@ -124,6 +126,9 @@ fn group(id: &str, mark: &str, is_stuck: bool) -> (GroupStatus, GroupReport) {
         produce_rate: 1200.0,
         consume_rate: if is_stuck { 800.0 } else { 1200.0 },
         catch_up_seconds: (!is_stuck).then_some(0.0),
+        unread_expires_seconds: is_stuck.then_some(95.0),
+        expiring_partitions: is_stuck.into(),
+        deleted_unread_records: if is_stuck { 310 } else { 0 },
         recent_rebalances: 2,
         diagnosis: if is_stuck { Diagnosis::Stuck(member_id(1)) } else { Diagnosis::KeepingUp },
     };
@@ -160,6 +165,18 @@ fn client(id: String, serial: u64) -> ClientStatus {
         bytes_in_rate,
         fetches_rate,
         bytes_out_rate,
+    }
+}
+
+fn cleaner(mark: &str) -> CleanerStatus {
+    let (topic, cause) = (format!("sensors{mark}").into(), format!("offset 7 is damaged{mark}"));
+    let (done_bytes, total_bytes) = (74_000_000, 180_000_000);
+    CleanerStatus {
+        running: vec![CleanerRun { topic: "orders".into(), partition: 1, done_bytes, total_bytes }],
+        queued: 2,
+        dirty_bytes: 410_000_000,
+        failing_partitions: 1,
+        failing: vec![CleanerFailure { topic, partition: 0, cause }],
     }
 }
 
@@ -203,10 +220,12 @@ fn host() -> Status {
         file_system: Some("ext4".into()),
         total_bytes: 500_000_000_000,
         free_bytes: 120_000_000_000,
+        room_bytes: 119_000_000_000,
         full_in_s: Some(20_000),
         sync: LATENCY,
         ..DiskStatus::default()
     }];
+    status.counters.insert(Counter::DroppedBytes.name().into(), 3_200_000_000);
     status.history = (0..600).map(sample).collect();
     status
 }
@@ -221,6 +240,7 @@ pub fn status(mark: &str) -> Status {
         records_rate: 2400.0 * load,
         bytes_rate: 6e5 * load,
         compression_ratio: Some(load),
+        ..TopicStatus::default()
     };
     let advice = |severity, code: &str, finding: &str| Advice {
         code: code.into(),
@@ -235,6 +255,7 @@ pub fn status(mark: &str) -> Status {
     (status.groups, status.group_details) =
         [group("archive", mark, false), group("billing", mark, true)].into_iter().unzip();
     status.clients = vec![client(format!("till{mark}"), 1), client(format!("gateway{mark}"), 2)];
+    status.cleaner = cleaner(mark);
     status.totals = Totals {
         stored_bytes: 1_080_000_000,
         lag_records: 42_000,

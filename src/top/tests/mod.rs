@@ -16,7 +16,7 @@ use super::look::Look;
 use super::state::Page;
 use super::table::{Table, number};
 use super::widgets::table::draw_glance;
-use crate::node::status::{Choice, Scope, Status};
+use crate::node::status::{Choice, CleanerStatus, Scope, Status};
 use fixture::{Rig, partition, status};
 
 /// Every page, and the keys that lead to it.
@@ -73,6 +73,18 @@ fn a_bad_config_and_a_lost_broker_show_on_every_page() {
 }
 
 #[test]
+fn the_cleaner_is_shown_while_it_has_work() {
+    let mut rig = rig();
+    rig.broker.cleaner.failing.clear();
+    rig.broker.cleaner.failing_partitions = 0;
+    assert!(rig.press("4").screen().contains("Compaction ─ running"));
+    rig.broker.cleaner.running.clear();
+    assert!(rig.poll().screen().contains("Compaction ─ idle"));
+    rig.broker.cleaner = CleanerStatus::default();
+    assert!(!rig.poll().screen().contains("Compaction"));
+}
+
+#[test]
 fn a_silent_broker_is_stale_too() {
     let mut rig = rig();
     assert!(!rig.app.note_silence(Duration::from_secs(2)));
@@ -110,6 +122,7 @@ fn enter_goes_down_and_escape_comes_back_to_the_same_row() {
 #[test]
 fn a_filter_takes_every_letter_and_ignores_case() {
     let mut rig = rig();
+    rig.broker.cleaner = CleanerStatus::default();
     assert!(rig.press("4/q1").screen().contains("Nothing matches") && !rig.app.has_quit);
     let screen = rig.press("\x1b/SENS\n").screen();
     assert!(screen.contains("sensors") && !screen.contains("orders"), "{screen}");

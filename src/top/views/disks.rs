@@ -26,7 +26,7 @@ pub fn table(data: &Data) -> Table<'_> {
         .right("USED", 13, |(_, disk)| {
             meter(share(disk.total_bytes.saturating_sub(disk.free_bytes), disk.total_bytes))
         })
-        .right("FREE", 8, |(_, disk)| number(Bytes, disk.free_bytes as f64))
+        .right("ROOM", 8, |(_, disk)| number(Bytes, disk.room_bytes as f64))
         .right("FULL IN", 8, |(_, disk)| {
             let is_soon = disk.full_in_s.is_some_and(|seconds| seconds < FULL_SOON_S);
             number(Seconds, disk.full_in_s.map(|seconds| seconds as f64)).styled_if(is_soon, WARN)
@@ -41,7 +41,7 @@ pub fn table(data: &Data) -> Table<'_> {
         .optional()
         .right("SYNC P99", 9, |(_, disk)| number(Micros, disk.sync.p99_us as f64))
         .optional()
-        .facts(move |(index, disk)| facts(disk, rates(index)))
+        .facts(move |(index, disk)| facts(disk, rates(index), data.status.dropped_bytes()))
         .or_else("No disks.")
 }
 
@@ -49,7 +49,7 @@ fn operations(rates: &KernelRates) -> f64 {
     rates.reads + rates.writes
 }
 
-fn facts(disk: &DiskStatus, rates: Option<&DiskRates>) -> Facts {
+fn facts(disk: &DiskStatus, rates: Option<&DiskRates>, dropped_bytes: u64) -> Facts {
     let kernel = match rates.and_then(|rates| rates.kernel.as_ref()) {
         Some(kernel) => format!(
             "{} writes/s ({}), {} reads/s ({}), {} flushes/s",
@@ -69,9 +69,12 @@ fn facts(disk: &DiskStatus, rates: Option<&DiskRates>) -> Facts {
         disk.mapped_indexes,
     );
     let file_system = disk.file_system.as_deref().unwrap_or("unknown");
-    let space =
-        format!("{} of {file_system} at {}", Bytes.show(disk.total_bytes as f64), disk.path);
-    vec![("Kernel", kernel), ("weirlog", own), ("Space", space)]
+    let [free, total, room, dropped] =
+        [disk.free_bytes, disk.total_bytes, disk.room_bytes, dropped_bytes]
+            .map(|bytes| Bytes.show(bytes as f64));
+    let space = format!("{free} free in {total} of {file_system} at {}", disk.path);
+    let budget = format!("{room} until producers are refused; {dropped} dropped for room");
+    vec![("Kernel", kernel), ("weirlog", own), ("Space", space), ("Budget", budget)]
 }
 
 /// A sample's figure for one disk, or its sum over all.

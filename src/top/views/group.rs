@@ -165,6 +165,12 @@ pub fn partitions<'a>(data: &'a Data, id: &str, member: Option<&String>) -> Tabl
             true => text("STUCK").styled(BAD),
             false => number(Seconds, one.catch_up_seconds),
         })
+        .right("EXPIRES", 8, |one| {
+            number(Seconds, one.unread_expires_seconds).styled_if(one.is_expiring(), BAD)
+        })
+        .optional()
+        .right("DELETED", 8, |one| number(Count, one.deleted_unread_records as f64).styled(BAD))
+        .optional()
         .right("END", 10, |one| number(Exact, one.end_offset as f64))
         .optional()
         .right("WRITTEN", 8, |one| number(Rate, one.produce_rate))

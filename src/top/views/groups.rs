@@ -67,7 +67,18 @@ pub fn facts(group: &GroupStatus) -> Facts {
         group.listing.state,
         group.listing.kind,
     );
-    vec![("Why", cause(&group.diagnosis)), ("Lag", lag), ("Group", members)]
+    let mut facts = vec![("Why", cause(&group.diagnosis)), ("Lag", lag), ("Group", members)];
+    facts.extend(loss(group).map(|loss| ("Loss", loss)));
+    facts
+}
+
+fn loss(group: &GroupStatus) -> Option<String> {
+    let coming = group
+        .unread_expires_seconds
+        .map(|left| format!("retention deletes unread records in {}", Seconds.show(left)));
+    let past = (group.deleted_unread_records > 0)
+        .then(|| format!("{} deleted unread", group.deleted_unread_records));
+    coming.into_iter().chain(past).reduce(|coming, past| format!("{coming}; {past}"))
 }
 
 fn with_lag(data: &Data) -> Builder<'_, &GroupStatus> {
@@ -95,6 +106,11 @@ pub fn table(data: &Data) -> Table<'_> {
         .right("CATCH UP", 9, |group| number(Seconds, group.catch_up_seconds))
         .right("MEMBERS", 8, |group| number(Count, group.members as f64))
         .right("REBAL", 6, |group| number(Count, group.recent_rebalances as f64))
+        .optional()
+        .right("EXPIRES", 8, |group| {
+            number(Seconds, group.unread_expires_seconds)
+                .styled_if(group.expiring_partitions > 0, BAD)
+        })
         .optional()
         .right("IDLE", 5, |group| number(Count, group.idle_members as f64).styled(WARN))
         .optional()

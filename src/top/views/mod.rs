@@ -1,6 +1,7 @@
 //! What each page shows: its tables, and the charts above them.
 
 mod chrome;
+mod cleaner;
 mod clients;
 mod disks;
 mod events;
@@ -85,6 +86,9 @@ struct Canvas<'a> {
 
 impl Canvas<'_> {
     fn draw_charts(&mut self, view: &mut View, tables: &[Table]) {
+        if view.page == Page::Topics {
+            cleaner::draw(self);
+        }
         let (data, height) = (self.data, self.area.height);
         let usual = (height / 4).clamp(6, 14);
         match &view.page {
@@ -92,7 +96,7 @@ impl Canvas<'_> {
             _ if height < CHARTED_HEIGHT_MIN => {}
             Page::Disks => {
                 let disk = view.tables[0].arrange(&tables[0]).selected().unwrap_or(0);
-                let each = (height.saturating_sub(tables[0].length.min(8) as u16 + 8) / 2).max(5);
+                let each = (height.saturating_sub(tables[0].length.min(8) as u16 + 9) / 2).max(5);
                 disks::cards(data, disk).into_iter().for_each(|row| self.cards(row, each));
             }
             Page::Shards => {

@@ -33,6 +33,8 @@ pub fn topics(data: &Data) -> Table<'_> {
         .right("IN", 10, |topic| number(ByteRate, topic.bytes_rate))
         .right("RECORDS/S", 10, |topic| number(Count, topic.records_rate))
         .right("COMPRESSION", 12, |topic| number(Ratio, topic.compression_ratio))
+        .right("DIRTY", 8, |topic| number(Bytes, topic.dirty_bytes as f64))
+        .optional()
         .right("SHARE OF IN", 14, move |topic| {
             meter(topic.bytes_rate * 100.0 / all.max(1.0)).styled(ACCENT)
         })
