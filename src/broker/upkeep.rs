@@ -50,7 +50,8 @@ impl Broker {
         let refusals = Vec::from_iter(asked.iter().map(|(topic, partition, _)| {
             match topic.partition(*partition) {
                 None => Some(AppendError::UnknownPartition),
-                Some(_) => (!topic.settings.delete).then_some(AppendError::NotDeletable),
+                Some(_) => (topic.settings.compact && !topic.settings.delete)
+                    .then_some(AppendError::NotDeletable),
             }
         }));
         let allowed = asked.into_iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());

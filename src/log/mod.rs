@@ -97,7 +97,7 @@ pub enum AppendError {
     InTransaction,
     #[error("offset {offset} is not between 0 and the high watermark, {end}")]
     OutOfRange { offset: i64, end: i64 },
-    #[error("the topic's cleanup.policy does not include delete")]
+    #[error("the topic's cleanup.policy is compact alone")]
     NotDeletable,
     #[error("the disk is full")]
     DiskFull,

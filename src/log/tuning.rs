@@ -4,6 +4,8 @@ use std::time::Duration;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
+/// What a new segment and its directory take, however little they hold.
+const NEW_SEGMENT_BYTES: usize = 8 * KIB;
 
 #[derive(Clone, Debug)]
 pub struct Tuning {
@@ -30,6 +32,8 @@ pub struct Tuning {
     pub state_log_bytes: u64,
     /// Held back on the disk, so that recovery has room for what only the journal holds.
     pub reserve_bytes: u64,
+    /// With more segments that may have no file yet, the reserve would not do for recovery.
+    pub new_segments_max: usize,
     /// Partitions are looked at for retention and compaction at most this often.
     pub upkeep_interval: Duration,
     /// Between steps a compaction waits for its budget, and can be stopped.
@@ -43,6 +47,7 @@ impl Tuning {
         let journal_bytes = (disk_capacity / 20 / shards as u64).min(512 * MIB as u64) as usize;
         let file_bytes = (journal_bytes / 4 / MIB).clamp(1, 32) * MIB;
         let files = (journal_bytes / file_bytes).max(3);
+        let reserve_bytes = (memory / 2).min(files * file_bytes * shards);
         Tuning {
             journal_file_bytes: file_bytes as u64,
             journal_files_max: files as u32,
@@ -57,7 +62,8 @@ impl Tuning {
             logs_synced_singly_max: 64,
             index_interval: 32 * KIB as u64,
             state_log_bytes: MIB as u64,
-            reserve_bytes: (memory / 2).min(files * file_bytes * shards) as u64,
+            reserve_bytes: reserve_bytes as u64,
+            new_segments_max: reserve_bytes / 2 / shards / NEW_SEGMENT_BYTES,
             upkeep_interval: Duration::from_millis(500),
             compaction_step_bytes: 4 * MIB as u64,
         }

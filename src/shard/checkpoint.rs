@@ -70,6 +70,7 @@ impl Lane {
             self.journal.borrow().floor()
         };
         self.dirty_bytes.set(0);
+        let new_segments = self.new_segments.get();
         let mut update = Update { floor, ..Update::default() };
         let (mut saved, mut indexes) = (Vec::new(), Vec::new());
 
@@ -95,6 +96,7 @@ impl Lane {
         if let Some((_, floor)) = floor {
             self.journal.borrow_mut().release(floor);
         }
+        self.new_segments.update(|count| count - new_segments);
         self.settle(saved);
         Ok(())
     }

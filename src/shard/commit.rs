@@ -58,6 +58,8 @@ pub async fn run(lane: Rc<Lane>) {
         last_switch: None,
         hurried: false,
     };
+    // Later the disk may be full, and even an offset commit needs a journal.
+    committer.prepare_spare();
     // The one error is a failed disk, which has been reported and refuses all further batches.
     let _: Result<(), AppendError> = async {
         let mut sealed = true;
@@ -93,6 +95,10 @@ impl Committer {
         }
         if lane.tail_bytes.get() > lane.knobs.get().tail_bytes_max {
             lane.relieve().await;
+        }
+        if lane.new_segments.get() > tuning.new_segments_max && !lane.full.get() {
+            // A failure has been reported, and refuses further batches.
+            let _ = lane.checkpoint().await;
         }
         let mut queue = lane.queue.borrow_mut();
         while self.round.bytes < tuning.round_bytes

@@ -17,7 +17,7 @@ use super::keeper::Agenda;
 use super::partition::Replica;
 use crate::disk::{File, Io, SyncSite, is_shortage};
 use crate::log::journal::Journal;
-use crate::log::{AppendError, LogCopy, Roll, Store};
+use crate::log::{AppendError, LogCopy, Roll, Segment, Store};
 use crate::record::Checked;
 use crate::stats::{Counter, EventKind, Stats};
 
@@ -64,6 +64,8 @@ pub struct Lane {
     pub dirty: RefCell<Vec<Rc<Replica>>>,
     /// Appended since the last checkpoint began.
     pub dirty_bytes: Cell<u64>,
+    /// Segments that were begun and are in no checkpoint yet.
+    pub new_segments: Cell<usize>,
     pub checkpoint_wanted: Cell<bool>,
     pub checkpointer: Notify,
     pub checkpoint_turn: Mutex<()>,
@@ -107,6 +109,7 @@ impl Lane {
             gathered: Notify::new(),
             dirty: RefCell::default(),
             dirty_bytes: Cell::new(0),
+            new_segments: Cell::new(0),
             checkpoint_wanted: Cell::new(false),
             checkpointer: Notify::new(),
             checkpoint_turn: Mutex::new(()),
@@ -147,6 +150,9 @@ impl Lane {
     pub fn append(&self, replica: &Rc<Replica>, batch: &Checked, roll: Roll, now_ms: i64) {
         let changed_segments = self.change(replica, |copy| {
             copy.append(batch, roll, now_ms);
+            let is_first = |last: &Segment| last.end.position == batch.size() as u64;
+            let is_new = copy.segments().last().is_some_and(is_first);
+            self.new_segments.update(|count| count + usize::from(is_new));
             copy.changed_segments()
         });
         self.dirty_bytes.set(self.dirty_bytes.get() + batch.size() as u64);

@@ -54,6 +54,7 @@ fn tuning(seed: u64) -> Tuning {
         index_interval: 2 * KIB,
         state_log_bytes: 20 * KIB,
         reserve_bytes: 64 * KIB,
+        new_segments_max: [64, 6][seed as usize / 2 % 2],
         upkeep_interval: Duration::from_millis(40),
         compaction_step_bytes: 6 * KIB,
     }
