@@ -1,8 +1,9 @@
 """Four stock clients behind one interface.
 
 produce() returns the acknowledged offsets, or None if the client does not report them. consume()
-reads every partition from its start to its end. offset_for_time() asks about partition 0, and
-returns -1 if no record is that late. All raise ClientError with the client's own words.
+reads every partition to its end, from its start or from the offset `start`, and asks for at most
+`fetch_bytes` of it at a time. offset_for_time() asks about partition 0, and returns -1 if no record
+is that late. All raise ClientError with the client's own words.
 """
 
 import base64
@@ -15,6 +16,9 @@ import confluent_kafka
 
 from processes import TIMEOUT_S, read_line, wait_for
 from records import Record
+
+# The default of every client.
+FETCH_BYTES = 1 << 20
 
 
 class ClientError(Exception):
@@ -74,8 +78,9 @@ class Driven:
         rows = [_to_json(record) for record in records]
         return self.call("produce", topic=topic, records=rows, codec=codec, acks=acks, **more)
 
-    def consume(self, topic, partitions=1):
-        return [from_json(row) for row in self.call("consume", topic=topic, partitions=partitions)]
+    def consume(self, topic, partitions=1, **more):
+        rows = self.call("consume", topic=topic, partitions=partitions, **more)
+        return [from_json(row) for row in rows]
 
     def offset_for_time(self, topic, time):
         return self.call("offset_for_time", topic=topic, time=time)
@@ -116,14 +121,15 @@ class Confluent:
                 raise ClientError(outcome.str())
         return reports
 
-    def _consumer(self):
+    def _consumer(self, fetch_bytes=FETCH_BYTES):
         # The binding insists on a group id, though nothing joins or commits.
         own = {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 20}
+        own["max.partition.fetch.bytes"] = fetch_bytes
         return confluent_kafka.Consumer(
             self.settings | own | {"enable.partition.eof": True, "check.crcs": True}
         )
 
-    def consume(self, topic, partitions=1):
+    def consume(self, topic, partitions=1, start=confluent_kafka.OFFSET_BEGINNING, **limits):
         records, unfinished = [], set(range(partitions))
 
         def read_some():
@@ -136,8 +142,7 @@ class Confluent:
                     raise ClientError(message.error().str())
             return not unfinished
 
-        with self._consumer() as consumer:
-            start = confluent_kafka.OFFSET_BEGINNING
+        with self._consumer(**limits) as consumer:
             consumer.assign([confluent_kafka.TopicPartition(topic, n, start) for n in unfinished])
             wait_for(read_some)
         return records
@@ -195,10 +200,11 @@ class Kcat:
         key = b"" if record.key is None else record.key + self.KEY_END
         return key + (record.value or b"") + self.RECORD_END
 
-    def consume(self, topic, partitions=1):
+    def consume(self, topic, partitions=1, start="beginning", fetch_bytes=FETCH_BYTES):
         layout = b"%p %o %T %K %S\n%k%s%h" + self.RECORD_END
         settings = ["-X", "fetch.wait.max.ms=20", "-X", "check.crcs=true"]
-        output = self.run("-C", "-t", topic, "-o", "beginning", "-e", "-f", layout, *settings)
+        settings += ["-X", f"max.partition.fetch.bytes={fetch_bytes}"]
+        output = self.run("-C", "-t", topic, "-o", str(start), "-e", "-f", layout, *settings)
         return [self._record(io.BytesIO(text)) for text in output.split(self.RECORD_END)[:-1]]
 
     @staticmethod

@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient
 
 TIMEOUT_S = 60
 CACHE = Path(os.environ["CLIENTS_CACHE"])
+WEIRLOG = os.environ.get("WEIRLOG")
 # Takes a main class and its arguments.
 JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"]
 JAVA += ["-cp", f"{CACHE}/classes:{CACHE}/jars/*"]
@@ -49,7 +50,7 @@ class Weirlog:
         self.process = None
 
     def start(self):
-        command = [os.environ["WEIRLOG"], "serve", "--shards", "2"]
+        command = [WEIRLOG, "serve", "--shards", "2"]
         command += ["--data-dir", self.data_dir, "--listen", self.address]
         command += ["--config", self.config_file] if self.config_file else []
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)

@@ -255,6 +255,19 @@ def test_a_live_group_is_listed_and_described(site, protocol):
     site.run(f"{group} --delete", "GroupIdNotFound")
 
 
+def test_records_are_deleted(compare, tmp_path):
+    def scenario(site):
+        create(site, counts=(6, 8))
+        plan = tmp_path / "cuts.json"
+        for offsets, expected in [((4, -1), "low_watermark: 4"), ((7, 2), "OffsetOutOfRange")]:
+            cuts = [{"topic": site.name, "partition": n, "offset": offsets[n]} for n in (0, 1)]
+            plan.write_text(json.dumps({"version": 1, "partitions": cuts}))
+            site.run(f"delete-records --offset-json-file {plan}", expected, ordered=False)
+            site.run("get-offsets --topic NAME --time earliest", "NAME:0:4\nNAME:1:8")
+
+    compare(scenario)
+
+
 def test_every_kind_of_reset(compare, tmp_path):
     compare(functools.partial(reset_in_every_way, plan=tmp_path / "plan.csv"))
 

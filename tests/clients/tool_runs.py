@@ -12,6 +12,7 @@ MAIN_CLASSES = {
     "console-producer": "ConsoleProducer",
     "consumer-groups": "consumer.group.ConsumerGroupCommand",
     "consumer-perf-test": "ConsumerPerformance",
+    "delete-records": "DeleteRecordsCommand",
     "get-offsets": "GetOffsetShell",
     "log-dirs": "LogDirsCommand",
     "producer-perf-test": "ProducerPerformance",

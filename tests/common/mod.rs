@@ -4,12 +4,14 @@
 #![allow(dead_code, unused_imports)]
 
 mod broker;
+mod cleanup;
 mod connection;
 mod requests;
 
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Builder};
+pub use cleanup::*;
 pub use connection::{Connection, request_frame};
 pub use requests::*;
 

@@ -185,17 +185,25 @@ impl Connection {
     /// Every record from offset 0 to the high watermark.
     #[track_caller]
     pub fn fetch_all(&mut self, topic: &Topic, partition: i32) -> Vec<Record> {
+        self.fetch_from(topic, partition, 0)
+    }
+
+    /// Every record from `next` to the high watermark, stepping over gaps as a consumer does.
+    #[track_caller]
+    pub fn fetch_from(&mut self, topic: &Topic, partition: i32, mut next: i64) -> Vec<Record> {
         let mut records: Vec<Record> = Vec::new();
         loop {
-            let next = records.last().map_or(0, |record| record.offset + 1);
             let data = self.fetch(topic, partition, next);
             assert_eq!(data.error_code, 0, "at offset {next}");
             if next >= data.high_watermark {
                 return records;
             }
-            let fetched = records_in(&data.records.expect("records are never null"));
-            assert!(!fetched.is_empty(), "nothing at {next}, below {}", data.high_watermark);
-            records.extend(fetched);
+            let bytes = data.records.expect("records are never null");
+            records.extend(records_in(&bytes).into_iter().filter(|record| record.offset >= next));
+            let last = record::batches(&bytes).last().and_then(record::Header::parse);
+            let after = last.map_or(next, record::Header::next_offset);
+            assert!(after > next, "nothing at {next}, below {}", data.high_watermark);
+            next = after;
         }
     }
 

@@ -53,6 +53,7 @@ const SCRIPTS: &[(ApiKey, Script)] = &[
     (ApiKey::Fetch, records::fetch),
     (ApiKey::ListOffsets, records::list_offsets),
     (ApiKey::OffsetForLeaderEpoch, records::offset_for_leader_epoch),
+    (ApiKey::DeleteRecords, records::delete_records),
     (ApiKey::InitProducerId, records::init_producer_id),
     (ApiKey::ApiVersions, cluster::api_versions),
     (ApiKey::DescribeCluster, cluster::describe_cluster),

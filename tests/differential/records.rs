@@ -153,6 +153,39 @@ pub fn list_offsets(s: &mut Side) {
     s.ask("newer epoch", &latest);
 }
 
+pub fn delete_records(s: &mut Side) {
+    let topic = filled_topic(s);
+    let cut = |cuts: &[(i32, i64)]| delete_records_request(&topic, cuts);
+    for (case, cuts) in [
+        ("nothing", &[(0, 0), (1, 0)][..]),
+        ("inside a batch", &[(0, 1)]),
+        ("backwards", &[(0, 0)]),
+        ("past the end", &[(0, 6), (1, 1)]),
+        ("negative offset", &[(0, -2)]),
+        ("missing partition", &[(0, 2), (2, 0), (-1, 0)]),
+        ("twice", &[(0, 4), (0, 2)]),
+        ("no partitions", &[]),
+    ] {
+        s.ask(case, &cut(cuts));
+    }
+    for time in [EARLIEST, -3, 0, TIME + 25] {
+        let listed = s.setup.list_offset(&topic, 0, time);
+        s.note::<DeleteRecordsRequest>(&format!("then time {time}"), &listed);
+    }
+    for offset in [1, 2] {
+        let fetched = s.setup.fetch(&topic, 0, offset);
+        s.note::<DeleteRecordsRequest>(&format!("then a fetch at {offset}"), &fetched);
+    }
+    s.ask("no timeout", &with!(cut(&[(0, 3)]), timeout_ms = 0));
+    s.ask("everything", &cut(&[(0, LATEST), (1, LATEST)]));
+    s.ask("no topics", &with!(cut(&[]), topics = vec![]));
+    s.ask("missing topic", &delete_records_request(&s.missing_topic(), &[(0, 0)]));
+    for (case, policy) in [("compacted", "compact"), ("both", "compact,delete"), ("neither", "")] {
+        let topic = s.topic(case, &[("cleanup.policy", policy)]);
+        s.ask(case, &delete_records_request(&topic, &[(0, 0), (1, 1)]));
+    }
+}
+
 pub fn offset_for_leader_epoch(s: &mut Side) {
     let (name, missing) = (filled_topic(s).name, s.missing_topic().name);
     for (case, name, index, current, epoch) in [

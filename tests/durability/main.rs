@@ -3,9 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod clocks;
 mod damage;
+mod full_disk;
 mod io_paths;
 mod kills;
+mod many_segments;
 mod startup;
 
 use common::Broker;

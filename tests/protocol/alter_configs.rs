@@ -177,8 +177,6 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let mut c = broker.connect();
     let topic = c.create_topic("t", 1, &[]);
     for edit in [
-        set("compression.type", "zstd"),
-        set("compression.zstd.level", "9"),
         set("preallocate", "true"),
         set("unclean.leader.election.enable", "true"),
         set("local.retention.ms", "1000"),

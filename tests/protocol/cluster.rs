@@ -30,6 +30,7 @@ fn every_version_of_each_api_is_advertised_and_produce_from_zero() {
         range::<ApiVersionsRequest>(),
         range::<CreateTopicsRequest>(),
         range::<DeleteTopicsRequest>(),
+        range::<DeleteRecordsRequest>(),
         range::<InitProducerIdRequest>(),
         range::<OffsetForLeaderEpochRequest>(),
         range::<CreatePartitionsRequest>(),

@@ -33,7 +33,8 @@ type row struct {
 type request struct {
 	Action, Bootstrap, Topic, Group, Codec, Acks string
 	Partitions                                   int32
-	Time                                         int64
+	FetchBytes                                   int32 `json:"fetch_bytes"`
+	Start, Time                                  int64
 	Records                                      []row
 }
 
@@ -85,6 +86,9 @@ func perform(asked request) (any, error) {
 			options = append(options, kgo.DisableIdempotentWrite())
 		}
 	}
+	if asked.FetchBytes > 0 {
+		options = append(options, kgo.FetchMaxPartitionBytes(asked.FetchBytes), kgo.FetchMaxWait(20*time.Millisecond))
+	}
 	client, err := kgo.NewClient(options...)
 	if err != nil {
 		return nil, err
@@ -122,25 +126,31 @@ func produce(ctx context.Context, client *kgo.Client, asked request) ([]int64, e
 	return offsets, err
 }
 
+// consume reads each partition up to the record at its last offset, which must be there.
 func consume(ctx context.Context, client *kgo.Client, asked request) ([]row, error) {
-	var total int64
+	unfinished := map[int32]int64{}
 	starts := map[int32]kgo.Offset{}
 	for partition := range asked.Partitions {
 		end, err := listOffset(ctx, client, asked.Topic, partition, latest)
 		if err != nil {
 			return nil, err
 		}
-		total += end
-		starts[partition] = kgo.NewOffset().AtStart()
+		if end > asked.Start {
+			unfinished[partition] = end
+		}
+		starts[partition] = kgo.NewOffset().At(asked.Start)
 	}
 	client.AddConsumePartitions(map[string]map[int32]kgo.Offset{asked.Topic: starts})
 	rows := []row{}
-	for int64(len(rows)) < total {
+	for len(unfinished) > 0 {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return nil, err
 		}
 		for _, record := range fetches.Records() {
+			if record.Offset+1 == unfinished[record.Partition] {
+				delete(unfinished, record.Partition)
+			}
 			headers := []header{}
 			for _, one := range record.Headers {
 				headers = append(headers, header{one.Key, one.Value})

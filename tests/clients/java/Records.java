@@ -30,19 +30,26 @@ final class Records {
         return new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
     }
 
-    /** A consumer at the start of every partition of the request's topic. */
+    /** A consumer of every partition of the request's topic, at its start or at the offset given. */
     static KafkaConsumer<byte[], byte[]> consumer(JsonNode request) {
         var settings = settings(request);
         // Closing waits for the fetch in flight.
         settings.put("fetch.max.wait.ms", 50);
         // A position that the broker calls out of range is a failure, not a reason to start again.
         settings.put("auto.offset.reset", "none");
+        if (request.has("fetch_bytes")) {
+            settings.put("max.partition.fetch.bytes", request.get("fetch_bytes").asInt());
+        }
         var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
         var partitions = consumer.partitionsFor(request.get("topic").asText()).stream()
                 .map(info -> new TopicPartition(info.topic(), info.partition()))
                 .toList();
         consumer.assign(partitions);
-        consumer.seekToBeginning(partitions);
+        if (request.has("start")) {
+            partitions.forEach(partition -> consumer.seek(partition, request.get("start").asLong()));
+        } else {
+            consumer.seekToBeginning(partitions);
+        }
         return consumer;
     }
 
