@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::{AppendError, Broker, Caller, Reply};
+use super::{AppendError, Broker, Caller, Reply, Reservation};
 use crate::catalog::Topic;
 use crate::config::topic::Settings;
 use crate::log::{LogId, Roll};
@@ -56,13 +56,15 @@ pub struct Pending {
     outcomes: Outcomes,
     commits: SmallVec<[(usize, Commit); 1]>,
     replies: Vec<(Vec<usize>, Reply<Outcomes>)>,
+    /// What recompression has added to the size of the request.
+    growth: Option<Reservation>,
 }
 
 impl Broker {
     pub fn begin_append<'a>(&'a self, caller: &'a Caller, batches: usize) -> Appending<'a> {
         let (outcomes, commits) =
             (SmallVec::with_capacity(batches), SmallVec::with_capacity(batches));
-        let pending = Pending { outcomes, commits, replies: Vec::new() };
+        let pending = Pending { outcomes, commits, ..Pending::default() };
         Appending {
             broker: self,
             caller,
@@ -106,9 +108,24 @@ impl Appending<'_> {
         // A refused batch may have been expanded to its last byte.
         let work = checked.as_ref().map_or(PLAIN_BYTES_ON_SHARD, Checked::plain_bytes);
         self.broker.unyielded_bytes.update(|bytes| bytes + work);
-        match checked {
+        if let Ok(batch) = &checked {
+            self.caller.usage.borrow_mut().note_batch(batch, self.now_ms);
+        }
+        let (mut overdraft, broker) = (None, self.broker);
+        let stored = match (checked, settings.codec) {
+            (Ok(batch), Some(codec)) if batch.header().codec() != Some(codec) => {
+                let sent = batch.size();
+                // Boxed, so that it adds nothing to the size of every connection's task.
+                Box::pin(broker.recompress(batch, codec, settings)).await.map(|done| {
+                    self.note_growth(done.batch.size().saturating_sub(sent));
+                    overdraft = done.overdraft;
+                    done.batch
+                })
+            }
+            (checked, _) => checked,
+        };
+        match stored {
             Ok(batch) => {
-                self.caller.usage.borrow_mut().note_batch(&batch, self.now_ms);
                 let mut roll = Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms };
                 if settings.drop_oldest {
                     roll.bytes = roll.bytes.min(self.broker.shared.droppable_segment_bytes());
@@ -121,10 +138,25 @@ impl Appending<'_> {
             }
             Err(invalid) => self.refuse(invalid.into()),
         }
+        if overdraft.is_some() {
+            Box::pin(self.settle()).await;
+        }
+        drop(overdraft);
         if self.broker.unyielded_bytes.get() >= PLAIN_BYTES_ON_SHARD {
             self.broker.unyielded_bytes.set(0);
             tokio::task::yield_now().await;
         }
+    }
+
+    fn note_growth(&mut self, bytes: usize) {
+        let memory = &self.broker.shared.memory;
+        self.pending.growth.get_or_insert_with(|| memory.reservation()).grow(bytes);
+    }
+
+    /// Waits until the batches so far are durable or refused, which frees their memory.
+    async fn settle(&mut self) {
+        self.send_remote().await;
+        self.pending.outcomes = (&mut self.pending).await;
     }
 
     /// Takes the place of a batch that cannot be appended.
@@ -149,8 +181,13 @@ impl Appending<'_> {
 
     /// Sends one message to each other shard. The next request may begin when this returns.
     pub async fn dispatch(mut self) -> Pending {
+        self.send_remote().await;
+        self.pending
+    }
+
+    async fn send_remote(&mut self) {
         let now_ms = self.arrival_ms;
-        for (shard, places, appends) in self.remote {
+        for (shard, places, appends) in std::mem::take(&mut self.remote) {
             let append_all = move |broker: Rc<Broker>| {
                 let mut pending = Pending::default();
                 for append in appends {
@@ -160,7 +197,6 @@ impl Appending<'_> {
             };
             self.pending.replies.push((places, self.broker.shared.send(shard, append_all).await));
         }
-        self.pending
     }
 }
 
@@ -184,7 +220,7 @@ impl Future for Pending {
     type Output = Outcomes;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Pending { outcomes, commits, replies } = self.get_mut();
+        let Pending { outcomes, commits, replies, growth } = self.get_mut();
         while let Some((place, commit)) = commits.last_mut() {
             if let Err(error) = ready!(Pin::new(commit).poll(context)) {
                 outcomes[*place] = Err(error);
@@ -198,6 +234,7 @@ impl Future for Pending {
             }
             replies.pop();
         }
+        *growth = None;
         Poll::Ready(std::mem::take(outcomes))
     }
 }

@@ -41,12 +41,7 @@ pub fn boot(
     stats: Vec<Arc<Stats>>,
 ) -> Result<(Arc<Shared>, Vec<Seed>), StartError> {
     let mut recovery = Recovery::begin(fs, tuning, &config.limits, &stats[0], clock)?;
-    let mut catalog = Catalog::new(&config, stats.len(), recovery.first_epoch());
-    StateLog::replay(&mut recovery, LogId::CATALOG, |record| {
-        let change = serde_json::from_slice::<Change>(record);
-        catalog.apply(&change.map_err(|error| StartError::UnknownRecord(error.to_string()))?);
-        Ok(())
-    })?;
+    let mut catalog = read_catalog(&mut recovery, &config, stats.len())?;
     let (census, mut coordinators) = (Arc::default(), Vec::new());
     for log in 0..GROUP_LOGS {
         let mut coordinator = Coordinator::new(Arc::clone(&census));
@@ -62,7 +57,9 @@ pub fn boot(
     epochs.retain(|(log, _)| !log.is_state_log() && !deleted.contains(&log.topic));
     for (log, _) in &epochs {
         if topics.by_id(log.topic).and_then(|topic| topic.partition(log.partition)).is_none() {
-            let message = format!("log {log} belongs to no known topic; its files are kept");
+            let message = format!(
+                "log {log} belongs to no known topic; its files are kept for `weirlog verify`"
+            );
             stats[0].report(EventKind::Damage, message);
         }
     }
@@ -71,6 +68,8 @@ pub fn boot(
     let (inboxes, receivers): (Vec<_>, Vec<_>) =
         stats.iter().map(|_| mpsc::channel(INBOX_MESSAGES_MAX)).unzip();
     let shared = Arc::new(Shared {
+        // One to spare, so that a slow batch never holds up all others.
+        recompressors: Semaphore::new(stats.len() + 1),
         memory: Memory::new(0),
         session_memory: Memory::new(0),
         config: ArcSwap::from_pointee(config),
@@ -94,6 +93,20 @@ pub fn boot(
     };
     let seeds = (0..).zip(receivers).map(seed).collect();
     Ok((shared, seeds))
+}
+
+pub(super) fn read_catalog(
+    recovery: &mut Recovery,
+    config: &Config,
+    shards: usize,
+) -> Result<Catalog, StartError> {
+    let mut catalog = Catalog::new(config, shards, recovery.first_epoch());
+    StateLog::replay(recovery, LogId::CATALOG, |record| {
+        let change = serde_json::from_slice::<Change>(record);
+        catalog.apply(&change.map_err(|error| StartError::UnknownRecord(error.to_string()))?);
+        Ok(())
+    })?;
+    Ok(catalog)
 }
 
 impl Seed {

@@ -11,11 +11,13 @@ mod groups;
 mod log_dirs;
 mod memory;
 mod read;
+mod recompress;
 mod settings;
 #[cfg(test)]
 mod simulation;
 mod space;
 mod upkeep;
+mod verify;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -39,6 +41,7 @@ pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
 pub use memory::{Memory, Reservation};
 pub use upkeep::NewStart;
+pub use verify::verify;
 
 /// Messages that may wait for one shard. A sender past it waits too.
 const INBOX_MESSAGES_MAX: usize = 1024;
@@ -77,6 +80,8 @@ pub struct Shared {
     inboxes: Vec<mpsc::Sender<Message>>,
     /// Batches that expand too far for a shard to check are checked one at a time.
     large_check: Semaphore,
+    /// Batches that are being recompressed off the shards.
+    recompressors: Semaphore,
 }
 
 /// The answer of another shard. It fails only if that shard has stopped.

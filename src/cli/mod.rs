@@ -18,6 +18,7 @@ mod status;
 pub(crate) mod text;
 mod top;
 mod topic;
+mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -50,7 +51,7 @@ enum Command {
     /// Check or print settings
     #[command(subcommand)]
     Config(config::Command),
-    /// List, create, describe, alter or delete topics
+    /// List, create, describe, alter, compact or delete topics
     #[command(subcommand)]
     Topic(topic::Command),
     /// List, describe, reset or delete consumer groups
@@ -60,6 +61,8 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Check every checksum in the data of a stopped broker, and repair what is damaged
+    Verify(verify::Args),
     /// Put load on any Kafka broker and measure it
     Bench(Box<bench::Args>),
     /// Write man pages and shell completions
@@ -71,6 +74,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Doctor(args) => return doctor::run(args),
+        Command::Verify(args) => return verify::run(args),
         Command::Top(socket) => top::run(socket),
         Command::Reload(socket) => config::reload(socket),
         Command::Config(command) => config::run(command),

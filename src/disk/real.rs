@@ -21,6 +21,7 @@ pub struct RealFileSystem {
     root: PathBuf,
     /// Holds the lock. `syncfs` reports the write errors that came after this was opened.
     directory: fs::File,
+    writable: bool,
 }
 
 impl RealFileSystem {
@@ -32,10 +33,16 @@ impl RealFileSystem {
         for parent in root.ancestors().skip(1).take(missing) {
             fs::File::open(parent)?.sync_all()?;
         }
-        rustix::fs::access(&root, Access::WRITE_OK)?;
+        RealFileSystem::open_existing(&root, true)
+    }
+
+    /// Locks a directory that exists. Unless `writable`, it may lie on a read-only file system.
+    pub fn open_existing(root: &Path, writable: bool) -> Result<RealFileSystem> {
+        let root = std::path::absolute(root)?;
+        rustix::fs::access(&root, if writable { Access::WRITE_OK } else { Access::READ_OK })?;
         let directory = fs::File::open(&root)?;
         directory.try_lock()?;
-        Ok(RealFileSystem { root, directory })
+        Ok(RealFileSystem { root, directory, writable })
     }
 }
 
@@ -54,7 +61,7 @@ impl FileSystem for RealFileSystem {
 
     fn open(&self, path: &Path, how: Open) -> Result<Arc<dyn File>> {
         let mut options = fs::File::options();
-        options.read(true).write(true).create(how != Open::Existing).mode(FILE_MODE);
+        options.read(true).write(self.writable).create(how != Open::Existing).mode(FILE_MODE);
         if how == Open::Direct {
             options.custom_flags(libc::O_DIRECT);
         }

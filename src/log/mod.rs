@@ -30,6 +30,7 @@ mod transactions;
 mod tuning;
 mod upgrade;
 mod upkeep;
+pub mod verify;
 
 use std::fmt;
 

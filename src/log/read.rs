@@ -331,7 +331,7 @@ pub(super) fn report_damage(
     let path = store.describe(&layout::segment(log, segment));
     let message = format!(
         "offsets {} to {} are damaged (bytes {} to {} of {path}); the file is kept, and offset {} \
-         can be read",
+         can be read; to read through, stop the broker and run `weirlog verify --repair`",
         start.offset,
         end.offset - 1,
         start.position,

@@ -22,6 +22,8 @@ pub enum Invalid {
     BaseOffset(i64),
     #[error("the batch is {size} bytes, over the limit of {limit} (max.message.bytes)")]
     TooLarge { size: usize, limit: usize },
+    #[error("with the topic's compression.type the batch passes {limit} bytes (max.message.bytes)")]
+    TooLargeRecompressed { limit: usize },
     #[error("the batch does not match its CRC")]
     Crc,
     #[error("the batch states {count} records and a last offset delta of {last_offset_delta}")]

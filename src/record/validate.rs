@@ -5,10 +5,11 @@ use std::ops::{ControlFlow, RangeInclusive};
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
 
-use super::header::{at, attribute, set};
+use super::header::{PREFIX_LEN, at, attribute, set};
 use super::walk::{Body, Fields, Spanning, Step, Visitor, walk};
 use super::{
-    Codec, HEADER_LEN, Header, Invalid, NO_TIMESTAMP, PLAIN_BYTES_MAX, Verdict, crc_matches,
+    Codec, HEADER_LEN, Header, Invalid, Levels, NO_TIMESTAMP, PLAIN_BYTES_MAX, Verdict,
+    crc_matches, plain,
 };
 
 /// What the topic and the request allow.
@@ -47,13 +48,20 @@ pub struct Checked {
     payload: Bytes,
     plain_bytes: usize,
     verdict: Option<Verdict>,
+    recompressed: bool,
 }
 
 impl Checked {
     pub(super) fn of_marker(batch: Bytes, verdict: Verdict) -> Checked {
         let (header, payload) =
             (*batch.first_chunk().expect("it is whole"), batch.slice(HEADER_LEN..));
-        Checked { header, plain_bytes: payload.len(), payload, verdict: Some(verdict) }
+        Checked {
+            header,
+            plain_bytes: payload.len(),
+            payload,
+            verdict: Some(verdict),
+            recompressed: false,
+        }
     }
 
     /// `None` unless it is a marker, which only the broker makes.
@@ -85,12 +93,39 @@ impl Checked {
         self.plain_bytes
     }
 
+    pub fn is_recompressed(&self) -> bool {
+        self.recompressed
+    }
+
+    /// The same records, byte for byte, in another codec. `size_max` is for the whole batch.
+    pub fn recompress(
+        mut self,
+        codec: Codec,
+        levels: Levels,
+        size_max: usize,
+    ) -> Result<Checked, Invalid> {
+        let (header, room) = (self.header(), size_max.saturating_sub(HEADER_LEN));
+        let codecs = [header.known_codec()?, codec];
+        let attributes = header.attributes() & !attribute::CODEC | codec as u16;
+        let payload = plain::transcode(codecs, levels, &self.payload, self.plain_bytes, room)?;
+        self.payload = payload.ok_or(Invalid::TooLargeRecompressed { limit: size_max })?.into();
+        self.recompressed = true;
+        let length = (self.size() - PREFIX_LEN) as i32;
+        set(&mut self.header, at::LENGTH, length.to_be_bytes());
+        self.seal(attributes);
+        Ok(self)
+    }
+
     fn set_time(&mut self, max_timestamp: i64, attributes: u16) {
         let header = self.header();
         if (header.max_timestamp(), header.attributes()) == (max_timestamp, attributes) {
             return;
         }
         set(&mut self.header, at::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
+        self.seal(attributes);
+    }
+
+    fn seal(&mut self, attributes: u16) {
         set(&mut self.header, at::ATTRIBUTES, attributes.to_be_bytes());
         let mut crc = Digest::new(CrcAlgorithm::Crc32Iscsi);
         crc.update(&self.header[at::ATTRIBUTES..]);
@@ -119,6 +154,7 @@ pub fn validate(batch: &Bytes, rules: &Rules) -> Result<Checked, Invalid> {
         payload: batch.slice(HEADER_LEN..),
         plain_bytes,
         verdict: None,
+        recompressed: false,
     };
     match rules.log_append_time {
         Some(now) => checked.set_time(now, header.attributes() | attribute::LOG_APPEND_TIME),

@@ -146,12 +146,15 @@ impl Shard {
             batch.size() as u64,
             (HEADER_LEN + batch.plain_bytes()) as u64,
         );
+        let recompressed = u64::from(batch.is_recompressed());
         partition.intake.update(|old| Intake {
             records: old.records + records,
             bytes: old.bytes + bytes,
             plain_bytes: old.plain_bytes + plain_bytes,
+            recompressed_batches: old.recompressed_batches + recompressed,
         });
         self.stats.add(Counter::BatchesIn, 1);
+        self.stats.add(Counter::RecompressedBatches, recompressed);
         self.stats.add(Counter::RecordsIn, records);
         self.stats.add(Counter::BytesIn, bytes);
         self.stats.add(Counter::PlainBytesIn, plain_bytes);

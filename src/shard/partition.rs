@@ -42,6 +42,8 @@ pub struct Intake {
     pub records: u64,
     pub bytes: u64,
     pub plain_bytes: u64,
+    /// Those that came in another codec than the topic's.
+    pub recompressed_batches: u64,
 }
 
 /// A partition as an operator sees it.

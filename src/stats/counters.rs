@@ -25,6 +25,7 @@ counters! {
     RecordsOut = "records_out",
     BytesOut = "bytes_out",
     DuplicateBatches = "duplicate_batches",
+    RecompressedBatches = "recompressed_batches",
     RefusedBatches = "refused_batches",
     FailedReads = "failed_reads",
     WritevBytes = "writev_bytes",

@@ -10,6 +10,8 @@ mod io_paths;
 mod kills;
 mod many_segments;
 mod startup;
+mod upgrade;
+mod verify;
 
 use common::Broker;
 

@@ -25,6 +25,7 @@ mod metadata;
 mod offsets;
 mod peer;
 mod produce;
+mod recompression;
 mod replicas;
 mod restarts;
 mod retention;

@@ -12,10 +12,10 @@ use crate::log::LogId;
 use crate::record::{self, HEADER_LEN};
 use crate::stats::EventKind;
 
-const BATCHES: u64 = 40;
+pub const BATCHES: u64 = 40;
 
 /// One partition of batches 0 to 39. If not `stopped`, the last ones are only in the journal.
-fn stored(stopped: bool) -> Image {
+pub fn stored(stopped: bool) -> Image {
     let disk = SimulatedDisk::new(Image::default(), 1);
     let fill = async |node: &Node| {
         let (topic, mut rng) = (node.create("t", 1).await, Rng::with_seed(1));
@@ -35,12 +35,12 @@ fn stored(stopped: bool) -> Image {
     disk.state().image.clone()
 }
 
-fn files(image: &Image, suffix: &str) -> Vec<(PathBuf, Vec<u8>)> {
+pub fn files(image: &Image, suffix: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let chosen = image.files().filter(|(path, _)| path.to_str().unwrap().ends_with(suffix));
     chosen.map(|(path, bytes)| (path.to_owned(), bytes.to_vec())).collect()
 }
 
-fn is_catalog(path: &Path) -> bool {
+pub fn is_catalog(path: &Path) -> bool {
     path.to_str().unwrap().contains(&LogId::CATALOG.to_string())
 }
 

@@ -13,6 +13,7 @@ mod faults;
 mod ledger;
 mod lifecycle;
 mod power_cuts;
+mod repair;
 mod upkeep;
 mod workload;
 

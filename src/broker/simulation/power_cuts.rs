@@ -35,6 +35,9 @@ impl Campaign {
     }
 
     pub fn disk(&mut self, image: Image) -> Arc<SimulatedDisk> {
+        if self.ignored_sync.is_none() && self.cuts % 16 == 1 {
+            super::repair::assert_no_false_alarm(&image);
+        }
         let disk = SimulatedDisk::new(image, self.rng.u64(..));
         disk.state().ignored_sync = self.ignored_sync;
         disk

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use super::shown::{Layer, Shown, Source};
 use super::{TopicDefaults, closest, quoted};
-use crate::record::Levels;
+use crate::record::{Codec, Levels};
 pub use edit::{Edit, edit};
 use table::{Definition, TABLE};
 
@@ -30,6 +30,8 @@ pub struct Settings {
     pub segment_bytes: u64,
     pub segment_ms: i64,
     pub max_message_bytes: usize,
+    /// `None` keeps the producer's.
+    pub codec: Option<Codec>,
     pub levels: Levels,
     /// The policy includes `delete`. Without it, neither retention applies.
     pub delete: bool,
@@ -172,6 +174,10 @@ impl Settings {
             segment_bytes: segment_bytes.unwrap_or_else(|_| values.number("segment.bytes") as u64),
             segment_ms: values.number("segment.ms"),
             max_message_bytes: values.number("max.message.bytes") as usize,
+            codec: match values.text("compression.type").trim() {
+                "uncompressed" => Some(Codec::None),
+                name => name.parse().ok(),
+            },
             levels: Levels { gzip: level("gzip"), lz4: level("lz4"), zstd: level("zstd") },
             delete: has_policy("delete"),
             retention_ms: retention("retention.ms"),

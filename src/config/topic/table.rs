@@ -25,7 +25,7 @@ pub enum Honoured {
 const UNLIMITED: &str = "9223372036854775807";
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
 
-const AS_PRODUCED: &str = "batches are stored as their producer compressed them";
+const LEVEL: &str = "how hard the broker compresses, when it recompresses or compacts";
 const NO_REMOTE: &str = "there is no remote storage";
 const NO_REPLICATION: &str = "there is no replication between brokers";
 const ALWAYS_SYNCED: &str = "always met, since every write is synced before it is acknowledged";
@@ -36,10 +36,12 @@ pub const TABLE: &[Definition] = &[
     setting("cleanup.policy", List(&["compact", "delete"]), "delete")
         .from("log.cleanup.policy")
         .about("delete applies retention; compact keeps the latest record of each key"),
-    setting("compression.gzip.level", GzipLevel, "-1").shared_name().fixed(AS_PRODUCED),
-    setting("compression.lz4.level", Int(1..=17), "9").shared_name().fixed(AS_PRODUCED),
-    setting("compression.type", OneOf(CODECS), "producer").shared_name().fixed(AS_PRODUCED),
-    setting("compression.zstd.level", Int(-131_072..=22), "3").shared_name().fixed(AS_PRODUCED),
+    setting("compression.gzip.level", GzipLevel, "-1").shared_name().about(LEVEL),
+    setting("compression.lz4.level", Int(1..=17), "9").shared_name().about(LEVEL),
+    setting("compression.type", OneOf(CODECS), "producer")
+        .shared_name()
+        .about("the codec of stored batches; one that comes in another is recompressed"),
+    setting("compression.zstd.level", Int(-131_072..=22), "3").shared_name().about(LEVEL),
     setting("delete.retention.ms", Long(0), "86400000")
         .from("log.cleaner.delete.retention.ms")
         .about("how long a tombstone is kept after its first compaction"),
@@ -71,7 +73,7 @@ pub const TABLE: &[Definition] = &[
         .fixed("the limit on decompression is the same for every topic"),
     setting("max.message.bytes", Int(0..=i32::MAX), "1048588")
         .from("message.max.bytes")
-        .about("the largest batch, as it is stored"),
+        .about("the largest batch, as it is sent and as it is stored"),
     // Kafka allows one hour, which refuses every record of a device whose clock is wrong.
     setting("message.timestamp.after.max.ms", Long(0), UNLIMITED)
         .from("log.message.timestamp.after.max.ms")

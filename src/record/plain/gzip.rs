@@ -8,7 +8,7 @@ use crc_fast::crc32_iso_hdlc;
 use flate2::write::GzEncoder;
 use flate2::{Compression, Crc, Decompress, FlushDecompress, Status};
 
-use super::{CHUNK_BYTES, CUT_SHORT, Chunk, Fault, Input, Scratch, require};
+use super::{CHUNK_BYTES, CUT_SHORT, Chunk, Fault, Input, Scratch, Source, require};
 
 const MAGIC_AND_METHOD: [u8; 3] = [0x1f, 0x8b, 8];
 const HAS_HEADER_CRC: u8 = 1 << 1;
@@ -89,9 +89,9 @@ fn skip_header(input: &mut Input<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
-pub fn compress(level: i32, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut encoder =
-        GzEncoder::new(out, u32::try_from(level).map_or(Compression::default(), Compression::new));
-    encoder.write_all(plain)?;
+pub fn compress(level: i32, plain: Source, out: &mut dyn Write) -> io::Result<()> {
+    let level = u32::try_from(level).map_or(Compression::default(), Compression::new);
+    let mut encoder = GzEncoder::new(out, level);
+    plain.write_to(&mut encoder)?;
     encoder.try_finish()
 }

@@ -5,10 +5,10 @@
 
 use std::io::{self, Write};
 
-use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use twox_hash::XxHash32;
 
-use super::{Chunk, Fault, Input, Scratch, require};
+use super::{Chunk, Fault, Input, Scratch, Source, require};
+use crate::record::Levels;
 
 const MAGIC: [u8; 4] = 0x184d_2204_u32.to_le_bytes();
 
@@ -22,6 +22,9 @@ const RESERVED_OR_DICTIONARY: u8 = 0b11;
 
 /// Set in the length of a block that is not compressed.
 const STORED: u32 = 1 << 31;
+
+/// The smallest size that a frame can name, by the code 0x40.
+const WRITTEN_BLOCK_BYTES: usize = 64 << 10;
 
 pub struct Decoder<'a> {
     input: Input<'a>,
@@ -135,9 +138,36 @@ fn decompress_block(block: &[u8], room: &mut [u8]) -> Result<usize, Fault> {
     usize::try_from(len).map_err(|_| Fault::Corrupt("a block is damaged"))
 }
 
-pub fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let format = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
-    let mut encoder = FrameEncoder::with_frame_info(format, out);
-    encoder.write_all(plain)?;
-    Ok(encoder.try_finish()?)
+pub fn compress(level: i32, plain: Source, out: &mut dyn Write) -> io::Result<()> {
+    let descriptor = [VERSION_1 | INDEPENDENT_BLOCKS, 0x40];
+    out.write_all(&MAGIC)?;
+    out.write_all(&descriptor)?;
+    out.write_all(&[(XxHash32::oneshot(0, &descriptor) >> 8) as u8])?;
+    let mut room = vec![0; plain.len.min(WRITTEN_BLOCK_BYTES)];
+    plain.for_each_block(WRITTEN_BLOCK_BYTES, |block| {
+        let (flag, bytes) = match compress_block(level, block, &mut room[..block.len() - 1]) {
+            0 => (STORED, block),
+            len => (0, &room[..len]),
+        };
+        out.write_all(&(flag | bytes.len() as u32).to_le_bytes())?;
+        out.write_all(bytes)
+    })?;
+    out.write_all(&[0; 4])
+}
+
+/// Returns 0 if the result does not fit. As in Kafka, the default level is the fast compressor, and
+/// every other is that level of the slow one.
+#[allow(unsafe_code)]
+fn compress_block(level: i32, block: &[u8], room: &mut [u8]) -> usize {
+    let (source, target) = (block.as_ptr().cast(), room.as_mut_ptr().cast());
+    let (block_len, room_len) = (block.len() as i32, room.len() as i32);
+    // SAFETY: each pointer comes with the length of its slice, which is 64 KiB at most, and the
+    // slices cannot overlap. Both functions stay within them, and clamp the level.
+    let len = unsafe {
+        match level == Levels::default().lz4 {
+            true => lz4_sys::LZ4_compress_default(source, target, block_len, room_len),
+            false => lz4_sys::LZ4_compress_HC(source, target, block_len, room_len, level),
+        }
+    };
+    usize::try_from(len).unwrap_or(0)
 }

@@ -4,15 +4,17 @@
 //! allocation, its bytes are still in the cache when they are parsed, and a bomb costs the memory
 //! of one chunk. Only a snappy block cannot be cut up; it expands 22 times at most.
 
+mod encode;
 mod gzip;
 mod lz4;
 mod snappy;
 mod zstd;
 
 use std::cell::Cell;
-use std::io::Write;
 
-use super::{Codec, Invalid, Levels};
+use super::{Codec, Invalid};
+use encode::Source;
+pub(super) use encode::{compress, transcode};
 
 /// The size of a chunk, where the codec leaves the choice to us.
 const CHUNK_BYTES: usize = 128 << 10;
@@ -264,16 +266,4 @@ impl Workspace {
 pub(super) fn kept_bytes() -> usize {
     let workspace = WORKSPACE.take().unwrap_or_default();
     workspace.scratch.0.len() + workspace.contexts.zstd.map_or(0, |context| context.sizeof())
-}
-
-/// Appends `plain` to `out`, compressed in the form that every client reads.
-pub(super) fn compress(codec: Codec, levels: Levels, plain: &[u8], out: &mut Vec<u8>) {
-    match codec {
-        Codec::None => out.write_all(plain),
-        Codec::Gzip => gzip::compress(levels.gzip, plain, out),
-        Codec::Snappy => snappy::compress(plain, out),
-        Codec::Lz4 => lz4::compress(plain, out),
-        Codec::Zstd => zstd::compress(levels.zstd, plain, out),
-    }
-    .expect("compressing into memory cannot fail");
 }

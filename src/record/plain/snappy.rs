@@ -1,8 +1,8 @@
 //! Snappy, as one raw block (librdkafka) or in the framing of xerial's snappy-java.
 
-use std::io;
+use std::io::{self, Write};
 
-use super::{Chunk, Fault, Input, Scratch, require};
+use super::{Chunk, Fault, Input, Scratch, Source, require};
 
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The writer's version, and the oldest that can read it. Both are big-endian.
@@ -53,14 +53,14 @@ impl<'a> Decoder<'a> {
     }
 }
 
-pub fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    out.extend_from_slice(XERIAL_MAGIC);
-    out.extend_from_slice(&XERIAL_VERSIONS);
+pub fn compress(plain: Source, out: &mut dyn Write) -> io::Result<()> {
+    out.write_all(XERIAL_MAGIC)?;
+    out.write_all(&XERIAL_VERSIONS)?;
     let mut encoder = snap::raw::Encoder::new();
-    for piece in plain.chunks(XERIAL_BLOCK_BYTES) {
-        let block = encoder.compress_vec(piece)?;
-        out.extend_from_slice(&(block.len() as u32).to_be_bytes());
-        out.extend_from_slice(&block);
-    }
-    Ok(())
+    let mut room = vec![0; snap::raw::max_compress_len(plain.len.min(XERIAL_BLOCK_BYTES))];
+    plain.for_each_block(XERIAL_BLOCK_BYTES, |block| {
+        let len = encoder.compress(block, &mut room)?;
+        out.write_all(&(len as u32).to_be_bytes())?;
+        out.write_all(&room[..len])
+    })
 }

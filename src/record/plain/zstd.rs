@@ -4,14 +4,18 @@
 //! streaming producer at level 22 asks for 128 MiB however little it sends. Such a window is
 //! therefore allowed, and the limit is on how much of it is filled.
 
-use std::io;
+use std::io::{self, Write};
 
 use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
 
-use super::{CHUNK_BYTES, CUT_SHORT, Chunk, Fault, Input, Scratch};
+use super::{CHUNK_BYTES, CUT_SHORT, Chunk, Fault, Input, Scratch, Source};
 
 /// The largest window that consumers accept on the library's defaults: 128 MiB.
 const WINDOW_LOG_MAX: u32 = 27;
+
+/// The library sizes its tables by the window: at most about 18 MiB for this one, and hundreds for
+/// a large batch at level 22 on its own choice.
+const WRITTEN_WINDOW_LOG_MAX: u32 = 20;
 
 /// The most of a window that may be filled. Up to level 19, whole windows are 8 MiB at most.
 pub const HISTORY_BYTES_MAX: usize = 16 << 20;
@@ -70,7 +74,12 @@ impl<'a> Decoder<'a> {
 }
 
 /// The frame states its content's size, which some clients need in order to size their buffer.
-pub fn compress(level: i32, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    out.extend_from_slice(&zstd::bulk::compress(plain, level)?);
-    Ok(())
+pub fn compress(level: i32, plain: Source, out: &mut dyn Write) -> io::Result<()> {
+    let mut encoder = zstd::Encoder::new(out, level)?;
+    encoder.set_pledged_src_size(Some(plain.len as u64))?;
+    if plain.len > 1 << WRITTEN_WINDOW_LOG_MAX {
+        encoder.window_log(WRITTEN_WINDOW_LOG_MAX)?;
+    }
+    plain.write_to(&mut encoder)?;
+    encoder.finish().map(drop)
 }
