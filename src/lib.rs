@@ -14,4 +14,5 @@ pub mod record;
 pub mod shard;
 pub mod stats;
 pub mod top;
+pub mod txn;
 pub mod wire;

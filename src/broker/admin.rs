@@ -85,6 +85,10 @@ impl Broker {
 
     /// An id that has never been given out, restarts included.
     pub async fn new_producer_id(&self, _caller: &Caller) -> Result<i64, CatalogError> {
+        self.take_producer_id().await
+    }
+
+    pub(super) async fn take_producer_id(&self) -> Result<i64, CatalogError> {
         let reply = self.shared.send(CATALOG_SHARD, async |broker: Rc<Broker>| {
             let mut ids = broker.admin().producer_ids.lock().await;
             loop {

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use arc_swap::ArcSwap;
 use base64::Engine;
@@ -12,16 +13,19 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::admin::Admin;
 use super::clock::Clock;
-use super::group_log::{GROUP_LOGS, GroupLog, shard_of};
+use super::group_log::{GroupLog, STATE_LOGS, shard_of};
+use super::participants::{Resumption, resumptions};
+use super::txn_log::TxnLog;
 use super::upkeep::ShardDirectory;
 use super::{Broker, INBOX_MESSAGES_MAX, Memory, Message, Shared};
 use crate::catalog::{Catalog, Change};
 use crate::config::Config;
 use crate::disk::{FileSystem, Io};
-use crate::group::Coordinator;
-use crate::log::{self, DiskId, LogId, Recovery, StartError, Tuning};
+use crate::group;
+use crate::log::{self, DiskId, LogId, Recovery, StartError, StoredLog, Tuning};
 use crate::shard::{Shard, StateLog};
 use crate::stats::{EventKind, Stats};
+use crate::txn::{self, Participant, Phase, Producer};
 
 /// What one shard's thread needs to start its broker.
 pub struct Seed {
@@ -29,7 +33,9 @@ pub struct Seed {
     index: u16,
     inbox: mpsc::Receiver<Message>,
     catalog: Option<Catalog>,
-    coordinators: Vec<(i32, Coordinator)>,
+    groups: Vec<(i32, group::Coordinator)>,
+    transactions: Vec<(i32, txn::Coordinator)>,
+    resumptions: Vec<Resumption>,
 }
 
 /// Recovers the disk. It blocks. There will be one shard for each of `stats`.
@@ -42,20 +48,24 @@ pub fn boot(
 ) -> Result<(Arc<Shared>, Vec<Seed>), StartError> {
     let mut recovery = Recovery::begin(fs, tuning, &config.limits, &stats[0], clock)?;
     let mut catalog = read_catalog(&mut recovery, &config, stats.len())?;
-    let (census, mut coordinators) = (Arc::default(), Vec::new());
-    for log in 0..GROUP_LOGS {
-        let mut coordinator = Coordinator::new(Arc::clone(&census));
-        StateLog::replay(&mut recovery, LogId::groups(log), |record| {
-            coordinator.replay(record).map_err(|error| StartError::UnknownRecord(error.to_string()))
-        })?;
-        coordinators.push((log, coordinator));
-    }
+    let mut groups = replay_all(
+        &mut recovery,
+        LogId::groups,
+        group::Coordinator::new,
+        group::Coordinator::replay,
+    )?;
+    let mut transactions = replay_all(
+        &mut recovery,
+        LogId::transactions,
+        txn::Coordinator::new,
+        txn::Coordinator::replay,
+    )?;
     let deleted = catalog.deleting().into_iter().collect();
-    let (store, mut epochs) = recovery.finish(&deleted, stats.len())?;
+    let (store, mut logs) = recovery.finish(&deleted, stats.len())?;
     store.measure(&config.storage)?;
     let topics = catalog.snapshot();
-    epochs.retain(|(log, _)| !log.is_state_log() && !deleted.contains(&log.topic));
-    for (log, _) in &epochs {
+    logs.retain(|StoredLog { log, .. }| !log.is_state_log() && !deleted.contains(&log.topic));
+    for StoredLog { log, .. } in &logs {
         if topics.by_id(log.topic).and_then(|topic| topic.partition(log.partition)).is_none() {
             let message = format!(
                 "log {log} belongs to no known topic; its files are kept for `weirlog verify`"
@@ -63,7 +73,13 @@ pub fn boot(
             stats[0].report(EventKind::Damage, message);
         }
     }
-    catalog.set_leader_epochs(epochs.iter().map(|&(log, epoch)| (log.topic, log.partition, epoch)));
+    catalog.set_leader_epochs(
+        logs.iter().map(|stored| (stored.log.topic, stored.log.partition, stored.leader_epoch)),
+    );
+    let known = Vec::from_iter(
+        transactions.iter().flat_map(|(_, ids)| ids.list(0, |_, phase| phase != Phase::Empty)),
+    );
+    let mut resumptions = resumptions(&known, undecided(&logs, &groups), &topics, stats.len());
 
     let (inboxes, receivers): (Vec<_>, Vec<_>) =
         stats.iter().map(|_| mpsc::channel(INBOX_MESSAGES_MAX)).unzip();
@@ -79,17 +95,25 @@ pub fn boot(
         stats,
         inboxes,
         large_check: Semaphore::new(1),
+        connections: 0.into(),
+        ends_within_epoch: 0.into(),
     });
     shared.share_out_memory();
     let mut catalog = Some(catalog);
-    let seed = |(index, inbox)| Seed {
-        shared: shared.clone(),
-        index,
-        inbox,
-        catalog: catalog.take(),
-        coordinators: coordinators
-            .extract_if(.., |(log, _)| shard_of(*log, shared.shard_count()) == index)
-            .collect(),
+    let seed = |(index, inbox)| {
+        let is_ours = |log: i32| shard_of(log, shared.shard_count()) == index;
+        Seed {
+            shared: shared.clone(),
+            index,
+            inbox,
+            catalog: catalog.take(),
+            groups: groups.extract_if(.., |(log, _)| is_ours(*log)).collect(),
+            transactions: transactions.extract_if(.., |(log, _)| is_ours(*log)).collect(),
+            resumptions: resumptions
+                .extract_if(.., |(shard, _)| *shard == index)
+                .map(|(_, work)| work)
+                .collect(),
+        }
     };
     let seeds = (0..).zip(receivers).map(seed).collect();
     Ok((shared, seeds))
@@ -109,16 +133,56 @@ pub(super) fn read_catalog(
     Ok(catalog)
 }
 
+/// The coordinators of one kind, each with the number of its state log. They share a count of their ids.
+fn replay_all<C>(
+    recovery: &mut Recovery,
+    log: fn(i32) -> LogId,
+    new: fn(Arc<AtomicUsize>) -> C,
+    replay: fn(&mut C, &[u8]) -> Result<(), postcard::Error>,
+) -> Result<Vec<(i32, C)>, StartError> {
+    let census = Arc::default();
+    let replay_one = |number| {
+        let mut coordinator = new(Arc::clone(&census));
+        StateLog::replay(recovery, log(number), |record| {
+            replay(&mut coordinator, record)
+                .map_err(|error| StartError::UnknownRecord(error.to_string()))
+        })?;
+        Ok((number, coordinator))
+    };
+    (0..STATE_LOGS).map(replay_one).collect()
+}
+
+fn undecided(
+    logs: &[StoredLog],
+    groups: &[(i32, group::Coordinator)],
+) -> Vec<(Participant, Producer)> {
+    let in_logs = logs.iter().flat_map(|StoredLog { log, open_transactions, .. }| {
+        let partition = Participant::Partition(log.topic, log.partition);
+        open_transactions
+            .iter()
+            .map(move |&(id, epoch)| (partition.clone(), Producer { id, epoch }))
+    });
+    let in_groups = groups.iter().flat_map(|(_, groups)| groups.undecided());
+    in_logs
+        .chain(
+            in_groups
+                .map(|(group, id)| (Participant::Group(group.into()), Producer { id, epoch: 0 })),
+        )
+        .collect()
+}
+
 impl Seed {
     /// Spawns the broker's tasks on the current thread's runtime.
     pub fn start(self, io: Io) -> Rc<Broker> {
-        let Seed { shared, index, inbox, catalog, coordinators } = self;
+        let Seed { shared, index, inbox, catalog, groups, transactions, resumptions } = self;
         let directory = Box::new(ShardDirectory { shared: shared.clone(), shard: index });
         let stats = shared.stats[usize::from(index)].clone();
 
         let shard = Shard::start(index, io, stats, &shared.stores, shared.knobs(), directory);
         let open = |(log, coordinator)| (log, GroupLog::new(&shard, log, coordinator));
-        let group_logs = coordinators.into_iter().map(open).collect();
+        let group_logs = groups.into_iter().map(open).collect();
+        let open = |(log, coordinator)| (log, TxnLog::new(&shard, log, coordinator));
+        let txn_logs = transactions.into_iter().map(open).collect();
         let broker = Rc::new(Broker {
             shared,
             shard,
@@ -126,6 +190,7 @@ impl Seed {
             clock: Clock::start(),
             clients: Default::default(),
             group_logs,
+            txn_logs,
             unyielded_bytes: Cell::new(0),
             admin: OnceCell::new(),
         });
@@ -136,6 +201,8 @@ impl Seed {
             }
         }
         broker.group_logs.values().for_each(|log| log.start(&broker));
+        broker.resume_transactions(resumptions);
+        broker.txn_logs.values().for_each(|log| log.start(&broker));
         tokio::task::spawn_local(broker.clone().serve_inbox(inbox));
         broker
     }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +94,14 @@ impl Broker {
             connected_ms,
             ..ClientUsage::default()
         });
-        let caller = Rc::new(Caller { principal: Principal::Anonymous, address, usage });
+        let connection = self.shared.connections.fetch_add(1, Relaxed) + 1;
+        let caller = Rc::new(Caller {
+            principal: Principal::Anonymous,
+            address,
+            usage,
+            connection,
+            added: RefCell::default(),
+        });
         clients.open.insert(serial, caller.clone());
         self.stats().add(Counter::ConnectionsOpened, 1);
         caller

@@ -4,10 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use uuid::Uuid;
 
+use super::alarm::Alarm;
 use super::{AppendError, Broker};
 use crate::catalog::Snapshot;
 use crate::group::{Coordinator, Effects, Env, GroupError, Rebalance, Reply, Ticket, Topics};
@@ -16,11 +17,11 @@ use crate::record::crc32c;
 use crate::shard::{Commit, Copies, Shard, StateLog};
 use crate::stats::{Counter, EventKind};
 
-/// Part of the format: a group's log must not depend on the number of shards.
-pub const GROUP_LOGS: i32 = 32;
+/// Of groups, and of transactions. Part of the format: an id's log must not depend on the number of shards.
+pub const STATE_LOGS: i32 = 32;
 
-pub fn log_of(group: &str) -> i32 {
-    (crc32c(group.as_bytes()) % GROUP_LOGS as u32) as i32
+pub fn log_of(id: &str) -> i32 {
+    (crc32c(id.as_bytes()) % STATE_LOGS as u32) as i32
 }
 
 pub fn shard_of(log: i32, shards: usize) -> u16 {
@@ -65,9 +66,7 @@ pub struct GroupLog {
     membership_end: Cell<i64>,
     parked: RefCell<FxHashMap<Ticket, Parked>>,
     next_ticket: Cell<Ticket>,
-    /// When the timer will next wake.
-    alarm_ms: Cell<Option<i64>>,
-    alarm_moved: Notify,
+    alarm: Alarm,
 }
 
 impl GroupLog {
@@ -79,8 +78,7 @@ impl GroupLog {
             membership_end: Cell::new(0),
             parked: RefCell::default(),
             next_ticket: Cell::new(0),
-            alarm_ms: Cell::new(None),
-            alarm_moved: Notify::new(),
+            alarm: Alarm::default(),
         })
     }
 
@@ -99,14 +97,25 @@ impl GroupLog {
     where
         W: FnOnce(&mut Coordinator, Env) -> Result<T, GroupError>,
     {
-        let admitted = if needs.writes { self.log.admits() } else { Ok(()) };
-        let outcome =
-            admitted.and_then(|()| Ok((self.run(broker, work), self.commit(needs.rests_on)?)));
+        let outcome = self.change(broker, needs, work);
         async move {
             let (result, commit) = outcome.map_err(unavailable)?;
             commit.await.map_err(unavailable)?;
             result
         }
+    }
+
+    /// As [`Self::call`], for a caller that waits for the commit itself.
+    pub fn change<T>(
+        &self,
+        broker: &Broker,
+        needs: Needs,
+        work: impl FnOnce(&mut Coordinator, Env) -> T,
+    ) -> Result<(T, Commit), AppendError> {
+        if needs.writes {
+            self.log.admits()?;
+        }
+        Ok((self.run(broker, work), self.commit(needs.rests_on)?))
     }
 
     /// `work` runs at once, and it or a later call answers the ticket.
@@ -163,12 +172,7 @@ impl GroupLog {
             broker.stats().add(Counter::Rebalances, 1);
             broker.stats().report(EventKind::Rebalance, describe(&group, &rebalance));
         }
-        let deadline = coordinator.next_deadline();
-        if deadline.is_some_and(|deadline| self.alarm_ms.get().is_none_or(|alarm| deadline < alarm))
-        {
-            self.alarm_ms.set(deadline);
-            self.alarm_moved.notify_one();
-        }
+        self.alarm.ring_by(coordinator.next_deadline());
         result
     }
 
@@ -196,17 +200,8 @@ impl GroupLog {
 
     async fn keep_deadlines(self: Rc<Self>, broker: Rc<Broker>) {
         loop {
-            let Some(alarm_ms) = self.alarm_ms.get() else {
-                self.alarm_moved.notified().await;
-                continue;
-            };
-            if tokio::time::timeout_at(broker.clock.instant(alarm_ms), self.alarm_moved.notified())
-                .await
-                .is_err()
-            {
-                self.alarm_ms.set(None);
-                self.run(&broker, Coordinator::expire);
-            }
+            self.alarm.rings(|ms| broker.clock.instant(ms)).await;
+            self.run(&broker, Coordinator::expire);
         }
     }
 }

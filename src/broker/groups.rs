@@ -1,11 +1,12 @@
 //! Group requests. Each goes to the shard that owns its group's state log, and is answered when the
 //! records that its answer rests on are durable.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures_util::future::{LocalBoxFuture, join_all};
 
-use super::group_log::{GROUP_LOGS, GroupLog, Needs, log_of, shard_of, unavailable};
+use super::group_log::{GroupLog, Needs, STATE_LOGS, log_of, shard_of, unavailable};
 use super::{AppendError, Broker, Caller, Reply, Shared};
 use crate::group::{self, *};
 use crate::log::LogId;
@@ -14,7 +15,7 @@ type Outcomes = Result<Vec<Result<(), GroupError>>, GroupError>;
 
 impl Shared {
     /// Returns once `work` is on its way, so two calls for one group run in order.
-    async fn send_to_group<T: Send + 'static>(
+    pub(super) async fn send_to_group<T: Send + 'static>(
         &self,
         id: String,
         needs: Needs,
@@ -51,7 +52,7 @@ impl Shared {
         work: impl Fn(&Coordinator, Env) -> Vec<T> + Clone + Send + 'static,
     ) -> Result<Vec<T>, GroupError> {
         let mut replies = Vec::new();
-        for shard in 0..self.shard_count().min(GROUP_LOGS as usize) as u16 {
+        for shard in 0..self.shard_count().min(STATE_LOGS as usize) as u16 {
             let work = work.clone();
             let ask = async move |broker: Rc<Broker>| {
                 let ask = |log: &Rc<GroupLog>| {
@@ -74,7 +75,7 @@ async fn received<T>(reply: Reply<Result<T, GroupError>>) -> Result<T, GroupErro
 }
 
 impl Broker {
-    fn group_log(&self, log: i32) -> &GroupLog {
+    pub(super) fn group_log(&self, log: i32) -> &GroupLog {
         &self.group_logs[&log]
     }
 
@@ -161,14 +162,17 @@ impl Broker {
         )
     }
 
+    /// With the partitions whose offset a transaction may yet change.
     pub async fn fetch_offsets(
         &self,
         _caller: &Caller,
         group: String,
         query: group::OffsetQuery,
-    ) -> Result<Offsets, GroupError> {
+    ) -> Result<(Offsets, BTreeSet<Partition>), GroupError> {
         self.shared
-            .send_to_group(group, Needs::READ_ALL, move |groups, id, _| groups.offsets(id, &query))
+            .send_to_group(group, Needs::READ_ALL, move |groups, id, _| {
+                Ok((groups.offsets(id, &query)?, groups.unstable(id)))
+            })
             .await
             .await
     }

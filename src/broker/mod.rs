@@ -2,6 +2,7 @@
 //! does the work of its own partitions and sends the rest to their shards.
 
 mod admin;
+mod alarm;
 mod append;
 mod boot;
 mod clients;
@@ -10,12 +11,15 @@ mod group_log;
 mod groups;
 mod log_dirs;
 mod memory;
+mod participants;
 mod read;
 mod recompress;
 mod settings;
 #[cfg(test)]
 mod simulation;
 mod space;
+mod transactions;
+mod txn_log;
 mod upkeep;
 mod verify;
 
@@ -23,6 +27,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
@@ -62,6 +67,9 @@ pub struct Caller {
     pub principal: Principal,
     pub address: std::net::SocketAddr,
     pub usage: RefCell<ClientUsage>,
+    /// Connections are numbered from 1 as they open.
+    connection: u64,
+    added: RefCell<transactions::Added>,
 }
 
 /// What all shards share.
@@ -82,6 +90,9 @@ pub struct Shared {
     large_check: Semaphore,
     /// Batches that are being recompressed off the shards.
     recompressors: Semaphore,
+    connections: AtomicU64,
+    /// Transactions that have ended and left their producer its epoch.
+    ends_within_epoch: AtomicU64,
 }
 
 /// The answer of another shard. It fails only if that shard has stopped.
@@ -137,6 +148,7 @@ pub struct Broker {
     clients: RefCell<clients::Clients>,
     /// Those that this shard owns, by number.
     group_logs: BTreeMap<i32, Rc<group_log::GroupLog>>,
+    txn_logs: BTreeMap<i32, Rc<txn_log::TxnLog>>,
     /// Only on the catalog's shard.
     admin: OnceCell<admin::Admin>,
 }

@@ -33,6 +33,7 @@ impl Shared {
         self.share_out_memory();
         self.ask_each_shard(async |broker: Rc<Broker>| {
             broker.shard.set_knobs(broker.shared.knobs());
+            broker.txn_logs.values().for_each(|log| log.reschedule(&broker));
             broker.reconfigure_catalog().await;
         })
         .await;

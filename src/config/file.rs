@@ -9,7 +9,7 @@ use bytesize::{GIB, KIB, MIB, PIB, TIB};
 use super::document::{self, Problem, Table, Value};
 use super::{
     Config, ConfigError, Groups, IoChoice, Limits, Listener, LogLevel, ONE_DIRECTORY, Overrides,
-    Profile, SHARDS, Storage, TopicDefaults, address, quoted,
+    Profile, SHARDS, Storage, TopicDefaults, Transactions, address, quoted,
 };
 
 pub const LOG_LEVELS: &[(&str, LogLevel)] =
@@ -71,6 +71,9 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
     }
     if let Some(value) = root.get("groups") {
         read_groups(value, &mut config.groups)?;
+    }
+    if let Some(value) = root.get("transactions") {
+        read_transactions(&value.table("transactions")?, &mut config.transactions)?;
     }
     Ok(config)
 }
@@ -200,4 +203,15 @@ fn read_groups(value: Value<'_>, groups: &mut Groups) -> Result<(), Problem> {
         return Err(value.problem("heartbeat_interval must be shorter than session_timeout"));
     }
     Ok(())
+}
+
+fn read_transactions(table: &Table<'_>, transactions: &mut Transactions) -> Result<(), Problem> {
+    let second = Duration::from_secs(1);
+    table.set("max_ids", &mut transactions.max_ids, |value| value.count(1..=10_000_000))?;
+    table.set("max_timeout", &mut transactions.max_timeout, |value| {
+        value.duration(second..=Duration::from_hours(24))
+    })?;
+    table.set("id_expiry", &mut transactions.id_expiry, |value| {
+        value.duration(second..=RETENTION_MAX)
+    })
 }

@@ -92,6 +92,9 @@ pub const KEYS: &[Key] = &[
     key("groups", "max_session_timeout", TIMEOUTS, "The longest session that a classic member may ask for.", |c| duration(c.groups.max_session_timeout)),
     key("groups", "session_timeout", TIMEOUTS, "The session of a member of the consumer protocol.", |c| duration(c.groups.session_timeout)),
     key("groups", "heartbeat_interval", TIMEOUTS, "How often such a member heartbeats, and so how soon it hears of a rebalance.", |c| duration(c.groups.heartbeat_interval)).by_default("by profile"),
+    key("transactions", "max_ids", "1 to 10,000,000", "Transactional ids.", |c| plain(c.transactions.max_ids)),
+    key("transactions", "max_timeout", "1 s to 24 h", "The longest transaction.timeout.ms that a producer may ask for.", |c| duration(c.transactions.max_timeout)),
+    key("transactions", "id_expiry", "1 s to 36,500 days", "How long an unused transactional id is kept.", |c| duration(c.transactions.id_expiry)),
 ];
 
 fn plain(value: impl ToString) -> Option<String> {

@@ -43,6 +43,7 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     pub topic_defaults: TopicDefaults,
     pub groups: Groups,
+    pub transactions: Transactions,
     /// Bytes a second that compaction may read and write on each disk. `None` is unlimited.
     pub compaction_rate: Option<u64>,
 }
@@ -133,6 +134,25 @@ pub struct Groups {
     /// For members of the consumer protocol.
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transactions {
+    pub max_ids: usize,
+    /// The longest timeout that a producer may ask for.
+    pub max_timeout: Duration,
+    /// How long an unused transactional id is kept.
+    pub id_expiry: Duration,
+}
+
+impl Default for Transactions {
+    fn default() -> Transactions {
+        Transactions {
+            max_ids: 100_000,
+            max_timeout: Duration::from_mins(15),
+            id_expiry: Duration::from_hours(7 * 24),
+        }
+    }
 }
 
 impl Default for Groups {
@@ -276,6 +296,7 @@ impl Default for Config {
             ],
             topic_defaults: TopicDefaults::default(),
             groups: Groups::default(),
+            transactions: Transactions::default(),
             compaction_rate: Some(1024 * MIB),
         }
     }

@@ -51,6 +51,11 @@ min_session_timeout = "1s"
 max_session_timeout = "5 min"
 session_timeout = "20s"
 heartbeat_interval = "500ms"
+
+[transactions]
+max_ids = 9
+max_timeout = "1h"
+id_expiry = "2 days"
 "#;
 
 pub fn seeded() -> ProptestConfig {
@@ -76,6 +81,11 @@ fn listen(address: &str) -> Overrides {
 fn every_key_is_read_however_the_file_was_saved() {
     let expected = Config {
         compaction_rate: None,
+        transactions: Transactions {
+            max_ids: 9,
+            max_timeout: Duration::from_hours(1),
+            id_expiry: Duration::from_hours(48),
+        },
         profile: Profile::Throughput,
         shards: Some(3),
         log_level: LogLevel::Warn,

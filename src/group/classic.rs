@@ -387,12 +387,13 @@ impl Classic {
         }
     }
 
-    pub fn check_commit(&mut self, identity: &Identity, now_ms: i64) -> Result<(), GroupError> {
+    pub fn check_commit(&mut self, commit: &Commit, now_ms: i64) -> Result<(), GroupError> {
+        let identity = &commit.identity;
         if identity.epoch < 0 && self.state == State::Empty {
             return Ok(());
         }
         self.check(identity)?;
-        if self.state == State::CompletingRebalance {
+        if self.state == State::CompletingRebalance && commit.transaction.is_none() {
             return Err(GroupError::RebalanceInProgress);
         }
         self.member(&identity.member_id).heard_ms = now_ms;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::history::History;
+use super::offsets::Stamp;
 use super::records::{self, Change};
 use super::state::Group;
 use super::*;
@@ -142,6 +143,32 @@ impl Coordinator {
         self.groups.get(id).map_or(Ok(Offsets::new()), |entry| entry.group.offsets(query))
     }
 
+    /// The partitions for which an undecided transaction has committed.
+    pub fn unstable(&self, id: &str) -> BTreeSet<Partition> {
+        self.groups.get(id).into_iter().flat_map(|entry| entry.group.staged.partitions()).collect()
+    }
+
+    /// Each group that holds offsets of an undecided transaction, with its producer id.
+    pub fn undecided(&self) -> BTreeSet<(&str, i64)> {
+        self.groups
+            .iter()
+            .flat_map(|(id, entry)| {
+                entry.group.staged.producers().map(|producer| (&**id, producer))
+            })
+            .collect()
+    }
+
+    pub fn conclude_transaction(&mut self, id: &str, producer: i64, committed: bool, env: Env) {
+        if self
+            .groups
+            .get(id)
+            .is_some_and(|entry| entry.group.staged.producers().any(|other| other == producer))
+        {
+            let concluded = Change::Concluded { producer, committed, stamp: Stamp::new(env.now) };
+            self.turn(id, env, |_, turn| turn.changes.push(concluded));
+        }
+    }
+
     pub fn delete_offsets(
         &mut self,
         id: &str,
@@ -268,9 +295,7 @@ impl Coordinator {
                 .rebalances
                 .extend(history.last().map(|last| (id.to_owned(), last.clone())));
         }
-        let of_membership =
-            |change: &Change| !matches!(change, Change::Committed { .. } | Change::Forgotten(_));
-        let membership_changed = changes.iter().any(of_membership);
+        let membership_changed = !changes.iter().all(Change::is_of_offsets);
         // A settled group's heartbeats and commits cost nothing that grows with its size.
         let unsettled =
             membership_changed || history.is_open() || self.effects.replies.len() > replies_before;
@@ -293,9 +318,8 @@ impl Coordinator {
                     self.remove(id);
                     break;
                 }
-                Change::Committed { .. } | Change::Forgotten(_) | Change::Emptied(_) => {
-                    group.apply(change)
-                }
+                Change::Emptied(_) => group.apply(change),
+                _ if change.is_of_offsets() => group.apply(change),
                 _ => {}
             }
         }

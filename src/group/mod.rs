@@ -16,6 +16,7 @@ mod reconcile;
 mod records;
 mod report;
 mod requests;
+mod staged;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use crate::config;
 pub use assign::Assignor;
 pub use coordinator::{Coordinator, Effects};
 pub use offsets::Progress;
+pub use pattern::compile as compile_pattern;
 pub use report::*;
 pub use requests::*;
 

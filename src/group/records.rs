@@ -27,6 +27,28 @@ pub enum Change {
     Head(Head),
     Member(String, Box<Member>),
     Left(String),
+    /// By a transaction. An offset that a later commit has overtaken is `None`.
+    Staged {
+        producer: i64,
+        offsets: Vec<(Partition, Option<Offset>)>,
+    },
+    Concluded {
+        producer: i64,
+        committed: bool,
+        stamp: Stamp,
+    },
+}
+
+impl Change {
+    pub fn is_of_offsets(&self) -> bool {
+        matches!(
+            self,
+            Change::Committed { .. }
+                | Change::Forgotten(_)
+                | Change::Staged { .. }
+                | Change::Concluded { .. }
+        )
+    }
 }
 
 pub fn encode(group: &str, changes: &[Change]) -> Vec<u8> {

@@ -174,6 +174,8 @@ pub struct Commit {
     pub retention_ms: Option<i64>,
     /// Only partitions that exist, with metadata of a legal size.
     pub offsets: Vec<(Partition, Offset)>,
+    /// The producer id of the transaction that it is part of.
+    pub transaction: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -239,4 +241,10 @@ pub struct MemberDescription {
     pub pattern: Option<String>,
     pub assigned: Partitions,
     pub target: Partitions,
+}
+
+impl Identity {
+    pub(super) fn is_nobody(&self) -> bool {
+        self.epoch < 0 && self.member_id.is_empty() && self.instance_id.is_none()
+    }
 }

@@ -7,6 +7,7 @@ use super::consumer::Consumer;
 use super::history::Owners;
 use super::offsets::{Stamp, Stored};
 use super::records::Change;
+use super::staged::Staged;
 use super::*;
 
 const NOT_A_CONSUMER_GROUP: GroupError =
@@ -20,6 +21,7 @@ enum Membership {
 pub struct Group {
     membership: Membership,
     offsets: BTreeMap<Partition, Stored>,
+    pub staged: Staged,
     /// When the last member went. `None` while there are members, or if there never were.
     emptied: Option<Stamp>,
     had_members: bool,
@@ -28,7 +30,13 @@ pub struct Group {
 impl Default for Group {
     fn default() -> Group {
         let membership = Membership::Classic(Classic::new(0));
-        Group { membership, offsets: BTreeMap::new(), emptied: None, had_members: false }
+        Group {
+            membership,
+            offsets: BTreeMap::new(),
+            staged: Staged::default(),
+            emptied: None,
+            had_members: false,
+        }
     }
 }
 
@@ -38,14 +46,21 @@ impl Group {
         match (change, &mut self.membership) {
             (Change::Deleted, _) => *self = Group::default(),
             (Change::Committed { stamp, retention_ms, offsets }, _) => {
-                for (partition, offset) in offsets {
-                    let stored =
-                        Stored::new(offset, stamp, retention_ms, self.offsets.get(&partition));
-                    self.offsets.insert(partition, stored);
-                }
+                offsets.iter().for_each(|(partition, _)| self.staged.overtake(partition));
+                self.store(offsets, stamp, retention_ms);
+            }
+            (Change::Staged { producer, offsets }, _) => offsets
+                .into_iter()
+                .for_each(|(partition, offset)| self.staged.stage(producer, partition, offset)),
+            (Change::Concluded { producer, committed, stamp }, _) => {
+                let offsets = self.staged.conclude(producer, committed);
+                self.store(offsets, stamp, None);
             }
             (Change::Forgotten(partitions), _) => {
-                partitions.iter().for_each(|p| drop(self.offsets.remove(p)))
+                for partition in &partitions {
+                    self.offsets.remove(partition);
+                    self.staged.overtake(partition);
+                }
             }
             (Change::Emptied(stamp), _) => self.emptied = Some(stamp),
             (Change::Classic(group), membership) => *membership = Membership::Classic(group),
@@ -65,6 +80,18 @@ impl Group {
                 group.members.remove(&id);
                 group.state = State::PreparingRebalance;
             }
+        }
+    }
+
+    fn store(
+        &mut self,
+        offsets: Vec<(Partition, Offset)>,
+        stamp: Stamp,
+        retention_ms: Option<i64>,
+    ) {
+        for (partition, offset) in offsets {
+            let stored = Stored::new(offset, stamp, retention_ms, self.offsets.get(&partition));
+            self.offsets.insert(partition, stored);
         }
     }
 
@@ -90,6 +117,7 @@ impl Group {
             retention_ms: stored.retention_ms,
             offsets: vec![(partition, stored.offset.clone())],
         }));
+        changes.extend(self.staged.as_changes());
         changes
     }
 
@@ -176,15 +204,24 @@ impl Group {
 
     pub fn commit(&mut self, commit: Commit, turn: &mut Turn) -> Result<(), GroupError> {
         match &mut self.membership {
-            Membership::Classic(group) => group.check_commit(&commit.identity, turn.now_ms())?,
+            // Older producers do not say for which member they commit.
+            _ if commit.transaction.is_some() && commit.identity.is_nobody() => {}
+            Membership::Classic(group) => group.check_commit(&commit, turn.now_ms())?,
             Membership::Consumer(group) => group.check_commit(&commit)?,
         }
-        let Commit { retention_ms, offsets, .. } = commit;
+        let Commit { retention_ms, offsets, transaction, .. } = commit;
         if !offsets.is_empty() {
-            turn.changes.push(Change::Committed {
-                stamp: Stamp::new(turn.env.now),
-                retention_ms,
-                offsets,
+            turn.changes.push(match transaction {
+                None => {
+                    Change::Committed { stamp: Stamp::new(turn.env.now), retention_ms, offsets }
+                }
+                Some(producer) => Change::Staged {
+                    producer,
+                    offsets: offsets
+                        .into_iter()
+                        .map(|(partition, offset)| (partition, Some(offset)))
+                        .collect(),
+                },
             });
         }
         Ok(())
@@ -227,7 +264,8 @@ impl Group {
             if subscribed.as_ref().is_none_or(|names| names.contains(name)) {
                 return Err(GroupError::GroupSubscribedToTopic);
             }
-            forgotten.extend(self.offsets.contains_key(&partition).then_some(partition));
+            let is_held = self.offsets.contains_key(&partition) || self.staged.holds(&partition);
+            forgotten.extend(is_held.then_some(partition));
             Ok(())
         };
         let outcomes = partitions.iter().map(delete).collect();
@@ -256,9 +294,18 @@ impl Group {
             };
             too_old && subscribed.as_ref().is_some_and(|names| !names.contains(name))
         };
-        let gone: Vec<_> =
-            self.offsets.iter().filter(expired).map(|(&partition, _)| partition).collect();
-        if gone.len() == self.offsets.len() && self.is_unused() && idle_ms >= grace_ms {
+        let gone: Vec<_> = self
+            .offsets
+            .iter()
+            .filter(expired)
+            .map(|(&partition, _)| partition)
+            .filter(|partition| !self.staged.holds(partition))
+            .collect();
+        if gone.len() == self.offsets.len()
+            && self.staged.is_empty()
+            && self.is_unused()
+            && idle_ms >= grace_ms
+        {
             turn.changes.push(Change::Deleted);
         } else if !gone.is_empty() {
             turn.changes.push(Change::Forgotten(gone));

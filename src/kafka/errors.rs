@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use crate::broker::{AppendError, ReadError};
+use crate::txn::TxnError;
 use crate::wire::{self, TopicKey};
 
 pub fn append_error(error: &AppendError) -> ResponseError {
@@ -26,6 +27,23 @@ pub fn read_error(error: &ReadError) -> ResponseError {
         ReadError::Damaged => ResponseError::CorruptMessage,
         ReadError::Storage(_) => ResponseError::KafkaStorageError,
         ReadError::Stopping => ResponseError::NotLeaderOrFollower,
+    }
+}
+
+pub fn txn_error(error: &TxnError) -> ResponseError {
+    match error {
+        TxnError::EmptyId => ResponseError::InvalidRequest,
+        TxnError::InvalidTimeout => ResponseError::InvalidTransactionTimeout,
+        // librdkafka retries InitProducerId after every error but a few, such as this.
+        TxnError::TooManyIds => ResponseError::TransactionalIdAuthorizationFailed,
+        TxnError::TooManyGroups => ResponseError::PolicyViolation,
+        TxnError::UnknownProducer => ResponseError::InvalidProducerIdMapping,
+        TxnError::Fenced => ResponseError::ProducerFenced,
+        TxnError::InvalidState => ResponseError::InvalidTxnState,
+        TxnError::NotAdded => ResponseError::TransactionAbortable,
+        TxnError::OldConnection | TxnError::Unavailable(_) => {
+            ResponseError::CoordinatorNotAvailable
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::{Context, errors, find_topic};
 use crate::broker::Reservation;
 use crate::catalog::{NAME_LEN_MAX, Snapshot};
 use crate::log::{Limit, LogId, Piece};
-use crate::shard::{Fetched, Read};
+use crate::shard::{Bounds, Fetched, Read};
 use crate::stats::Counter;
 use crate::wire::{self, Malformed, RequestHeader};
 
@@ -28,8 +28,9 @@ const STORAGE_ERROR_SINCE: i16 = 6;
 
 /// What one partition has to tell.
 struct Answer {
-    /// The high watermark and the start offset.
-    bounds: Result<(i64, i64), ResponseError>,
+    bounds: Result<Bounds, ResponseError>,
+    /// Each a producer id and its first offset.
+    aborted: Vec<(i64, i64)>,
     pieces: Vec<Piece>,
     bytes: u64,
     next_offset: i64,
@@ -122,11 +123,13 @@ impl Gathering {
         memory: &mut Reservation,
     ) -> LinkedHashSet<SlotId> {
         let (catalog, mut asked, mut reads) = (context.broker.catalog(), Vec::new(), Vec::new());
+        let committed = session.committed;
         for id in slots {
             let slot = session.slot(id);
             if !self.answers.contains_key(&id) {
                 let fresh = Answer {
-                    bounds: Ok((0, 0)),
+                    bounds: Ok(Bounds::default()),
+                    aborted: Vec::new(),
                     pieces: Vec::new(),
                     bytes: 0,
                     next_offset: slot.offset,
@@ -134,7 +137,7 @@ impl Gathering {
                 };
                 self.answers.insert(id, fresh);
             }
-            match plan(&catalog, slot, &self.answers[&id]) {
+            match plan(&catalog, slot, &self.answers[&id], committed) {
                 Ok(read) => {
                     asked.push((id, read.1.max_bytes));
                     reads.push(read);
@@ -148,8 +151,9 @@ impl Gathering {
         for ((id, max_bytes), result) in asked.into_iter().zip(results) {
             match result {
                 Ok(fetched) => {
-                    let caught_up = fetched.records.next_offset == fetched.high_watermark;
-                    if self.take(id, fetched, max_bytes, memory)
+                    let caught_up =
+                        fetched.records.next_offset >= fetched.bounds.end_offset(committed);
+                    if self.take(id, fetched, max_bytes, committed, memory)
                         && !(caught_up && session.slot(id).watch.is_armed())
                     {
                         again.insert(id);
@@ -171,21 +175,26 @@ impl Gathering {
         id: SlotId,
         fetched: Fetched,
         max_bytes: u64,
+        committed: bool,
         memory: &mut Reservation,
     ) -> bool {
-        let Fetched { high_watermark, start_offset, records, edition, .. } = fetched;
+        let Fetched { bounds, records, aborted, edition } = fetched;
         let fits = self.bytes == 0 || records.bytes <= max_bytes.min(self.room());
         if !fits {
             self.squeezed.get_or_insert(id);
         }
         let answer = &mut self.answers[&id];
-        answer.bounds = Ok((high_watermark, start_offset));
+        answer.bounds = Ok(bounds);
         let is_outdated = answer.edition != edition && answer.bytes > 0;
         if records.bytes == 0 || self.squeezed.is_some() || is_outdated {
-            self.finished |= answer.next_offset < high_watermark;
+            self.finished |= answer.next_offset < bounds.end_offset(committed);
             return false;
         }
-        memory.grow(records.pieces.iter().map(Piece::memory_bytes).sum());
+        memory.grow(
+            records.pieces.iter().map(Piece::memory_bytes).sum::<usize>()
+                + 2 * size_of_val(&aborted[..]),
+        );
+        answer.aborted.extend(aborted);
         (answer.bytes, answer.next_offset) = (answer.bytes + records.bytes, records.next_offset);
         answer.pieces.extend(records.pieces);
         answer.edition = edition;
@@ -230,10 +239,17 @@ impl Gathering {
             let answers = self.answers.iter().filter(|(_, answer)| (answer.bytes > 0) == served);
             answers.for_each(|(&id, _)| session.look_again(id));
         }
-        let tell = |(id, answer): (SlotId, Answer)| {
+        let tell = |(id, mut answer): (SlotId, Answer)| {
             let slot = session.slot(id);
             let before = std::mem::replace(&mut slot.told, answer.bounds.ok());
-            let (high_watermark, log_start_offset) = answer.bounds.unwrap_or((-1, -1));
+            let unknown = Bounds { start_offset: -1, stable_offset: -1, high_watermark: -1 };
+            let Bounds { start_offset, stable_offset, high_watermark } =
+                answer.bounds.unwrap_or(unknown);
+            // Older franz-go depends on the order.
+            answer
+                .aborted
+                .sort_unstable_by_key(|&(producer_id, first_offset)| (first_offset, producer_id));
+            answer.aborted.dedup();
             let error = answer.bounds.err().map_or(0, |error| {
                 context.broker.stats().add(Counter::FailedReads, 1);
                 errors::code(error, context.version >= STORAGE_ERROR_SINCE)
@@ -244,8 +260,9 @@ impl Gathering {
                     index: slot.index,
                     error,
                     high_watermark,
-                    last_stable_offset: high_watermark,
-                    log_start_offset,
+                    last_stable_offset: stable_offset,
+                    log_start_offset: start_offset,
+                    aborted: answer.aborted,
                     records_len: answer.bytes as usize,
                 };
                 (partition, answer.pieces)
@@ -256,7 +273,12 @@ impl Gathering {
 }
 
 /// The read that continues `answer`, and the shard to ask.
-fn plan(catalog: &Snapshot, slot: &Slot, answer: &Answer) -> Result<(u16, Read), ResponseError> {
+fn plan(
+    catalog: &Snapshot,
+    slot: &Slot,
+    answer: &Answer,
+    committed: bool,
+) -> Result<(u16, Read), ResponseError> {
     let topic = find_topic(catalog, &slot.topic).ok_or(errors::unknown_topic(&slot.topic))?;
     let placement = topic.partition(slot.index).ok_or(ResponseError::UnknownTopicOrPartition)?;
     errors::check_leader_epoch(placement.leader_epoch, slot.leader_epoch)?;
@@ -264,7 +286,7 @@ fn plan(catalog: &Snapshot, slot: &Slot, answer: &Answer) -> Result<(u16, Read),
         log: LogId { topic: topic.id, partition: slot.index },
         offset: answer.next_offset,
         max_bytes: slot.max_bytes.saturating_sub(answer.bytes),
-        committed: false,
+        committed,
         watch: slot.watch.clone(),
     };
     Ok((placement.shard, read))

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::detached;
 use crate::broker::{Memory, Reservation};
 use crate::catalog::NAME_LEN_MAX;
-use crate::shard::{Mailbox, Watch};
+use crate::shard::{Bounds, Mailbox, Watch};
 use crate::wire::TopicKey;
 use crate::wire::fetch::TOPIC_IDS_SINCE;
 
@@ -37,19 +37,24 @@ pub struct Slot {
     pub max_bytes: u64,
     pub leader_epoch: i32,
     pub watch: Arc<Watch>,
-    /// The high watermark and start offset that the client was last sent, unless that was an error.
-    pub told: Option<(i64, i64)>,
+    /// What the client was last sent, unless that was an error.
+    pub told: Option<Bounds>,
 }
 
 impl Slot {
-    fn has_nothing_to_tell(&self) -> bool {
-        self.watch.is_armed() && self.told.is_some_and(|(end, _)| end == self.offset)
+    fn has_nothing_to_tell(&self, committed: bool) -> bool {
+        let is_at_end = |told: Bounds| {
+            (told.end_offset(committed)..=told.high_watermark).contains(&self.offset)
+        };
+        self.watch.is_armed() && self.told.is_some_and(is_at_end)
     }
 }
 
 pub struct Session {
     pub id: i32,
     pub mailbox: Arc<Mailbox>,
+    /// It reads only what transactions have decided.
+    pub committed: bool,
     next_epoch: i32,
     uses_ids: bool,
     slots: FxHashMap<SlotId, Slot>,
@@ -116,6 +121,7 @@ impl Session {
         Session {
             id,
             mailbox: Arc::default(),
+            committed: false,
             next_epoch: OPENING_EPOCH,
             uses_ids,
             slots: FxHashMap::default(),
@@ -136,6 +142,10 @@ impl Session {
     fn update(&mut self, request: &FetchRequest) {
         let continued = self.next_epoch != OPENING_EPOCH;
         self.next_epoch = self.next_epoch.checked_add(1).unwrap_or(1);
+        let committed = request.isolation_level == 1;
+        if std::mem::replace(&mut self.committed, committed) != committed {
+            self.waiting.extend(self.slots.keys().copied());
+        }
         for topic in &request.topics {
             let key = self.key(&topic.topic, topic.topic_id);
             for asked in &topic.partitions {
@@ -187,7 +197,9 @@ impl Session {
     pub fn take_waiting(&mut self) -> LinkedHashSet<SlotId> {
         let mut waiting = std::mem::take(&mut self.waiting);
         self.add_changed(&mut waiting);
-        waiting.retain(|id| self.slots.get(id).is_some_and(|slot| !slot.has_nothing_to_tell()));
+        waiting.retain(|id| {
+            self.slots.get(id).is_some_and(|slot| !slot.has_nothing_to_tell(self.committed))
+        });
         waiting
     }
 

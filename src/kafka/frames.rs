@@ -84,6 +84,8 @@ impl Frames {
                 | ApiKey::ListOffsets
                 | ApiKey::OffsetForLeaderEpoch
                 | ApiKey::OffsetCommit
+                | ApiKey::TxnOffsetCommit
+                | ApiKey::AddPartitionsToTxn
                 | ApiKey::OffsetFetch
                 | ApiKey::SyncGroup => LISTING_BYTES_MAX,
                 _ => CONTROL_BYTES_MAX,

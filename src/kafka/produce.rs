@@ -10,11 +10,17 @@ use smallvec::SmallVec;
 
 use super::{Context, detached, errors, find_topic};
 use crate::broker::{AppendError, Appended, Pending, Reservation};
+use crate::catalog::Snapshot;
+use crate::log::LogId;
+use crate::record::Header;
 use crate::stats::{Counter, Stats};
-use crate::wire::produce::{self, Outcome, Topic, ZSTD_SINCE};
+use crate::txn::{Producer, TxnError};
+use crate::wire::produce::{self, Outcome, Partition, Topic, ZSTD_SINCE};
 use crate::wire::{Malformed, RequestHeader, TopicKey};
 
 const STORAGE_ERROR_SINCE: i16 = 4;
+const ABORTABLE_SINCE: i16 = 11;
+const ADDS_PARTITIONS_SINCE: i16 = 12;
 /// What a partition costs until its reply is sent, besides its records.
 const PARTITION_BYTES: usize = 256;
 
@@ -23,7 +29,7 @@ pub struct InFlight {
     correlation_id: i32,
     version: i16,
     acks: i16,
-    transactional: bool,
+
     started: Instant,
     topics: SmallVec<[Topic; 1]>,
     /// Each partition's index, and its error if it never reached the broker.
@@ -46,11 +52,19 @@ pub async fn begin(
     mut memory: Reservation,
 ) -> Result<InFlight, Malformed> {
     let (started, version) = (Instant::now(), header.version);
-    let produce::Request { acks, mut topics, partitions, transactional } =
+    let produce::Request { acks, mut topics, partitions, transactional_id } =
         produce::decode(body, version)?;
     memory.grow((partitions.len() + topics.len()) * PARTITION_BYTES);
     context.caller.usage.borrow_mut().acks = Some(acks);
     let catalog = context.broker.catalog();
+    let unadded = match &transactional_id {
+        None => Some(ResponseError::TransactionalIdAuthorizationFailed),
+        // Boxed, so that it adds nothing to the size of every connection's task.
+        Some(id) if version >= ADDS_PARTITIONS_SINCE => {
+            Box::pin(add_to_transaction(context, &catalog, id, &topics, &partitions)).await.err()
+        }
+        Some(_) => None,
+    };
     let mut appending = context.broker.begin_append(context.caller, partitions.len());
     let mut indexes = SmallVec::with_capacity(partitions.len());
     let mut partitions = partitions.into_iter();
@@ -62,6 +76,9 @@ pub async fn begin(
             Some(topic) => Ok(topic),
         };
         for partition in partitions.by_ref().take(entry.partition_count) {
+            let topic = topic.and_then(|topic| {
+                unadded.filter(|_| producer_of(&partition).is_some()).map_or(Ok(topic), Err)
+            });
             indexes.push((partition.index, topic.err()));
             if let Ok(topic) = topic {
                 appending
@@ -75,12 +92,44 @@ pub async fn begin(
         correlation_id,
         version,
         acks,
-        transactional,
         started,
         topics,
         partitions: indexes,
         pending,
         _memory: memory,
+    })
+}
+
+/// `None` unless the batch says that it is a transaction's.
+fn producer_of(partition: &Partition) -> Option<Producer> {
+    let header = Header::parse(&partition.records).filter(|header| header.size().is_some())?;
+    (header.is_transactional() && !header.is_control())
+        .then(|| Producer { id: header.producer_id(), epoch: header.producer_epoch() })
+}
+
+/// Adds the partitions of the first producer. No partition takes the batch of another.
+async fn add_to_transaction(
+    context: &Context<'_>,
+    catalog: &Snapshot,
+    id: &[u8],
+    topics: &[Topic],
+    partitions: &[Partition],
+) -> Result<(), ResponseError> {
+    let Some(producer) = partitions.iter().find_map(producer_of) else { return Ok(()) };
+    let id = str::from_utf8(id).or(Err(ResponseError::InvalidProducerIdMapping))?;
+    let topics = topics.iter().flat_map(|entry| {
+        std::iter::repeat_n(find_topic(catalog, &entry.key), entry.partition_count)
+    });
+    let logs = topics.zip(partitions).filter_map(|(topic, partition)| {
+        topic?.partition(partition.index).filter(|_| producer_of(partition) == Some(producer))?;
+        Some(LogId { topic: topic?.id, partition: partition.index })
+    });
+    let added = context.broker.add_for_writing(context.caller, id, producer, logs.collect()).await;
+    added.map_err(|error| match error {
+        TxnError::Fenced => ResponseError::InvalidProducerEpoch,
+        // Kafka's choice, because every producer retries it.
+        TxnError::Unavailable(_) => ResponseError::NotEnoughReplicas,
+        error => errors::txn_error(&error),
     })
 }
 
@@ -102,8 +151,8 @@ impl InFlight {
             let outcome = match refusal {
                 Some(error) => failed(index, error, version),
                 None => match results.next().unwrap_or(Err(AppendError::Stopping)) {
-                    Err(AppendError::NoTransaction) if !self.transactional => {
-                        failed(index, ResponseError::TransactionalIdAuthorizationFailed, version)
+                    Err(AppendError::NoTransaction) if version >= ABORTABLE_SINCE => {
+                        failed(index, ResponseError::TransactionAbortable, version)
                     }
                     result => outcome(index, result, version),
                 },

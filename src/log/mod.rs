@@ -45,10 +45,11 @@ pub use copy::{Arrival, Extent, LogCopy, PlannedWrite, Source, Span};
 pub use epochs::Epochs;
 pub use files::SegmentFile;
 pub use index::IndexAppend;
+pub use producers::ProducerFacts;
 pub use read::{
     FileRange, FoundOffset, Limit, LogPosition, Piece, Records, SegmentView, first_at_or_after,
 };
-pub use recovery::{Recovery, StartError};
+pub use recovery::{Recovery, StartError, StoredLog};
 pub use segment::{Point, Roll, Segment, SegmentId};
 pub use segment_writer::SegmentWriter;
 pub use sequencer::{Admission, Sequencer};
@@ -71,6 +72,10 @@ impl LogId {
 
     pub fn groups(partition: i32) -> LogId {
         LogId { topic: Uuid::from_u128(2), partition }
+    }
+
+    pub fn transactions(partition: i32) -> LogId {
+        LogId { topic: Uuid::from_u128(3), partition }
     }
 
     pub fn is_state_log(self) -> bool {

@@ -40,6 +40,15 @@ pub struct Stored {
     last_offset_delta: i32,
 }
 
+/// A producer as DescribeProducers shows it. The last two of its numbers are -1 before an epoch's first batch.
+pub struct ProducerFacts {
+    pub id: i64,
+    pub epoch: i16,
+    pub last_sequence: i32,
+    pub last_timestamp: i64,
+    pub transaction_start: Option<i64>,
+}
+
 impl Stored {
     fn of(batch: Header) -> Stored {
         Stored {
@@ -65,9 +74,15 @@ impl Producers {
         &self,
         batch: Header,
         log_start_offset: i64,
+        transactions: &Transactions,
     ) -> Result<Option<Stored>, AppendError> {
         let (epoch, found) = (batch.producer_epoch(), batch.base_sequence());
         let expected = match self.known.get(&batch.producer_id()) {
+            None if batch.is_transactional()
+                && transactions.starts_from_zero(batch.producer_id()) =>
+            {
+                0
+            }
             // It may have been forgotten, or its topic made anew. librdkafka takes a refusal as fatal.
             None => found,
             Some(known) if epoch < known.epoch => {
@@ -87,6 +102,21 @@ impl Producers {
             return Err(AppendError::OutOfOrder { expected, found, log_start_offset });
         }
         Ok(None)
+    }
+
+    pub fn facts(&self, transactions: &Transactions) -> Vec<ProducerFacts> {
+        let facts = |(&id, producer): (&i64, &Producer)| {
+            let last = producer.batches.last().filter(|last| last.last_offset_delta >= 0);
+            ProducerFacts {
+                id,
+                epoch: producer.epoch,
+                last_sequence: last
+                    .map_or(-1, |last| last.next_sequence().wrapping_sub(1) & i32::MAX),
+                last_timestamp: last.map_or(-1, |last| last.max_timestamp),
+                transaction_start: transactions.open().get(&id).map(|open| open.first_offset),
+            }
+        };
+        self.known.iter().map(facts).collect()
     }
 
     /// Notes a batch that was refused for now, so that a later one cannot overtake its retry.
@@ -118,10 +148,13 @@ impl Producers {
         self.age_ms += gap.clamp(0, STEP_MS_MAX);
         // This also moves a known producer to the back.
         let producer = self.known.entry(batch.producer_id()).or_insert_with(Producer::default);
-        if producer.epoch != batch.producer_epoch() {
+        if producer.epoch < batch.producer_epoch()
+            || producer.batches.is_empty() && !batch.is_control()
+        {
             producer.batches.clear();
+            producer.epoch = batch.producer_epoch();
         }
-        (producer.epoch, producer.heard_at_age) = (batch.producer_epoch(), self.age_ms);
+        producer.heard_at_age = self.age_ms;
         producer
     }
 
@@ -168,7 +201,11 @@ mod tests {
         (1..=25).for_each(|hour| record(3, hour as i32, start + hour * STEP_MS_MAX));
         record(4, 0, start + 25 * STEP_MS_MAX);
         record(5, 0, 2 * start);
-        let repeats = |id| producers.check(Header::parse(&batch(id, 0)).unwrap(), 0).unwrap();
+        let repeats = |id| {
+            producers
+                .check(Header::parse(&batch(id, 0)).unwrap(), 0, &Transactions::default())
+                .unwrap()
+        };
         assert_eq!([1, 2, 4].map(|id| repeats(id).is_some()), [false, false, true]);
     }
 }

@@ -346,6 +346,8 @@ pub(super) fn report_damage(
 pub struct LogPosition {
     pub start_offset: i64,
     pub end_offset: i64,
+    /// Where a reader of committed records must stop.
+    pub stable_offset: i64,
     pub rate: f64,
     /// How long ago the oldest unread record arrived, if there is one.
     pub unread_age_ms: Option<i64>,

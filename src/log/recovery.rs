@@ -42,6 +42,13 @@ pub enum StartError {
     Io(#[from] io::Error),
 }
 
+pub struct StoredLog {
+    pub log: LogId,
+    pub leader_epoch: i32,
+    /// Each producer's id and epoch.
+    pub open_transactions: Vec<(i64, i16)>,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum LastRun {
     None,
@@ -233,13 +240,13 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    /// Recovers the other logs, and opens the disk for `shards` shards. Also returns the leader
-    /// epoch of every log that is stored. The logs of `deleted` topics are only listed, for removal.
+    /// Recovers the other logs, and opens the disk for `shards` shards. Also returns
+    /// every log that is stored. The logs of `deleted` topics are only listed, for removal.
     pub fn finish(
         mut self,
         deleted: &BTreeSet<Uuid>,
         shards: usize,
-    ) -> Result<(Store, Vec<(LogId, i32)>), StartError> {
+    ) -> Result<(Store, Vec<StoredLog>), StartError> {
         while let Some(&log) = self.unchecked.first() {
             if deleted.contains(&log.topic) {
                 self.unchecked.remove(&log);
@@ -269,8 +276,12 @@ impl<'a> Recovery<'a> {
         store.fill_reserve();
         store.budget.note_stored(logs.values().map(LogState::size_bytes).sum::<u64>() as i64);
         store.files.close(|_, _| true);
-        let epochs = logs.iter().map(|(&log, state)| (log, state.sequencer.epochs.current()));
-        Ok((store, epochs.collect()))
+        let stored = |(log, LogState { sequencer, .. })| {
+            let open =
+                sequencer.transactions.open().iter().map(|(&id, open)| (id, open.epoch)).collect();
+            StoredLog { log, leader_epoch: sequencer.epochs.current(), open_transactions: open }
+        };
+        Ok((store, logs.into_iter().map(stored).collect()))
     }
 }
 

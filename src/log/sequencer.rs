@@ -47,7 +47,9 @@ impl Sequencer {
     ) -> Result<Admission, AppendError> {
         let (header, marker) = (batch.header(), batch.verdict());
         if marker.is_none() && header.producer_id() >= 0 {
-            if let Some(original) = self.producers.check(header, self.start_offset)? {
+            if let Some(original) =
+                self.producers.check(header, self.start_offset, &self.transactions)?
+            {
                 return Ok(Admission {
                     base_offset: original.base_offset,
                     next_offset: original.next_offset(),

@@ -14,12 +14,18 @@ pub struct Transactions {
     open: BTreeMap<i64, OpenTransaction>,
     /// In the order of their markers.
     aborted: VecDeque<Aborted>,
-    /// The epoch of each producer whose coordinator durably holds this log in its transaction.
+    /// The producers whose coordinator durably holds this log in its transaction.
     #[serde(skip)]
-    enlisted: BTreeMap<i64, i16>,
+    enlisted: BTreeMap<i64, Enlisted>,
     /// From the first offset to the marker, of those whose marker may not be durable yet.
     #[serde(skip)]
     ending: VecDeque<Range<i64>>,
+}
+
+#[derive(Clone, Copy)]
+struct Enlisted {
+    epoch: i16,
+    from_zero: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -38,8 +44,16 @@ pub struct Aborted {
 }
 
 impl Transactions {
-    pub fn enlist(&mut self, producer_id: i64, epoch: i16) {
-        self.enlisted.insert(producer_id, epoch);
+    pub fn enlist(&mut self, producer_id: i64, epoch: i16, from_zero: bool) {
+        self.enlisted
+            .entry(producer_id)
+            .and_modify(|known| known.epoch = epoch)
+            .or_insert(Enlisted { epoch, from_zero });
+    }
+
+    /// Whether the producer's first batch in this transaction must have sequence 0.
+    pub(super) fn starts_from_zero(&self, producer_id: i64) -> bool {
+        self.enlisted.get(&producer_id).is_some_and(|enlisted| enlisted.from_zero)
     }
 
     /// Whether a marker of this producer would end anything.
@@ -54,9 +68,9 @@ impl Transactions {
     /// A late batch would open a transaction that nobody ends.
     pub(super) fn check(&self, batch: Header) -> Result<(), AppendError> {
         let (id, found) = (batch.producer_id(), batch.producer_epoch());
-        match (batch.is_transactional(), self.enlisted.get(&id)) {
-            (true, Some(&current)) if found == current => Ok(()),
-            (true, Some(&current)) if found < current => {
+        match (batch.is_transactional(), self.enlisted.get(&id).map(|enlisted| enlisted.epoch)) {
+            (true, Some(current)) if found == current => Ok(()),
+            (true, Some(current)) if found < current => {
                 Err(AppendError::OldProducerEpoch { current, found })
             }
             (true, _) => Err(AppendError::NoTransaction),

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::header::{MAGIC, at, seal, set};
+use super::header::{MAGIC, at, attribute, seal, set};
 use super::{Codec, HEADER_LEN, Levels, NO_TIMESTAMP, plain, varint};
 
 /// Gathers records into one batch with base offset 0. The caller keeps it below 2 GiB.
@@ -15,6 +15,7 @@ pub struct Builder {
     base_timestamp: i64,
     max_timestamp: i64,
     producer: (i64, i16, i32),
+    flags: u16,
 }
 
 impl Builder {
@@ -26,12 +27,22 @@ impl Builder {
             base_timestamp: NO_TIMESTAMP,
             max_timestamp: NO_TIMESTAMP,
             producer: (-1, -1, -1),
+            flags: 0,
         }
     }
 
     /// Makes the batch idempotent.
     pub fn producer(&mut self, id: i64, epoch: i16, base_sequence: i32) {
         self.producer = (id, epoch, base_sequence);
+    }
+
+    /// Makes it part of its producer's transaction.
+    pub fn transactional(&mut self) {
+        self.flags |= attribute::TRANSACTIONAL;
+    }
+
+    pub(super) fn control(&mut self) {
+        self.flags |= attribute::CONTROL;
     }
 
     pub fn push(
@@ -88,7 +99,7 @@ impl Builder {
 
         set(&mut batch, at::LEADER_EPOCH, (-1_i32).to_be_bytes());
         set(&mut batch, at::MAGIC, [MAGIC]);
-        set(&mut batch, at::ATTRIBUTES, (self.codec as u16).to_be_bytes());
+        set(&mut batch, at::ATTRIBUTES, (self.codec as u16 | self.flags).to_be_bytes());
         set(&mut batch, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
         set(&mut batch, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         set(&mut batch, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());

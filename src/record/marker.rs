@@ -4,7 +4,6 @@ use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
-use super::header::{at, attribute, seal, set};
 use super::{Builder, Checked, Codec, Header, for_each_record};
 
 /// Each has the number that a marker's key gives it.
@@ -17,12 +16,11 @@ pub enum Verdict {
 pub fn marker(producer_id: i64, epoch: i16, verdict: Verdict, timestamp: i64) -> Checked {
     let mut builder = Builder::new(Codec::None);
     builder.producer(producer_id, epoch, -1);
+    builder.transactional();
+    builder.control();
     // Both start with a version. The value's other field is the coordinator's epoch.
     builder.push(timestamp, Some(&[0, 0, 0, verdict as u8]), Some(&[0; 6]), &[]);
-    let mut batch = Vec::from(builder.finish());
-    set(&mut batch, at::ATTRIBUTES, (attribute::TRANSACTIONAL | attribute::CONTROL).to_be_bytes());
-    seal(&mut batch);
-    Checked::of_marker(batch.into(), verdict)
+    Checked::of_marker(builder.finish(), verdict)
 }
 
 /// `None` unless the batch is a marker.

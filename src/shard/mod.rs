@@ -10,6 +10,7 @@ mod partition;
 mod reads;
 mod retire;
 mod state_log;
+mod transactions;
 mod watch;
 mod write_out;
 
@@ -35,7 +36,7 @@ pub use cleaner::{CleanerError, CleanerFacts, Compacted, Failure};
 pub use keeper::Droppable;
 pub use lane::Knobs;
 pub use partition::{Commit, Intake, Partition, PartitionFacts};
-pub use reads::{Fetched, OffsetQuery, Read};
+pub use reads::{Bounds, Fetched, OffsetQuery, Read};
 pub use state_log::{Copies, StateLog};
 pub use watch::{Mailbox, Watch};
 

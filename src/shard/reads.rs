@@ -28,10 +28,15 @@ pub struct Read {
     pub watch: Arc<Watch>,
 }
 
-pub struct Fetched {
-    pub high_watermark: i64,
-    pub stable_offset: i64,
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Bounds {
     pub start_offset: i64,
+    pub stable_offset: i64,
+    pub high_watermark: i64,
+}
+
+pub struct Fetched {
+    pub bounds: Bounds,
     pub records: Records,
     /// Those that overlap the records: each producer id, with its first offset.
     pub aborted: Vec<(i64, i64)>,
@@ -39,9 +44,9 @@ pub struct Fetched {
     pub edition: u32,
 }
 
-impl Fetched {
+impl Bounds {
     /// Where a read must stop.
-    pub fn end_offset(&self, committed: bool) -> i64 {
+    pub fn end_offset(self, committed: bool) -> i64 {
         if committed { self.stable_offset } else { self.high_watermark }
     }
 }
@@ -50,6 +55,8 @@ impl Fetched {
 pub enum OffsetQuery {
     Earliest,
     Latest,
+    /// The first offset of an undecided transaction, or else the latest.
+    Stable,
     HighestTimestamp,
     Time(i64),
     EndOfEpoch(i32),
@@ -91,8 +98,9 @@ impl Shard {
                 return Err(ReadError::OutOfRange);
             }
             partition.note_read(now_ms);
-            let stable_offset = partition.stable_offset();
-            let end = if read.committed { stable_offset } else { high_watermark };
+            let bounds =
+                Bounds { start_offset, stable_offset: partition.stable_offset(), high_watermark };
+            let end = bounds.end_offset(read.committed);
             let mut records = Records { next_offset: read.offset, ..Records::default() };
             if read.offset < end && (total.bytes > 0 || total.first_batch_whole) {
                 let (leader, limit) = (partition.leader(), memory.limit(read.max_bytes));
@@ -110,14 +118,7 @@ impl Shard {
                 partition.watch(&read.watch);
             }
             let edition = partition.leader().copy.borrow().edition();
-            Ok(Fetched {
-                high_watermark,
-                stable_offset,
-                start_offset,
-                records,
-                aborted: Vec::new(),
-                edition,
-            })
+            Ok(Fetched { bounds, records, aborted: Vec::new(), edition })
         };
         let mut results: Vec<_> = reads.iter().enumerate().map(plan).collect();
         let busy = by_disk.into_iter().enumerate().filter(|(_, reads)| !reads.is_empty());
@@ -169,6 +170,7 @@ impl Shard {
         match query {
             OffsetQuery::Earliest => Ok(Some(found(start, epochs.at(start).unwrap_or(-1)))),
             OffsetQuery::Latest => Ok(Some(found(end, epochs.current()))),
+            OffsetQuery::Stable => Ok(Some(found(partition.stable_offset(), epochs.current()))),
             OffsetQuery::EndOfEpoch(epoch) => {
                 Ok(epochs.end_of(epoch, end).map(|(epoch, offset)| found(offset, epoch)))
             }
@@ -201,7 +203,13 @@ impl Shard {
         let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
         let (start_offset, end_offset) = (partition.start_offset(), partition.high_watermark());
         let rate = partition.pace.get().per_second(self.now_ms());
-        let mut position = LogPosition { start_offset, end_offset, rate, ..LogPosition::default() };
+        let mut position = LogPosition {
+            start_offset,
+            end_offset,
+            stable_offset: partition.stable_offset(),
+            rate,
+            ..LogPosition::default()
+        };
         if let Some(offset) =
             unread.map(|offset| offset.max(start_offset)).filter(|&offset| offset < end_offset)
         {

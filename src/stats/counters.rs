@@ -46,5 +46,8 @@ counters! {
     DeletedBytes = "deleted_bytes",
     DroppedBytes = "dropped_bytes",
     Rebalances = "rebalances",
+    TransactionsCommitted = "transactions_committed",
+    TransactionsAborted = "transactions_aborted",
+    TransactionTimeouts = "transaction_timeouts",
     ShardMessages = "shard_messages",
 }

@@ -26,6 +26,8 @@ pub enum EventKind {
     IndexRebuilt,
     /// A client was turned away, or its request was.
     Refused,
+    /// A transaction was aborted against its producer's will.
+    Transaction,
     Rebalance,
     Compaction,
     Topic,
@@ -55,7 +57,7 @@ impl EventKind {
         use EventKind::*;
         match self {
             Damage | DiskFailed | DiskFull | BadConfig | CompactionFailed => Urgency::Error,
-            Dropped | Recovery | IndexRebuilt | Refused => Urgency::Warn,
+            Dropped | Recovery | IndexRebuilt | Refused | Transaction => Urgency::Warn,
             Rebalance | Compaction | Topic | Node => Urgency::Info,
         }
     }

@@ -24,6 +24,8 @@ pub struct Partition {
     pub high_watermark: i64,
     pub last_stable_offset: i64,
     pub log_start_offset: i64,
+    /// Each a producer id and its first offset.
+    pub aborted: Vec<(i64, i64)>,
     pub records_len: usize,
 }
 
@@ -82,7 +84,12 @@ fn put_up_to_records(
         writer.out.put_i64(partition.log_start_offset);
     }
     // The aborted transactions: null unless they were asked for, as some clients depend on.
-    writer.length(read_committed.then_some(0));
+    writer.length(read_committed.then_some(partition.aborted.len()));
+    for &(producer_id, first_offset) in partition.aborted.iter().filter(|_| read_committed) {
+        writer.out.put_i64(producer_id);
+        writer.out.put_i64(first_offset);
+        writer.no_tags();
+    }
     if version >= READ_REPLICA_SINCE {
         writer.out.put_i32(-1); // No preferred replica.
     }

@@ -30,8 +30,7 @@ const PARTITION_BYTES_MIN: usize = 6;
 /// Flat: each topic takes the next `partition_count` of `partitions`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Request {
-    /// Whether the request names a transactional id.
-    pub transactional: bool,
+    pub transactional_id: Option<Bytes>,
     pub acks: i16,
     pub topics: SmallVec<[Topic; 1]>,
     pub partitions: SmallVec<[Partition; 1]>,
@@ -58,7 +57,7 @@ pub fn decode(body: Bytes, version: i16) -> Result<Request, Malformed> {
         )));
     }
     let mut reader = Reader::new(&body, version >= FLEXIBLE_SINCE);
-    let transactional = reader.string("the transactional id")?.is_some();
+    let transactional_id = reader.string("the transactional id")?.map(|id| body.slice_ref(id));
     let acks = reader.i16("acks")?;
     let _timeout_ms = reader.i32("the timeout")?;
     let topic_count = reader.count(TOPIC_BYTES_MIN, "the list of topics")?;
@@ -88,7 +87,7 @@ pub fn decode(body: Bytes, version: i16) -> Result<Request, Malformed> {
         topics.push(Topic { key, partition_count });
     }
     reader.skip_tags()?;
-    Ok(Request { transactional, acks, topics, partitions })
+    Ok(Request { transactional_id, acks, topics, partitions })
 }
 
 fn check_count(count: usize, what: &str) -> Result<(), Malformed> {

@@ -95,7 +95,7 @@ fn api_versions_is_answered_with_the_oldest_header() {
 fn random_produce(rng: &mut Rng, version: i16) -> (Bytes, produce::Request) {
     let (transactional, acks) = (rng.bool(), rng.i16(..));
     let mut ours = produce::Request {
-        transactional,
+        transactional_id: transactional.then(|| Bytes::from_static(b"id")),
         acks,
         topics: Default::default(),
         partitions: Default::default(),
@@ -215,7 +215,13 @@ fn fetch_responses_match_the_reference_once_records_are_put_in() {
                     high_watermark: rng.i64(..),
                     last_stable_offset: rng.i64(..),
                     log_start_offset: rng.i64(..),
+                    aborted: (0..rng.usize(..3)).map(|_| (rng.i64(..), rng.i64(..))).collect(),
                     records_len: bytes.len(),
+                };
+                let aborted = |&(id, first): &(i64, i64)| {
+                    kafka_protocol::messages::fetch_response::AbortedTransaction::default()
+                        .with_producer_id(id.into())
+                        .with_first_offset(first)
                 };
                 let partition = PartitionData::default()
                     .with_partition_index(ours.index)
@@ -223,7 +229,9 @@ fn fetch_responses_match_the_reference_once_records_are_put_in() {
                     .with_high_watermark(ours.high_watermark)
                     .with_last_stable_offset(ours.last_stable_offset)
                     .with_log_start_offset(ours.log_start_offset)
-                    .with_aborted_transactions(read_committed.then(Vec::new));
+                    .with_aborted_transactions(
+                        read_committed.then(|| ours.aborted.iter().map(aborted).collect()),
+                    );
                 topic.partitions.push(partition.with_records(Some(bytes.clone())));
                 partitions.push(ours);
                 records.push(bytes);

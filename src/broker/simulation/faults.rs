@@ -110,7 +110,7 @@ fn heartbeats_are_answered_while_a_commit_waits_for_a_hanging_disk() {
         let identity = Identity { member_id: "m".into(), instance_id: None, epoch: beat.epoch };
         let offsets =
             vec![((topic.id, 0), Offset { offset: 1, leader_epoch: -1, metadata: String::new() })];
-        let commit = Commit { identity, knows_member_epochs: true, retention_ms: None, offsets };
+        let commit = Commit { identity, knows_member_epochs: true, offsets, ..Commit::default() };
         let mut commit = broker.begin_commit(&node.caller, "g".into(), commit).await;
         for _ in 0..20 {
             assert!(timeout(Duration::from_secs(3), &mut commit).await.is_err());

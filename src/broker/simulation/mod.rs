@@ -14,6 +14,7 @@ mod ledger;
 mod lifecycle;
 mod power_cuts;
 mod repair;
+mod transactions;
 mod upkeep;
 mod workload;
 
@@ -25,7 +26,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::{AppendError, Broker, Caller, Principal, ReadError, boot};
+use super::{AppendError, Broker, Caller, ReadError, boot};
 use crate::catalog::{NewTopic, Topic};
 use crate::config::Config;
 use crate::disk::Io;
@@ -33,7 +34,7 @@ use crate::disk::sim::SimulatedDisk;
 use crate::group::{Commit, GroupError, Identity, Offset};
 use crate::log::{Clock, Limit, LogId, Piece, Tuning, Wall};
 use crate::record::{self, Builder, Codec};
-use crate::shard::{Read, Watch};
+use crate::shard::{Fetched, Read, Watch};
 use crate::stats::{Event, EventKind, Stats};
 
 const KIB: u64 = 1 << 10;
@@ -68,7 +69,7 @@ fn seeds(usual: u64) -> u64 {
 
 struct Node {
     brokers: Vec<Rc<Broker>>,
-    caller: Caller,
+    caller: Rc<Caller>,
 }
 
 /// Starts a node, runs `work`, and then drops the node as a kill would.
@@ -89,13 +90,9 @@ fn run<T>(
     tokio::task::LocalSet::new().block_on(&runtime.unwrap(), async {
         let booted = boot(config, disk.clone(), tuning(seed), Clock::new(Wall::default), stats);
         let (_, seeds) = booted.map_err(|error| error.to_string())?;
-        let brokers =
+        let brokers: Vec<_> =
             seeds.into_iter().map(|seed| seed.start(Io::simulated(disk.clone()))).collect();
-        let caller = Caller {
-            principal: Principal::Anonymous,
-            address: ([127, 0, 0, 1], 0).into(),
-            usage: Default::default(),
-        };
+        let caller = brokers[0].connect(([127, 0, 0, 1], 0).into());
         let node = Node { brokers, caller };
         tokio::time::timeout(Duration::from_secs(600), work(&node)).await.or(Err("it hangs".into()))
     })
@@ -175,19 +172,31 @@ impl Node {
         offset: i64,
         max_bytes: u64,
     ) -> Result<(Vec<u8>, i64), ReadError> {
+        let (bytes, fetched) = self.fetch(topic, partition, offset, max_bytes, false).await?;
+        Ok((bytes, fetched.bounds.high_watermark))
+    }
+
+    async fn fetch(
+        &self,
+        topic: &Topic,
+        partition: i32,
+        offset: i64,
+        max_bytes: u64,
+        committed: bool,
+    ) -> Result<(Vec<u8>, Fetched), ReadError> {
         let (log, watch) = (LogId { topic: topic.id, partition }, Watch::new(0, Arc::default()));
         let read = (
             topic.partitions[partition as usize].shard,
-            Read { log, offset, max_bytes, committed: false, watch },
+            Read { log, offset, max_bytes, committed, watch },
         );
         let total = Limit { bytes: max_bytes, first_batch_whole: true };
-        let fetched = self.broker().read(&self.caller, vec![read], total).await.remove(0)?;
+        let mut fetched = self.broker().read(&self.caller, vec![read], total).await.remove(0)?;
         let bytes = |piece| match piece {
             Piece::Memory(bytes) => bytes,
             Piece::File(range) => range.file().read_range(range.positions()).unwrap().0,
         };
-        let pieces: Vec<_> = fetched.records.pieces.into_iter().map(bytes).collect();
-        Ok((pieces.concat(), fetched.high_watermark))
+        let pieces: Vec<_> = fetched.records.pieces.drain(..).map(bytes).collect();
+        Ok((pieces.concat(), fetched))
     }
 
     /// The id of each batch in the partition, in order. `None` stands for a damaged one.
@@ -225,7 +234,7 @@ impl Node {
     async fn committed(&self, group: &str, topic: Uuid) -> Option<i64> {
         let offsets =
             self.broker().fetch_offsets(&self.caller, group.into(), Default::default()).await;
-        offsets.unwrap().get(&(topic, 0)).map(|found| found.offset)
+        offsets.unwrap().0.get(&(topic, 0)).map(|found| found.offset)
     }
 
     fn events(&self, kind: EventKind) -> Vec<Event> {

@@ -175,7 +175,7 @@ impl World {
     fn commit(&mut self, identity: Identity, offset: i64) -> Result<(), GroupError> {
         let offsets =
             vec![((TOPIC, 0), Offset { offset, leader_epoch: -1, metadata: String::new() })];
-        let commit = Commit { identity, knows_member_epochs: true, retention_ms: None, offsets };
+        let commit = Commit { identity, knows_member_epochs: true, offsets, ..Commit::default() };
         self.call(|groups, env| groups.commit(GROUP, commit, env))
     }
 

@@ -163,6 +163,7 @@ fn lag_gives_the_time_to_catch_up_and_tells_when_a_member_is_stuck() {
         }
         let log = LogPosition {
             unread_expires_ms: None,
+            stable_offset: 0,
             start_offset: 0,
             end_offset: 5000,
             rate: 60.0,

@@ -1,11 +1,15 @@
 //! ApiVersions: what is served, from the table in `wire`.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use crate::kafka::{Context, NODE_ID};
 use crate::wire::api::{self, Api};
+
+const FEATURES_SINCE: i16 = 3;
 
 fn own_api() -> Option<&'static Api> {
     api::find(ApiKey::ApiVersions as i16)
@@ -25,9 +29,31 @@ pub fn unsupported_version() -> ApiVersionsResponse {
 pub async fn answer(context: &Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let response = ApiVersionsResponse::default();
     match check(context, &request) {
-        Ok(()) => response.with_api_keys(api::SERVED.iter().map(advertised).collect()),
+        Ok(()) => with_features(response, context.version)
+            .with_api_keys(api::SERVED.iter().map(advertised).collect()),
         Err(error) => response.with_error_code(error.code()),
     }
+}
+
+/// Clients that know the second transaction protocol use it once they see this.
+fn with_features(response: ApiVersionsResponse, version: i16) -> ApiVersionsResponse {
+    const NAME: &str = "transaction.version";
+    if version < FEATURES_SINCE {
+        return response;
+    }
+    // Older clients refuse a range that starts at 0.
+    let supported = SupportedFeatureKey::default()
+        .with_name(NAME.into())
+        .with_min_version((version == FEATURES_SINCE).into())
+        .with_max_version(2);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(NAME.into())
+        .with_min_version_level(2)
+        .with_max_version_level(2);
+    response
+        .with_supported_features(vec![supported])
+        .with_finalized_features(vec![finalized])
+        .with_finalized_features_epoch(0)
 }
 
 fn advertised(api: &Api) -> ApiVersion {

@@ -1,4 +1,4 @@
-//! FindCoordinator: this node for every group.
+//! FindCoordinator: this node for every group and every transactional id.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -33,14 +33,11 @@ pub async fn answer(
 
 fn find(context: &Context<'_>, key_type: i8) -> Coordinator {
     let (error, message) = match key_type {
-        GROUP => {
+        GROUP | TRANSACTION => {
             let here = Coordinator::default().with_node_id(NODE);
             return here.with_host(text(context.host)).with_port(context.port.into());
         }
-        // librdkafka retries every error but a failed authorization.
-        TRANSACTION => {
-            (ResponseError::TransactionalIdAuthorizationFailed, "this broker has no transactions")
-        }
+
         SHARE => (ResponseError::InvalidRequest, "this broker has no share groups"),
         _ => (ResponseError::InvalidRequest, "the key type is unknown"),
     };

@@ -15,12 +15,13 @@ mod describe_configs;
 mod describe_topic_partitions;
 mod find_coordinator;
 pub mod groups;
-mod init_producer_id;
+
 mod metadata;
 mod offsets;
 mod refusal;
 mod replicas;
 mod reply;
+mod transactions;
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -36,6 +37,9 @@ use reply::Reply;
 
 /// The most topics that one request may create. The reply lists every setting of each.
 const NEW_TOPICS_MAX: usize = 10_000;
+
+/// Newer versions can carry a longer string, but older ones could not repeat it.
+const STRING_BYTES_MAX: usize = i16::MAX as usize;
 
 /// Appends the reply frame to `out`. An error means that the connection must be closed.
 pub async fn answer(
@@ -55,7 +59,7 @@ pub async fn answer(
         Ok(ApiKey::ListOffsets) => exchange.run(offsets::list).await,
         Ok(ApiKey::OffsetForLeaderEpoch) => exchange.run(offsets::for_leader_epoch).await,
         Ok(ApiKey::FindCoordinator) => exchange.run(find_coordinator::answer).await,
-        Ok(ApiKey::InitProducerId) => exchange.run(init_producer_id::answer).await,
+        Ok(ApiKey::InitProducerId) => exchange.try_run(transactions::init).await,
         Ok(ApiKey::CreateTopics) => exchange.run(create_topics::answer).await,
         Ok(ApiKey::DeleteTopics) => exchange.run(delete_topics::answer).await,
         Ok(ApiKey::DeleteRecords) => exchange.run(delete_records::answer).await,
@@ -70,7 +74,7 @@ pub async fn answer(
         Ok(ApiKey::DescribeTopicPartitions) => {
             exchange.run(describe_topic_partitions::answer).await
         }
-        Ok(key) => groups::answer(key, exchange).await,
+        Ok(key) => transactions::answer(key, exchange).await,
         _ => Err(Malformed::new(format!("API key {} is not served", header.api_key))),
     }
 }
@@ -112,6 +116,28 @@ impl<'a> Exchange<'a> {
 
 fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
+}
+
+/// A copy, since a slice would pin its request.
+fn kept(text: &StrBytes) -> Result<String, Malformed> {
+    match text.len() {
+        0..=STRING_BYTES_MAX => Ok(text.as_str().to_owned()),
+        length => Err(Malformed(format!(
+            "a string of {length} bytes is over the limit of {STRING_BYTES_MAX}"
+        ))),
+    }
+}
+
+/// Each topic's indexes, from partitions that are in order.
+fn by_topic<T>(partitions: impl IntoIterator<Item = (uuid::Uuid, T)>) -> Vec<(uuid::Uuid, Vec<T>)> {
+    let mut topics: Vec<(_, Vec<T>)> = Vec::new();
+    for (id, partition) in partitions {
+        match topics.last_mut() {
+            Some((last, list)) if *last == id => list.push(partition),
+            _ => topics.push((id, vec![partition])),
+        }
+    }
+    topics
 }
 
 fn topic_name(name: &str) -> TopicName {

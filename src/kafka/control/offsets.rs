@@ -20,6 +20,8 @@ use crate::broker::{FoundOffset, OffsetQuery};
 use crate::catalog::{Snapshot, Topic};
 use crate::kafka::{Context, errors};
 
+const READ_COMMITTED: i8 = 1;
+
 // ListOffsets timestamps with a meaning of their own.
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -33,7 +35,13 @@ type Lookup = Result<Option<(Arc<Topic>, i32, OffsetQuery)>, ResponseError>;
 type Answer = Result<Option<FoundOffset>, ResponseError>;
 
 pub async fn list(context: &Context<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
-    let mut answers = find(context, list_lookups(context, &request)).await.into_iter();
+    let lookups = list_lookups(context, &request);
+    let answers = if request.isolation_level == READ_COMMITTED {
+        find_committed(context, lookups).await
+    } else {
+        find(context, lookups).await
+    };
+    let mut answers = answers.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let answered = topic.partitions.iter().zip(&mut answers);
         let partitions =
@@ -58,6 +66,31 @@ pub async fn list(context: &Context<'_>, request: ListOffsetsRequest) -> ListOff
             .with_name(topic.name)
     });
     ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+/// The stable offset stands for the latest, and hides the records from it on.
+async fn find_committed(context: &Context<'_>, mut lookups: Vec<Lookup>) -> Vec<Answer> {
+    let mut limits = lookups.clone();
+    for (lookup, limit) in lookups.iter_mut().zip(&mut limits) {
+        match (lookup, limit) {
+            (
+                Ok(Some((.., OffsetQuery::Time(_) | OffsetQuery::HighestTimestamp))),
+                Ok(Some((.., query))),
+            ) => *query = OffsetQuery::Stable,
+            (lookup, limit) => {
+                *limit = Ok(None);
+                if let Ok(Some((.., query @ OffsetQuery::Latest))) = lookup {
+                    *query = OffsetQuery::Stable;
+                }
+            }
+        }
+    }
+    let (limits, answers) = (find(context, limits).await, find(context, lookups).await);
+    let within = |(answer, limit): (Answer, Answer)| {
+        let (found, limit) = (answer?, limit?);
+        Ok(found.filter(|found| limit.is_none_or(|limit| found.offset < limit.offset)))
+    };
+    answers.into_iter().zip(limits).map(within).collect()
 }
 
 fn list_lookups(context: &Context<'_>, request: &ListOffsetsRequest) -> Vec<Lookup> {

@@ -40,7 +40,7 @@ pub fn send<R: Reply>(
 fn fault(api: ApiKey, code: i16) -> Option<ResponseError> {
     use ResponseError::*;
     match (api, ResponseError::try_from_code(code)?) {
-        (_, MemberIdRequired | RebalanceInProgress) => None,
+        (_, MemberIdRequired | RebalanceInProgress | UnstableOffsetCommit) => None,
         // The request crossed a heartbeat that raised the epoch, and is sent again.
         (ApiKey::OffsetCommit | ApiKey::OffsetFetch, StaleMemberEpoch) => None,
         // This is how a client finds our versions,
@@ -53,11 +53,12 @@ fn fault(api: ApiKey, code: i16) -> Option<ResponseError> {
 
 /// Follows lists down to an `error_code`, or to one that has an `error_message` beside it.
 macro_rules! fault_at {
-    ($part:expr, error_code) => {
-        fault(Self::API, $part.error_code).map(|error| (error, None))
-    };
+
     ($part:expr, error_message) => {
         fault(Self::API, $part.error_code).map(|error| (error, $part.error_message.as_ref()))
+    };
+    ($part:expr, $code:ident) => {
+        fault(Self::API, $part.$code).map(|error| (error, None))
     };
     ($part:expr, $list:ident . $($rest:ident).+) => {
         $part.$list.iter().find_map(|item| fault_at!(item, $($rest).+))
@@ -78,6 +79,10 @@ macro_rules! replies {
 
 // Every place where each reply can carry an error.
 replies! {
+    AddOffsetsToTxn, AddOffsetsToTxnResponse: error_code;
+    AddPartitionsToTxn, AddPartitionsToTxnResponse:
+        error_code, results_by_topic_v3_and_below.results_by_partition.partition_error_code,
+        results_by_transaction.topic_results.results_by_partition.partition_error_code;
     AlterConfigs, AlterConfigsResponse: responses.error_message;
     ApiVersions, ApiVersionsResponse: error_code;
     ConsumerGroupDescribe, ConsumerGroupDescribeResponse: groups.error_message;
@@ -91,8 +96,11 @@ replies! {
     DescribeConfigs, DescribeConfigsResponse: results.error_message;
     DescribeGroups, DescribeGroupsResponse: groups.error_message;
     DescribeLogDirs, DescribeLogDirsResponse: error_code, results.error_code;
+    DescribeProducers, DescribeProducersResponse: topics.partitions.error_code;
     DescribeTopicPartitions, DescribeTopicPartitionsResponse:
         topics.error_code, topics.partitions.error_code;
+    DescribeTransactions, DescribeTransactionsResponse: transaction_states.error_code;
+    EndTxn, EndTxnResponse: error_code;
     FindCoordinator, FindCoordinatorResponse: error_message, coordinators.error_message;
     Heartbeat, HeartbeatResponse: error_code;
     IncrementalAlterConfigs, IncrementalAlterConfigsResponse: responses.error_message;
@@ -103,6 +111,7 @@ replies! {
     ListGroups, ListGroupsResponse: error_code;
     ListOffsets, ListOffsetsResponse: topics.partitions.error_code;
     ListPartitionReassignments, ListPartitionReassignmentsResponse: error_message;
+    ListTransactions, ListTransactionsResponse: error_code;
     Metadata, MetadataResponse: error_code, topics.error_code, topics.partitions.error_code;
     OffsetCommit, OffsetCommitResponse: topics.partitions.error_code;
     OffsetDelete, OffsetDeleteResponse: error_code, topics.partitions.error_code;
@@ -111,4 +120,6 @@ replies! {
         groups.error_code, groups.topics.partitions.error_code;
     OffsetForLeaderEpoch, OffsetForLeaderEpochResponse: topics.partitions.error_code;
     SyncGroup, SyncGroupResponse: error_code;
+    TxnOffsetCommit, TxnOffsetCommitResponse: topics.partitions.error_code;
+    WriteTxnMarkers, WriteTxnMarkersResponse: markers.topics.partitions.error_code;
 }

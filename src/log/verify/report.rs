@@ -84,6 +84,7 @@ impl Owner {
             let name = match log {
                 LogId::CATALOG => "catalog",
                 _ if log == LogId::groups(log.partition) => "groups",
+                _ if log == LogId::transactions(log.partition) => "transactions",
                 _ => "other",
             };
             return Some(Owner { topic: None, state_log: Some(name), partition });

@@ -141,6 +141,9 @@ fn meaning(counter: Counter) -> &'static str {
         DeletedBytes => "Bytes of segments removed by retention, DeleteRecords or a full disk.",
         DroppedBytes => "Bytes dropped from topics that prefer that to a full disk.",
         Rebalances => "Rebalances that ended.",
+        TransactionsCommitted => "Transactions that committed.",
+        TransactionsAborted => "Transactions that were aborted.",
+        TransactionTimeouts => "Transactions that were aborted because they timed out.",
         ShardMessages => "Messages that shards received.",
     }
 }

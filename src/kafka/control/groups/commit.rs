@@ -13,7 +13,7 @@ use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse
 
 use super::{find_partition, find_topic, group_error, identity, kept};
 use crate::broker::{Caller, Reservation};
-use crate::catalog::Snapshot;
+use crate::catalog::{Snapshot, Topic};
 use crate::group::{Commit, GroupError, Offset};
 use crate::kafka::Context;
 use crate::kafka::control::reply;
@@ -51,7 +51,7 @@ pub async fn begin(
     let (commit, response) = read(&context.broker.catalog(), *version, request)?;
     let partitions = || response.topics.iter().flat_map(|topic| &topic.partitions);
     memory.grow((response.topics.len() + partitions().count()) * ENTRY_BYTES);
-    let pending = match partitions().any(is_for_the_group) {
+    let pending = match partitions().any(|partition| is_for_the_group(partition.error_code)) {
         true => Some(context.broker.begin_commit(context.caller, group, commit).await),
         false => None,
     };
@@ -70,25 +70,20 @@ fn read(
         knows_member_epochs: version >= MEMBER_EPOCHS_SINCE,
         retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
         offsets: Vec::with_capacity(request.topics.iter().map(|t| t.partitions.len()).sum()),
+        transaction: None,
     };
     let mut topics = Vec::with_capacity(request.topics.len());
     for entry in request.topics {
         let topic = find_topic(catalog, version, &entry.name, entry.topic_id);
         let mut partitions = Vec::with_capacity(entry.partitions.len());
         for asked in entry.partitions {
-            let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
-            let found = topic.and_then(|topic| find_partition(topic, asked.partition_index));
-            let error_code = match found {
-                Err(error) => error.code(),
-                Ok(_) if metadata.len() > METADATA_BYTES_MAX => TOO_LARGE.code(),
-                Ok(partition) => {
-                    let (offset, leader_epoch) =
-                        (asked.committed_offset, asked.committed_leader_epoch);
-                    let metadata = metadata.to_owned();
-                    commit.offsets.push((partition, Offset { offset, leader_epoch, metadata }));
-                    0
-                }
+            let metadata = asked.committed_metadata.as_deref().unwrap_or_default().to_owned();
+            let offset = Offset {
+                offset: asked.committed_offset,
+                leader_epoch: asked.committed_leader_epoch,
+                metadata,
             };
+            let error_code = take_offset(&mut commit, topic, asked.partition_index, offset);
             partitions.push(
                 OffsetCommitResponsePartition::default()
                     .with_partition_index(asked.partition_index)
@@ -105,9 +100,26 @@ fn read(
     Ok((commit, OffsetCommitResponse::default().with_topics(topics)))
 }
 
+/// Adds the offset to `commit`, or returns the code of its refusal.
+pub(super) fn take_offset(
+    commit: &mut Commit,
+    topic: Result<&Topic, ResponseError>,
+    index: i32,
+    offset: Offset,
+) -> i16 {
+    match topic.and_then(|topic| find_partition(topic, index)) {
+        Err(error) => error.code(),
+        Ok(_) if offset.metadata.len() > METADATA_BYTES_MAX => TOO_LARGE.code(),
+        Ok(partition) => {
+            commit.offsets.push((partition, offset));
+            0
+        }
+    }
+}
+
 /// The group's refusal comes before that of the metadata, and after that of an unknown partition.
-fn is_for_the_group(partition: &OffsetCommitResponsePartition) -> bool {
-    [0, TOO_LARGE.code()].contains(&partition.error_code)
+pub(super) fn is_for_the_group(code: i16) -> bool {
+    [0, TOO_LARGE.code()].contains(&code)
 }
 
 impl InFlight {
@@ -123,7 +135,7 @@ impl InFlight {
             && let Err(error) = ready!(pending.as_mut().poll(context))
         {
             let partitions = self.response.topics.iter_mut().flat_map(|t| &mut t.partitions);
-            for partition in partitions.filter(|partition| is_for_the_group(partition)) {
+            for partition in partitions.filter(|partition| is_for_the_group(partition.error_code)) {
                 partition.error_code = group_error(&error).code();
             }
         }

@@ -5,20 +5,19 @@ mod classic;
 pub mod commit;
 mod consumer;
 mod offsets;
+pub mod txn_commit;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-use super::Exchange;
 use super::refusal::Refusal;
+use super::{Exchange, by_topic, kept};
 use crate::catalog::{Snapshot, Topic};
 use crate::group::{Client, GroupError, Identity, Partition};
 use crate::kafka::Context;
 use crate::wire::Malformed;
 
-/// Newer versions can carry a longer string, but older ones could not repeat it.
-const STRING_BYTES_MAX: usize = i16::MAX as usize;
 /// From this version OffsetCommit and OffsetFetch give topics by id.
 const TOPIC_IDS_SINCE: i16 = 10;
 
@@ -36,15 +35,6 @@ pub(super) async fn answer(key: ApiKey, exchange: Exchange<'_>) -> Result<(), Ma
         ApiKey::ConsumerGroupDescribe => exchange.try_run(admin::describe_consumer).await,
         ApiKey::DeleteGroups => exchange.try_run(admin::delete).await,
         _ => Err(Malformed::new(format!("API key {} is not served", key as i16))),
-    }
-}
-
-fn kept(text: &StrBytes) -> Result<String, Malformed> {
-    match text.len() {
-        0..=STRING_BYTES_MAX => Ok(text.as_str().to_owned()),
-        length => Err(Malformed(format!(
-            "a string of {length} bytes is over the limit of {STRING_BYTES_MAX}"
-        ))),
     }
 }
 
@@ -74,7 +64,16 @@ fn find_topic<'a>(
     name: &str,
     id: uuid::Uuid,
 ) -> Result<&'a Topic, ResponseError> {
-    let found = match version >= TOPIC_IDS_SINCE {
+    find_topic_by(catalog, version >= TOPIC_IDS_SINCE, name, id)
+}
+
+fn find_topic_by<'a>(
+    catalog: &'a Snapshot,
+    by_id: bool,
+    name: &str,
+    id: uuid::Uuid,
+) -> Result<&'a Topic, ResponseError> {
+    let found = match by_id {
         true => catalog.by_id(id).ok_or(ResponseError::UnknownTopicId),
         false => catalog.by_name(name).ok_or(ResponseError::UnknownTopicOrPartition),
     };
@@ -83,18 +82,6 @@ fn find_topic<'a>(
 
 fn find_partition(topic: &Topic, index: i32) -> Result<Partition, ResponseError> {
     topic.partition(index).map(|_| (topic.id, index)).ok_or(ResponseError::UnknownTopicOrPartition)
-}
-
-/// Each topic's indexes, from partitions that are in order.
-fn by_topic<T>(partitions: impl IntoIterator<Item = (uuid::Uuid, T)>) -> Vec<(uuid::Uuid, Vec<T>)> {
-    let mut topics: Vec<(_, Vec<T>)> = Vec::new();
-    for (id, partition) in partitions {
-        match topics.last_mut() {
-            Some((last, list)) if *last == id => list.push(partition),
-            _ => topics.push((id, vec![partition])),
-        }
-    }
-    topics
 }
 
 fn code<T>(outcome: &Result<T, GroupError>) -> i16 {

@@ -1,6 +1,6 @@
 //! OffsetFetch and OffsetDelete.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
@@ -20,7 +20,7 @@ use kafka_protocol::messages::{
 
 use super::{by_topic, code, find_partition, find_topic, kept, kept_if_given};
 use crate::catalog::Snapshot;
-use crate::group::{Offset, OffsetQuery, Offsets};
+use crate::group::{Offset, OffsetQuery, Offsets, Partition};
 use crate::kafka::Context;
 use crate::kafka::control::{distinct, topic_name};
 use crate::wire::Malformed;
@@ -40,7 +40,10 @@ pub async fn fetch(
     let mut asked = distinct(request.groups, |group| group.group_id.clone()).peekable();
     let mut groups = Vec::new();
     while asked.peek().is_some() {
-        let some = asked.by_ref().take(GROUPS_AT_ONCE).map(|group| fetch_group(context, group));
+        let some = asked
+            .by_ref()
+            .take(GROUPS_AT_ONCE)
+            .map(|group| fetch_group(context, group, request.require_stable));
         for group in join_all(some).await {
             groups.push(group?);
         }
@@ -61,14 +64,18 @@ async fn fetch_the_only_group(
     let asked = OffsetFetchRequestGroup::default()
         .with_group_id(request.group_id)
         .with_topics(request.topics.map(|topics| topics.into_iter().map(newer).collect()));
-    let group = fetch_group(context, asked).await?;
+    let group = fetch_group(context, asked, request.require_stable).await?;
     let partition = |newer: OffsetFetchResponsePartitions| {
         OffsetFetchResponsePartition::default()
             .with_partition_index(newer.partition_index)
             .with_committed_offset(newer.committed_offset)
             .with_committed_leader_epoch(newer.committed_leader_epoch)
             .with_metadata(newer.metadata)
-            .with_error_code(group.error_code)
+            .with_error_code(if group.error_code == 0 {
+                newer.error_code
+            } else {
+                group.error_code
+            })
     };
     let topic = |newer: OffsetFetchResponseTopics| {
         OffsetFetchResponseTopic::default()
@@ -83,6 +90,7 @@ async fn fetch_the_only_group(
 async fn fetch_group(
     context: &Context<'_>,
     mut asked: OffsetFetchRequestGroup,
+    require_stable: bool,
 ) -> Result<OffsetFetchResponseGroup, Malformed> {
     let (catalog, version) = (context.broker.catalog(), context.version);
     let mut partitions = Vec::new();
@@ -103,17 +111,38 @@ async fn fetch_group(
     let response = OffsetFetchResponseGroup::default()
         .with_group_id(asked.group_id)
         .with_error_code(code(&outcome));
-    Ok(response.with_topics(match (outcome, asked.topics) {
-        (Err(_), _) if version >= GROUP_ERROR_SINCE => Vec::new(),
-        (outcome, None) => all_offsets(&catalog, outcome.unwrap_or_default()),
-        (outcome, Some(topics)) => {
-            named_offsets(&catalog, version, topics, outcome.unwrap_or_default())
-        }
+    if outcome.is_err() && version >= GROUP_ERROR_SINCE {
+        return Ok(response);
+    }
+    let (offsets, mut unstable) = outcome.unwrap_or_default();
+    unstable.retain(|_| require_stable);
+    let mut found = Found { offsets, unstable };
+    Ok(response.with_topics(match asked.topics {
+        None => all_offsets(&catalog, &mut found),
+        Some(topics) => named_offsets(&catalog, version, topics, &mut found),
     }))
 }
 
-fn all_offsets(catalog: &Snapshot, offsets: Offsets) -> Vec<OffsetFetchResponseTopics> {
-    let entries = offsets.into_iter().map(|((id, index), found)| (id, entry(index, Some(found))));
+struct Found {
+    offsets: Offsets,
+    /// Their old offset would have a consumer process records again that a transaction has taken.
+    unstable: BTreeSet<Partition>,
+}
+
+impl Found {
+    fn take(&mut self, partition: Partition) -> OffsetFetchResponsePartitions {
+        match self.unstable.contains(&partition) {
+            true => {
+                entry(partition.1, None).with_error_code(ResponseError::UnstableOffsetCommit.code())
+            }
+            false => entry(partition.1, self.offsets.remove(&partition)),
+        }
+    }
+}
+
+fn all_offsets(catalog: &Snapshot, found: &mut Found) -> Vec<OffsetFetchResponseTopics> {
+    let partitions = Vec::from_iter(found.offsets.keys().copied());
+    let entries = partitions.into_iter().map(|partition| (partition.0, found.take(partition)));
     let topic = |(id, partitions)| {
         let named = OffsetFetchResponseTopics::default()
             .with_name(topic_name(&catalog.by_id(id)?.name))
@@ -127,12 +156,12 @@ fn named_offsets(
     catalog: &Snapshot,
     version: i16,
     topics: Vec<OffsetFetchRequestTopics>,
-    mut offsets: Offsets,
+    found: &mut Found,
 ) -> Vec<OffsetFetchResponseTopics> {
     let topic = |asked: OffsetFetchRequestTopics| {
         let topic = find_topic(catalog, version, &asked.name, asked.topic_id);
         let partition = |index| match topic {
-            Ok(topic) => entry(index, offsets.remove(&(topic.id, index))),
+            Ok(topic) => found.take((topic.id, index)),
             Err(error @ ResponseError::UnknownTopicId) => {
                 entry(index, None).with_error_code(error.code())
             }

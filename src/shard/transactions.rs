@@ -1,0 +1,38 @@
+//! A transaction's two messages to a partition: that its producer may write, and how it ends.
+
+use super::{Commit, Shard};
+use crate::log::{AppendError, LogId, ProducerFacts, ReadError, Roll};
+use crate::record::{self, Verdict};
+use crate::stats::wall_clock_ms;
+
+impl Shard {
+    /// The partition must durably be in the transaction. With `from_zero`, the producer is known to
+    /// start its sequences anew with each transaction.
+    pub fn enlist(&self, log: LogId, producer_id: i64, epoch: i16, from_zero: bool) {
+        if let Some(partition) = self.partition(log) {
+            partition.sequencer.borrow_mut().transactions.enlist(producer_id, epoch, from_zero);
+        }
+    }
+
+    /// Writes the marker unless the partition has it. The decision must be durable.
+    pub fn mark(
+        &self,
+        log: LogId,
+        producer_id: i64,
+        epoch: i16,
+        verdict: Verdict,
+    ) -> Result<Commit, AppendError> {
+        let partition = self.partition(log).ok_or(AppendError::UnknownPartition)?;
+        if !partition.sequencer.borrow().transactions.awaits_marker(producer_id) {
+            return Ok(partition.all_accepted());
+        }
+        let marker = record::marker(producer_id, epoch, verdict, wall_clock_ms());
+        self.append(partition, marker, Roll::NEVER, self.now_ms()).map(|(_, commit)| commit)
+    }
+
+    pub fn producers(&self, log: LogId) -> Result<Vec<ProducerFacts>, ReadError> {
+        let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
+        let sequencer = partition.sequencer.borrow();
+        Ok(sequencer.producers.facts(&sequencer.transactions))
+    }
+}
