@@ -104,6 +104,7 @@ fn nor_do_steps_across_restarts() {
 }
 
 #[test]
+#[ignore = "waits for several seconds: tests/long clocks"]
 fn a_box_that_starts_in_the_past_loses_nothing_when_it_learns_the_time() {
     let mut site = Site::start(-50, Clock::Unsynchronised);
     site.step(0, Clock::Synchronised, None);
@@ -112,6 +113,7 @@ fn a_box_that_starts_in_the_past_loses_nothing_when_it_learns_the_time() {
 }
 
 #[test]
+#[ignore = "waits for several seconds: tests/long clocks"]
 fn a_synchronised_clock_that_errs_backwards_and_recovers_ages_nothing() {
     let mut site = Site::start(0, Clock::Synchronised);
     site.step(-30, Clock::Synchronised, None);

@@ -95,7 +95,10 @@ impl Scale {
         assert_eq!(count(&broker, "log"), segments);
         assert!(count(&broker, "idx") > segments * 9 / 10);
         broker.connect().change_setting(&topic, "retention.ms", "1");
-        wait_for(|| count(&broker, "log") <= self.partitions.into() && count(&broker, "idx") == 0);
+        for partition in 0..self.partitions {
+            wait_for(|| broker.segment_bytes(&topic, partition) == 0);
+        }
+        wait_for(|| count(&broker, "idx") == 0);
     }
 }
 

@@ -292,3 +292,24 @@ fn running_with_blocks_but_no_inode_free() {
     site.restart(Broker::kill, || ());
     site.verify();
 }
+
+#[test]
+#[ignore = "needs root: tests/long disk"]
+fn compaction_frees_a_disk_that_superseded_records_have_filled() {
+    let disk = Ext4::mount();
+    let mut site = Site::start(disk.broker("auto"));
+    let topic = site.c.create_topic("updates", 1, &[("segment.bytes", "16777216")]);
+    let value = "x".repeat(200_000);
+    let mut written = 0;
+    wait_for(|| {
+        let update = pairs(&format!("{}={value}", written % 10));
+        let is_taken = site.c.try_produce(&topic, 0, update).error_code == 0;
+        written += i64::from(is_taken);
+        !is_taken
+    });
+    site.c.change_setting(&topic, "cleanup.policy", "compact");
+    site.await_writes();
+    site.broker.compact_now(&topic);
+    let kept = site.c.fetch_all(&topic, 0);
+    assert!(kept.iter().map(|record| record.offset).eq(written - 10..written));
+}
