@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::ClientError;
+use super::{ClientError, TransactionProtocol};
 
 /// A reply that claims to be larger is taken for another protocol.
 pub const RESPONSE_BYTES_MAX: usize = 256 << 20;
@@ -52,10 +52,11 @@ pub fn decode_response<R: Request>(
     R::Response::decode(&mut frame, version)
 }
 
-/// Later versions of some requests only batch groups, or name topics by id.
+/// Later versions of some requests only batch groups, name topics by id, or are for brokers.
 fn newest<R: Request>() -> i16 {
     match ApiKey::try_from(R::KEY) {
-        Ok(ApiKey::FindCoordinator) => 3,
+        Ok(ApiKey::FindCoordinator | ApiKey::AddPartitionsToTxn) => 3,
+        Ok(ApiKey::InitProducerId) => 5,
         Ok(ApiKey::OffsetFetch) => 7,
         Ok(ApiKey::OffsetCommit) => 9,
         _ => R::VERSIONS.max,
@@ -96,6 +97,17 @@ impl Connection {
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// A broker tells the protocols of transactions apart by the versions of requests.
+    pub(super) fn keep_to(&mut self, protocol: TransactionProtocol) {
+        for api in self.served.iter_mut().filter(|_| protocol == TransactionProtocol::Original) {
+            match ApiKey::try_from(api.api_key) {
+                Ok(ApiKey::Produce) => api.max_version = api.max_version.min(11),
+                Ok(ApiKey::EndTxn) => api.max_version = api.max_version.min(4),
+                _ => {}
+            }
+        }
     }
 
     /// The newest version of `R` that both sides speak.

@@ -56,10 +56,15 @@ impl ClientError {
         }
     }
 
+    /// Whether the producer's last transaction is still ending. Nothing has moved.
+    pub(super) fn awaits_markers(&self) -> bool {
+        self.code() == Some(ResponseError::ConcurrentTransactions)
+    }
+
     pub fn is_retriable(&self) -> bool {
         match self {
             Self::Connect { .. } | Self::Disconnected { .. } | Self::Timeout { .. } => true,
-            Self::Refused { error, .. } => error.is_retriable(),
+            Self::Refused { error, .. } => error.is_retriable() || self.awaits_markers(),
             _ => false,
         }
     }
@@ -67,22 +72,29 @@ impl ClientError {
 
 /// The retry budget of one operation.
 pub(super) struct Patience {
-    deadline: Instant,
+    started: Instant,
+    timeout: Duration,
     pause: Duration,
 }
 
 impl Patience {
     const PAUSE_MIN: Duration = Duration::from_millis(2);
     const PAUSE_MAX: Duration = Duration::from_millis(200);
+    /// Markers mostly take less than the shortest pause, so for this long there is none.
+    const MARKERS_TIME: Duration = Duration::from_millis(100);
 
     pub fn new(timeout: Duration) -> Patience {
-        Patience { deadline: Instant::now() + timeout, pause: Self::PAUSE_MIN }
+        Patience { started: Instant::now(), timeout, pause: Self::PAUSE_MIN }
     }
 
     /// Pauses before another try, or hands the error back if there is to be none.
     pub async fn bear(&mut self, error: ClientError) -> Result<(), ClientError> {
-        if !error.is_retriable() || Instant::now() >= self.deadline {
+        let waited = self.started.elapsed();
+        if !error.is_retriable() || waited >= self.timeout {
             return Err(error);
+        }
+        if error.awaits_markers() && waited < Self::MARKERS_TIME {
+            return Ok(());
         }
         tokio::time::sleep(self.pause).await;
         self.pause = (self.pause * 2).min(Self::PAUSE_MAX);

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::Request;
 use serde::Serialize;
 
-use super::{Client, ClientError, address, call_on, text};
+use super::{Client, ClientError, Coordinated, address, call_on, text};
 use crate::wire::consumer::Assignment;
 
 /// The protocol type of consumers, and also the name of the KIP-848 protocol.
@@ -194,41 +194,49 @@ impl Client {
         build: impl Fn(i16) -> R,
         read: impl Fn(R::Response) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        self.await_coordinator(group, Duration::ZERO, build, read).await
+        self.await_coordinator((Coordinated::Group, group), Duration::ZERO, build, read).await
     }
 
     /// For a request that the coordinator may hold for `hold` before it answers.
     pub(super) async fn await_coordinator<R: Request, T>(
         &mut self,
-        group: &str,
+        key: (Coordinated, &str),
         hold: Duration,
         build: impl Fn(i16) -> R,
         read: impl Fn(R::Response) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         let ask = async |client: &mut Client| {
-            let address = client.coordinator(group).await?;
+            let address = client.coordinator(key).await?;
             let kept = client.idle.remove(&address);
-            let outcome = call_on(kept, &address, client.timeout, hold, &build).await;
+            let outcome = call_on(kept, &address, client.terms, hold, &build).await;
             let outcome = outcome.and_then(|(connection, reply)| {
                 client.idle.insert(address, connection);
                 read(reply)
             });
-            client.coordinator.take_if(|_| outcome.as_ref().is_err_and(ClientError::is_retriable));
+            let may_have_moved =
+                |error: &ClientError| error.is_retriable() && !error.awaits_markers();
+            client.coordinator.take_if(|_| outcome.as_ref().is_err_and(may_have_moved));
             outcome
         };
         self.retry(ask).await
     }
 
-    pub(super) async fn coordinator(&mut self, group: &str) -> Result<String, ClientError> {
-        if let Some((_, address)) = self.coordinator.as_ref().filter(|(known, _)| known == group) {
+    pub(super) async fn coordinator(
+        &mut self,
+        (kind, name): (Coordinated, &str),
+    ) -> Result<String, ClientError> {
+        if let Some((known_kind, known, address)) = &self.coordinator
+            && (*known_kind, known.as_str()) == (kind, name)
+        {
             return Ok(address.clone());
         }
-        let reply =
-            self.call_any(|_| FindCoordinatorRequest::default().with_key(text(group))).await?;
-        let action = || format!("find the coordinator of group {group:?}");
+        let request = FindCoordinatorRequest::default().with_key(text(name));
+        let reply = self.call_any(|_| request.with_key_type(kind as i8)).await?;
+        let noun = if kind == Coordinated::Group { "group" } else { "transactional id" };
+        let action = || format!("find the coordinator of {noun} {name:?}");
         ClientError::check(reply.error_code, reply.error_message.as_ref(), action)?;
         let address = address(&reply.host, reply.port);
-        self.coordinator = Some((group.into(), address.clone()));
+        self.coordinator = Some((kind, name.into(), address.clone()));
         Ok(address)
     }
 }

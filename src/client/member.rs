@@ -20,7 +20,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
 use super::groups::{CONSUMER, check_commit, commit_request};
-use super::{Client, ClientError, Connection, assign, text};
+use super::{Client, ClientError, Connection, Coordinated, assign, text};
 use crate::wire::consumer::{Assignment, Subscription};
 
 const RANGE: &str = "range";
@@ -133,10 +133,10 @@ impl Member {
 
     /// Gives up its connection to the coordinator, and closes the others. Later calls reconnect.
     pub async fn detach(&mut self) -> Result<Connection, ClientError> {
-        let address = self.client.coordinator(&self.group).await?;
+        let address = self.client.coordinator((Coordinated::Group, &self.group)).await?;
         match std::mem::take(&mut self.client.idle).remove(&address) {
             Some(connection) => Ok(connection),
-            None => Connection::open(&address, self.client.timeout).await,
+            None => Connection::open(&address, self.client.terms.timeout).await,
         }
     }
 
@@ -148,7 +148,7 @@ impl Member {
         let (request, group) = (self.join_request()?, self.group.clone());
         let action = || format!("join group {group:?}");
         let joined = self.client.await_coordinator(
-            &group,
+            (Coordinated::Group, &group),
             HOLD_MAX,
             |_| request.clone(),
             |reply| {
@@ -172,7 +172,7 @@ impl Member {
             .with_protocol_name(joined.protocol_name.clone())
             .with_assignments(if leads { self.share_out(joined).await? } else { Vec::new() });
         let synced = self.client.await_coordinator(
-            &group,
+            (Coordinated::Group, &group),
             HOLD_MAX,
             |_| request.clone(),
             |reply| {

@@ -11,6 +11,7 @@ mod groups;
 mod member;
 mod partitions;
 mod topics;
+mod transactions;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub use groups::{GroupDescription, GroupListing, MemberDescription, Offsets, che
 pub use member::{Member, check_heartbeat, is_rebalance};
 pub use partitions::{Fetched, Position, ProducerId, fetch_request, next_sequence};
 pub use topics::{NewTopic, Topic};
+pub use transactions::{TransactionProtocol, TransactionalProducer};
 
 /// Longer timeouts are cut to this, which fits Kafka's 32-bit milliseconds.
 const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 60 * 60);
@@ -34,9 +36,23 @@ pub struct Client {
     /// Where to ask for metadata: the bootstrap address, then the brokers it named.
     seeds: Vec<String>,
     idle: HashMap<String, Connection>,
-    /// The group that was last asked about, and its coordinator's address.
-    coordinator: Option<(String, String)>,
+    /// The group or transactional id that was last asked about, and its coordinator's address.
+    coordinator: Option<(Coordinated, String, String)>,
+    terms: Terms,
+}
+
+/// What every connection of a client is opened with.
+#[derive(Clone, Copy)]
+struct Terms {
     timeout: Duration,
+    protocol: TransactionProtocol,
+}
+
+/// The numbers are FindCoordinator's key types.
+#[derive(Clone, Copy, PartialEq)]
+enum Coordinated {
+    Group = 0,
+    Transaction = 1,
 }
 
 /// What one reply says about each partition in it.
@@ -52,7 +68,7 @@ impl Client {
             seeds: vec![bootstrap.into()],
             idle: HashMap::from([(bootstrap.into(), connection)]),
             coordinator: None,
-            timeout,
+            terms: Terms { timeout, protocol: TransactionProtocol::Version2 },
         })
     }
 
@@ -63,8 +79,7 @@ impl Client {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, ClientError> {
         let kept = self.idle.remove(address);
-        let (connection, reply) =
-            call_on(kept, address, self.timeout, Duration::ZERO, build).await?;
+        let (connection, reply) = call_on(kept, address, self.terms, Duration::ZERO, build).await?;
         self.idle.insert(address.into(), connection);
         Ok(reply)
     }
@@ -88,14 +103,17 @@ impl Client {
             match attempt(self).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) => {
-                    patience.get_or_insert_with(|| Patience::new(self.timeout)).bear(error).await?;
+                    patience
+                        .get_or_insert_with(|| Patience::new(self.terms.timeout))
+                        .bear(error)
+                        .await?;
                 }
             }
         }
     }
 
     fn timeout_ms(&self) -> i32 {
-        self.timeout.as_millis() as i32
+        self.terms.timeout.as_millis() as i32
     }
 
     /// Asks each partition's leader, all leaders at once, and asks again with fresh metadata for
@@ -108,7 +126,7 @@ impl Client {
         split: impl Fn(&Topic, R::Response) -> Result<Answers<Answer>, ClientError>,
     ) -> Result<BTreeMap<i32, Answer>, ClientError> {
         let mut done = BTreeMap::new();
-        let mut patience = Patience::new(self.timeout);
+        let mut patience = Patience::new(self.terms.timeout);
         loop {
             let mut failures = Vec::new();
             let mut by_leader = BTreeMap::<&str, Vec<_>>::new();
@@ -120,7 +138,7 @@ impl Client {
             }
             let calls = by_leader.iter().map(|(address, asks)| {
                 let request = build(topic, asks);
-                call_on(self.idle.remove(*address), address, self.timeout, Duration::ZERO, |_| {
+                call_on(self.idle.remove(*address), address, self.terms, Duration::ZERO, |_| {
                     request
                 })
             });
@@ -146,8 +164,11 @@ impl Client {
                 address: self.seeds[0].clone(),
                 cause: "a reply leaves out a partition that was asked for".into(),
             });
+            let may_have_moved = !worst.awaits_markers();
             patience.bear(worst).await?;
-            self.refresh(topic).await?;
+            if may_have_moved {
+                self.refresh(topic).await?;
+            }
         }
     }
 }
@@ -156,13 +177,17 @@ impl Client {
 async fn call_on<R: Request>(
     kept: Option<Connection>,
     address: &str,
-    timeout: Duration,
+    terms: Terms,
     hold: Duration,
     build: impl FnOnce(i16) -> R,
 ) -> Result<(Connection, R::Response), ClientError> {
     let mut connection = match kept {
         Some(connection) => connection,
-        None => Connection::open(address, timeout).await?,
+        None => {
+            let mut opened = Connection::open(address, terms.timeout).await?;
+            opened.keep_to(terms.protocol);
+            opened
+        }
     };
     let reply = connection.call(hold, build).await?;
     Ok((connection, reply))

@@ -9,7 +9,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
     FetchRequest, FetchResponse, InitProducerIdRequest, ListOffsetsRequest, ListOffsetsResponse,
-    ProduceRequest, ProduceResponse,
+    ProduceRequest, ProduceResponse, TransactionalId,
 };
 
 use super::{Client, ClientError, Topic};
@@ -89,6 +89,15 @@ impl Client {
         topic: &mut Topic,
         batches: BTreeMap<i32, Bytes>,
     ) -> Result<BTreeMap<i32, i64>, ClientError> {
+        self.produce_as(None, topic, batches).await
+    }
+
+    pub(super) async fn produce_as(
+        &mut self,
+        transactional_id: Option<&TransactionalId>,
+        topic: &mut Topic,
+        batches: BTreeMap<i32, Bytes>,
+    ) -> Result<BTreeMap<i32, i64>, ClientError> {
         let timeout_ms = self.timeout_ms();
         let build = |topic: &Topic, batches: &[(i32, &Bytes)]| {
             let partitions = batches.iter().map(|&(index, batch)| {
@@ -99,6 +108,7 @@ impl Client {
                 .with_topic_id(topic.id)
                 .with_partition_data(partitions.collect());
             ProduceRequest::default()
+                .with_transactional_id(transactional_id.cloned())
                 .with_acks(-1)
                 .with_timeout_ms(timeout_ms)
                 .with_topic_data(vec![data])
@@ -124,7 +134,7 @@ impl Client {
         offsets: BTreeMap<i32, i64>,
         wait: Duration,
     ) -> Result<BTreeMap<i32, Fetched>, ClientError> {
-        let wait = wait.min(self.timeout / 2);
+        let wait = wait.min(self.terms.timeout / 2);
         let build = |topic: &Topic, offsets: &[(i32, &i64)]| {
             // A broker fills its reply in order, so a fixed order would starve the last partitions.
             let (front, back) = offsets.split_at(fastrand::usize(..offsets.len()));

@@ -64,7 +64,7 @@ pub struct NewTopic<'a> {
 impl Client {
     /// Looks a topic up. With `create`, a broker that auto-creates topics is asked to.
     pub async fn topic(&mut self, name: &str, create: bool) -> Result<Topic, ClientError> {
-        let mut patience = Patience::new(self.timeout);
+        let mut patience = Patience::new(self.terms.timeout);
         let is_unknown =
             |error: &ClientError| error.code() == Some(ResponseError::UnknownTopicOrPartition);
         loop {
@@ -101,7 +101,7 @@ impl Client {
             let action = || format!("create topic {:?}", new.name);
             ClientError::check(result.error_code, result.error_message.as_ref(), action)?;
         }
-        let mut patience = Patience::new(self.timeout);
+        let mut patience = Patience::new(self.terms.timeout);
         loop {
             match self.metadata(new.name, false).await {
                 Ok(topic) => return Ok(topic),

@@ -59,3 +59,15 @@ fn the_compaction_benchmark_gives_its_figures_and_leaves_nothing_behind() {
     assert!(figures.iter().all(|name| report[name].as_f64() > Some(0.0)), "{report}");
     assert_eq!(column(&setup.json("topic list"), "topic"), json!(["t"]));
 }
+
+#[test]
+fn the_transactions_benchmark_gives_its_figures_in_either_protocol() {
+    let setup = Setup::new(1);
+    for protocol in ["newest", "original", "v2"] {
+        let report =
+            setup.bench(&format!("transactions --producers 9 -d 200ms --protocol {protocol}"));
+        let figures = ["transactions_per_s", "p50_ms", "p99_ms", "broker_cpu_us"];
+        assert!(figures.iter().all(|name| report[name].as_f64() > Some(0.0)), "{report}");
+    }
+    assert_eq!(column(&setup.json("topic list"), "topic"), json!(["t"]));
+}

@@ -12,6 +12,7 @@ mod readings;
 mod report;
 mod socket;
 mod target;
+mod transactions;
 mod usage;
 mod workload;
 mod writer;
@@ -74,6 +75,8 @@ enum Command {
     ///
     /// Kafka's cleaner first sleeps for up to 15 s, unless its log.cleaner.backoff.ms is lowered.
     Compaction(compaction::Args),
+    /// Have producers commit small transactions, each as fast as it is answered
+    Transactions(transactions::Args),
     /// Run the workloads against weirlog and Apache Kafka in turn, and print the ratios
     Compare(compare::Args),
 }
@@ -89,6 +92,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(Command::Commits(args)) => groups(Benchmark::Commits, args),
         Some(Command::Heartbeats(args)) => groups(Benchmark::Heartbeats, args),
         Some(Command::Compaction(args)) => super::runtime()?.block_on(compaction::bench(args)),
+        Some(Command::Transactions(args)) => super::runtime()?.block_on(transactions::bench(args)),
         Some(Command::Compare(args)) => compare::run(args),
         None => super::runtime()?.block_on(bench(&args)),
     }

@@ -6,6 +6,7 @@ mod contender;
 mod host;
 mod kafka;
 mod table;
+mod transactions;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -47,7 +48,7 @@ const STORED_AT_CRASH: [(Preset, u64); 5] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Workloads, group benchmarks, `compaction`, and `restart` for the start after kill -9 [default: all]
+    /// Workloads, group benchmarks, `compaction`, `transactions`, and `restart` for the start after kill -9 [default: all]
     #[arg(long, value_name = "ROW", value_delimiter = ',', value_parser = row)]
     rows: Vec<Row>,
     /// Brokers to run
@@ -86,6 +87,7 @@ enum Row {
     Workload(Preset),
     Restart,
     Compaction,
+    Transactions,
     Groups(Benchmark),
 }
 
@@ -96,12 +98,15 @@ fn row(text: &str) -> Result<Row, String> {
     if text.eq_ignore_ascii_case("compaction") {
         return Ok(Row::Compaction);
     }
+    if text.eq_ignore_ascii_case("transactions") {
+        return Ok(Row::Transactions);
+    }
     let groups = |_| Benchmark::from_str(text, true).map(Row::Groups);
     Preset::from_str(text, true).map(Row::Workload).or_else(groups).map_err(|_| {
         let presets = Preset::value_variants().iter().map(|preset| preset.name());
         let groups = Benchmark::value_variants().iter().map(|each| each.name().into());
         format!(
-            "expected {}, compaction or restart",
+            "expected {}, compaction, transactions or restart",
             presets.chain(groups).collect::<Vec<_>>().join(", ")
         )
     })
@@ -188,6 +193,11 @@ async fn measure(
     if args.wants_any(|row| matches!(row, Row::Groups(_))) {
         let mut contenders = start_all("")?;
         let outcome = group_rows(args, &contenders, table).await;
+        contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
+    }
+    if args.wants(Row::Transactions) {
+        let mut contenders = start_all(transactions::KAFKA_PROPERTIES)?;
+        let outcome = transactions::measure(args, &contenders, table).await;
         contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
     }
     if args.wants(Row::Compaction) {
