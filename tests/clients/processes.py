@@ -41,9 +41,13 @@ def read_line(process):
 
 
 class Weirlog:
-    """Takes a free port at its first start, and the same one at each later start."""
+    """Takes a free port at its first start, and the same one at each later start.
 
-    def __init__(self, data_dir, config_file=None):
+    With listen=False the config file names the listener.
+    """
+
+    def __init__(self, data_dir, config_file=None, listen=True):
+        self.listen = listen
         self.data_dir = data_dir
         self.config_file = config_file
         self.address = "127.0.0.1:0"
@@ -51,7 +55,7 @@ class Weirlog:
 
     def start(self):
         command = [WEIRLOG, "serve", "--shards", "2"]
-        command += ["--data-dir", self.data_dir, "--listen", self.address]
+        command += ["--data-dir", self.data_dir] + ["--listen", self.address] * self.listen
         command += ["--config", self.config_file] if self.config_file else []
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self.address = read_line(self.process).removeprefix("weirlog is ready on ").strip()

@@ -36,7 +36,10 @@ type request struct {
 	FetchBytes                                   int32 `json:"fetch_bytes"`
 	Start, Time                                  int64
 	Records                                      []row
+	Step                                         step
 }
+
+var transactions transactor
 
 // latest is the time that asks ListOffsets for the end of a partition.
 const latest = -1
@@ -76,6 +79,9 @@ func main() {
 }
 
 func perform(asked request) (any, error) {
+	if asked.Action == "transact" {
+		return transactions.take(asked.Bootstrap, asked.Step)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 45*time.Second)
 	defer cancel()
 	options := []kgo.Opt{kgo.SeedBrokers(asked.Bootstrap), kgo.RecordPartitioner(kgo.ManualPartitioner())}

@@ -14,6 +14,7 @@ import org.apache.kafka.tools.DumpLogSegments;
 public final class Driver {
     static final ObjectMapper JSON = new ObjectMapper();
 
+    private final Transactor transactor = new Transactor();
     private Stream stream;
 
     private Driver() {}
@@ -49,6 +50,7 @@ public final class Driver {
             }
             case "stream_progress" -> stream.progress();
             case "finish_stream" -> stream.finish();
+            case "transact" -> transactor.perform(request);
             case "dump_segment" -> dumpSegment(request.get("path").asText());
             default -> Administration.perform(request);
         };
