@@ -16,17 +16,17 @@ from confluent_kafka.admin import AdminClient
 TIMEOUT_S = 60
 CACHE = Path(os.environ["CLIENTS_CACHE"])
 WEIRLOG = os.environ.get("WEIRLOG")
+JVM = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"]
 # Takes a main class and its arguments.
-JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"]
-JAVA += ["-cp", f"{CACHE}/classes:{CACHE}/jars/*"]
+JAVA = [*JVM, "-cp", f"{CACHE}/classes:{CACHE}/jars/*"]
 
 
-def wait_for(condition):
+def wait_for(condition, timeout_s=TIMEOUT_S):
     """Returns the first true value of condition()."""
-    deadline = time.monotonic() + TIMEOUT_S
+    deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"{condition.__qualname__} is still false after {TIMEOUT_S} s")
+            raise TimeoutError(f"{condition.__qualname__} is still false after {timeout_s} s")
         time.sleep(0.02)
     return value
 
@@ -79,16 +79,20 @@ class Weirlog:
             self.process.kill()
 
 
-def _free_addresses(count):
+def free_addresses(count):
     with contextlib.ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [f"127.0.0.1:{one.getsockname()[1]}" for one in sockets]
 
 
+def write_properties(file, settings):
+    file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+
+
 @contextlib.contextmanager
 def apache_kafka(directory):
     """Runs one node of Apache Kafka with node id 1, and yields its address."""
-    address, controller = _free_addresses(2)
+    address, controller = free_addresses(2)
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
@@ -103,7 +107,7 @@ def apache_kafka(directory):
         "group.initial.rebalance.delay.ms": 0,
     }
     file = directory / "server.properties"
-    file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    write_properties(file, settings)
     cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
     storage = ["kafka.tools.StorageTool", "format", "--standalone", f"--cluster-id={cluster_id}"]
     subprocess.run([*JAVA, *storage, "--config", file], check=True, timeout=TIMEOUT_S)

@@ -17,6 +17,7 @@ MAIN_CLASSES = {
     "log-dirs": "LogDirsCommand",
     "producer-perf-test": "ProducerPerformance",
     "topics": "TopicCommand",
+    "transactions": "TransactionsCommand",
 }
 
 # What differs between any two brokers. A column's width follows its longest value.
