@@ -39,8 +39,10 @@ impl Broker {
             Participant::Group(_) => None,
         };
         let work = move |broker: &Broker, logs: Vec<LogId>| {
-            let enlist =
-                |&log: &LogId| Ok(broker.shard.enlist(log, producer.id, producer.epoch, from_zero));
+            let enlist = |&log: &LogId| {
+                broker.shard.enlist(log, producer.id, producer.epoch, from_zero);
+                Ok(())
+            };
             std::future::ready(logs.iter().map(enlist).collect())
         };
         self.scatter(participants.iter().filter_map(place).collect(), work).await;

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::group_log::{Needs, log_of, shard_of};
 use super::txn_log::{Turn, unavailable};
-use super::{AppendError, Broker, Caller, ReadError};
+use super::{AppendError, Broker, Caller, ReadError, Shared};
 use crate::catalog::Topic;
 use crate::group::{self, GroupError};
 use crate::log::{LogId, ProducerFacts};
@@ -27,7 +27,7 @@ pub struct Added {
     logs: FxHashSet<LogId>,
 }
 
-impl Broker {
+impl Shared {
     /// `work` runs to its end, whatever becomes of the caller.
     async fn in_turn<T, F>(
         &self,
@@ -43,10 +43,12 @@ impl Broker {
             let turn = broker.txn_logs[&log].turn(broker.clone(), &id).await?;
             work(broker, turn).await
         };
-        let reply = self.shared.send(shard_of(log, self.shared.shard_count()), start).await;
+        let reply = self.send(shard_of(log, self.shard_count()), start).await;
         reply.await.unwrap_or_else(|_| Err(unavailable(AppendError::Stopping)))
     }
+}
 
+impl Broker {
     /// Fences the id's earlier producers, and returns once their transaction is over.
     pub async fn init_transactions(
         &self,
@@ -55,16 +57,18 @@ impl Broker {
         timeout_ms: i32,
         claimed: Option<Producer>,
     ) -> Result<Producer, TxnError> {
-        self.in_turn(id, async move |_, mut turn: Turn| {
-            loop {
-                turn.bring_producer_id(true).await?;
-                match turn.decide(|all, id, env| all.init(id, timeout_ms, claimed, env)).await? {
-                    Some(producer) => return Ok(producer),
-                    None => turn.finish().await?,
+        self.shared
+            .in_turn(id, async move |_, mut turn: Turn| {
+                loop {
+                    turn.bring_producer_id(true).await?;
+                    match turn.decide(|all, id, env| all.init(id, timeout_ms, claimed, env)).await?
+                    {
+                        Some(producer) => return Ok(producer),
+                        None => turn.finish().await?,
+                    }
                 }
-            }
-        })
-        .await
+            })
+            .await
     }
 
     /// Partitions must exist. They take the producer's batches once this returns.
@@ -76,12 +80,13 @@ impl Broker {
         participants: Vec<Participant>,
         protocol: Protocol,
     ) -> Result<(), TxnError> {
-        self.in_turn(id, async move |broker: Rc<Broker>, mut turn: Turn| {
-            turn.decide(|all, id, env| all.add(id, producer, &participants, env)).await?;
-            broker.enlist(&participants, producer, protocol == Protocol::Version2).await;
-            Ok(())
-        })
-        .await
+        self.shared
+            .in_turn(id, async move |broker: Rc<Broker>, mut turn: Turn| {
+                turn.decide(|all, id, env| all.add(id, producer, &participants, env)).await?;
+                broker.enlist(&participants, producer, protocol == Protocol::Version2).await;
+                Ok(())
+            })
+            .await
     }
 
     /// Version 2 adds a partition by writing to it. Only its first write waits for that.
@@ -123,10 +128,25 @@ impl Broker {
         producer: Producer,
         participants: Vec<Participant>,
     ) -> Result<Vec<bool>, TxnError> {
-        self.in_turn(id, async move |_, mut turn: Turn| {
-            turn.decide(|all, id, env| all.verify(id, producer, &participants, env)).await
-        })
-        .await
+        self.shared
+            .in_turn(id, async move |_, mut turn: Turn| {
+                turn.decide(|all, id, env| all.verify(id, producer, &participants, env)).await
+            })
+            .await
+    }
+
+    /// Whether the producer still holds the id. Nothing is asked until the future is polled.
+    pub fn check_producer(
+        &self,
+        _caller: &Caller,
+        id: String,
+        producer: Producer,
+    ) -> impl Future<Output = Result<(), TxnError>> + use<> {
+        let shared = self.shared.clone();
+        let check = async move |_, mut turn: Turn| {
+            turn.decide(|all, id, env| all.verify(id, producer, &[], env).map(drop)).await
+        };
+        async move { shared.in_turn(id, check).await }
     }
 
     /// The offsets count if the transaction commits. Version 2 adds the group by this.
@@ -138,25 +158,26 @@ impl Broker {
         commit: group::Commit,
     ) -> Result<Result<(), GroupError>, TxnError> {
         let connection = caller.connection;
-        self.in_turn(id, async move |broker: Rc<Broker>, mut turn: Turn| {
-            let participant = [Participant::Group(group.clone())];
-            turn.decide(|all, id, env| match protocol {
-                Protocol::Version2 => all.add(id, producer, &participant, env),
-                Protocol::Original => {
-                    all.check_connection(id, producer, Repeatable::Offsets, connection)?;
-                    all.verify(id, producer, &participant, env)?[0]
-                        .then_some(())
-                        .ok_or(TxnError::NotAdded)
-                }
+        self.shared
+            .in_turn(id, async move |broker: Rc<Broker>, mut turn: Turn| {
+                let participant = [Participant::Group(group.clone())];
+                turn.decide(|all, id, env| match protocol {
+                    Protocol::Version2 => all.add(id, producer, &participant, env),
+                    Protocol::Original => {
+                        all.check_connection(id, producer, Repeatable::Offsets, connection)?;
+                        all.verify(id, producer, &participant, env)?[0]
+                            .then_some(())
+                            .ok_or(TxnError::NotAdded)
+                    }
+                })
+                .await?;
+                let commit = group::Commit { transaction: Some(producer.id), ..commit };
+                let stage = |groups: &mut group::Coordinator, id: &str, env: group::Env| {
+                    groups.commit(id, commit, env)
+                };
+                Ok(broker.shared.send_to_group(group, Needs::CHANGE_ALL, stage).await.await)
             })
-            .await?;
-            let commit = group::Commit { transaction: Some(producer.id), ..commit };
-            let stage = |groups: &mut group::Coordinator, id: &str, env: group::Env| {
-                groups.commit(id, commit, env)
-            };
-            Ok(broker.shared.send_to_group(group, Needs::CHANGE_ALL, stage).await.await)
-        })
-        .await
+            .await
     }
 
     /// Returns once the decision is durable, with what the producer goes on as. The markers follow.
@@ -169,22 +190,23 @@ impl Broker {
         protocol: Protocol,
     ) -> Result<Producer, TxnError> {
         let connection = caller.connection;
-        self.in_turn(id, async move |broker: Rc<Broker>, mut turn: Turn| {
-            turn.bring_producer_id(false).await?;
-            let next = turn.decide(|all, id, env| {
+        self.shared
+            .in_turn(id, async move |broker: Rc<Broker>, mut turn: Turn| {
+                turn.bring_producer_id(false).await?;
+                let next = turn.decide(|all, id, env| {
+                    if protocol == Protocol::Original {
+                        all.check_connection(id, producer, Repeatable::End, connection)?;
+                    }
+                    all.end(id, producer, verdict, protocol, env)
+                });
+                let next = next.await?;
                 if protocol == Protocol::Original {
-                    all.check_connection(id, producer, Repeatable::End, connection)?;
+                    broker.shared.ends_within_epoch.fetch_add(1, Release);
                 }
-                all.end(id, producer, verdict, protocol, env)
-            });
-            let next = next.await?;
-            if protocol == Protocol::Original {
-                broker.shared.ends_within_epoch.fetch_add(1, Release);
-            }
-            tokio::task::spawn_local(async move { turn.finish().await });
-            Ok(next)
-        })
-        .await
+                tokio::task::spawn_local(async move { turn.finish().await });
+                Ok(next)
+            })
+            .await
     }
 
     /// Aborts each producer's whole transaction, if it has one: a marker in one partition would tear it.
@@ -215,7 +237,7 @@ impl Broker {
                 turn.finish().await
             };
             results.push(match ids.get(&producer.id) {
-                Some(id) => self.in_turn(id.clone(), abort).await,
+                Some(id) => self.shared.in_turn(id.clone(), abort).await,
                 None => Ok(()),
             });
         }

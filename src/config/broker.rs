@@ -100,6 +100,7 @@ impl Running<'_> {
         all.extend(self.limit_settings());
         all.extend(self.topic_settings());
         all.extend(self.group_settings());
+        all.extend(self.transaction_settings());
         all
     }
 
@@ -218,6 +219,19 @@ impl Running<'_> {
                 minutes,
             ),
         ]
+    }
+
+    fn transaction_settings(&self) -> [Setting; 2] {
+        let super::Transactions { max_timeout, id_expiry, .. } = self.config.transactions;
+        [
+            ("transactions.max_timeout", "transaction.max.timeout.ms", "900000", max_timeout),
+            ("transactions.id_expiry", "transactional.id.expiration.ms", "604800000", id_expiry),
+        ]
+        .map(|(key, name, kafka_default, value)| {
+            // Kafka's largest number is under 25 days.
+            let ms = value.as_millis().min(i32::MAX as u128);
+            Key(key).gives(name, Int, Some(kafka_default), ms)
+        })
     }
 }
 

@@ -37,6 +37,10 @@ impl Staged {
         self.0.get_mut(partition).into_iter().flatten().for_each(|(_, offset)| *offset = None);
     }
 
+    pub fn forget(&mut self, partition: &Partition) {
+        self.0.remove(partition);
+    }
+
     /// Takes out a producer's commits, and returns those that now count.
     pub fn conclude(&mut self, producer: i64, committed: bool) -> Vec<(Partition, Offset)> {
         let mut winners = Vec::new();

@@ -59,7 +59,7 @@ impl Group {
             (Change::Forgotten(partitions), _) => {
                 for partition in &partitions {
                     self.offsets.remove(partition);
-                    self.staged.overtake(partition);
+                    self.staged.forget(partition);
                 }
             }
             (Change::Emptied(stamp), _) => self.emptied = Some(stamp),

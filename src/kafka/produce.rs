@@ -5,6 +5,7 @@ use std::task::{Poll, ready};
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::future::{FutureExt, LocalBoxFuture, MaybeDone, maybe_done};
 use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
 
@@ -29,12 +30,14 @@ pub struct InFlight {
     correlation_id: i32,
     version: i16,
     acks: i16,
-
     started: Instant,
     topics: SmallVec<[Topic; 1]>,
     /// Each partition's index, and its error if it never reached the broker.
     partitions: SmallVec<[(i32, Option<ResponseError>); 1]>,
-    pending: Pending,
+    pending: MaybeDone<Pending>,
+    /// A partition cannot tell a fenced producer from one that has not added it. This asks the
+    /// coordinator, and is polled only after such a refusal.
+    inquiry: Option<LocalBoxFuture<'static, Result<(), TxnError>>>,
     _memory: Reservation,
 }
 
@@ -57,13 +60,25 @@ pub async fn begin(
     memory.grow((partitions.len() + topics.len()) * PARTITION_BYTES);
     context.caller.usage.borrow_mut().acks = Some(acks);
     let catalog = context.broker.catalog();
-    let unadded = match &transactional_id {
-        None => Some(ResponseError::TransactionalIdAuthorizationFailed),
+    let claim = transactional_id
+        .as_deref()
+        .map(str::from_utf8)
+        .map(|id| (id, partitions.iter().find_map(producer_of)));
+    let (unadded, inquiry) = match claim {
+        None => (Some(ResponseError::TransactionalIdAuthorizationFailed), None),
+        Some((_, None)) => (None, None),
+        Some((Err(_), _)) => (Some(ResponseError::InvalidProducerIdMapping), None),
         // Boxed, so that it adds nothing to the size of every connection's task.
-        Some(id) if version >= ADDS_PARTITIONS_SINCE => {
-            Box::pin(add_to_transaction(context, &catalog, id, &topics, &partitions)).await.err()
+        Some((Ok(id), Some(producer))) => {
+            let mut added = Ok(());
+            if version >= ADDS_PARTITIONS_SINCE {
+                let add =
+                    add_to_transaction(context, &catalog, (id, producer), &topics, &partitions);
+                added = Box::pin(add).await;
+            }
+            let inquiry = context.broker.check_producer(context.caller, id.into(), producer);
+            (added.err().map(refusal), Some(inquiry.boxed_local()))
         }
-        Some(_) => None,
     };
     let mut appending = context.broker.begin_append(context.caller, partitions.len());
     let mut indexes = SmallVec::with_capacity(partitions.len());
@@ -95,7 +110,8 @@ pub async fn begin(
         started,
         topics,
         partitions: indexes,
-        pending,
+        pending: maybe_done(pending),
+        inquiry,
         _memory: memory,
     })
 }
@@ -111,12 +127,10 @@ fn producer_of(partition: &Partition) -> Option<Producer> {
 async fn add_to_transaction(
     context: &Context<'_>,
     catalog: &Snapshot,
-    id: &[u8],
+    (id, producer): (&str, Producer),
     topics: &[Topic],
     partitions: &[Partition],
-) -> Result<(), ResponseError> {
-    let Some(producer) = partitions.iter().find_map(producer_of) else { return Ok(()) };
-    let id = str::from_utf8(id).or(Err(ResponseError::InvalidProducerIdMapping))?;
+) -> Result<(), TxnError> {
     let topics = topics.iter().flat_map(|entry| {
         std::iter::repeat_n(find_topic(catalog, &entry.key), entry.partition_count)
     });
@@ -124,13 +138,16 @@ async fn add_to_transaction(
         topic?.partition(partition.index).filter(|_| producer_of(partition) == Some(producer))?;
         Some(LogId { topic: topic?.id, partition: partition.index })
     });
-    let added = context.broker.add_for_writing(context.caller, id, producer, logs.collect()).await;
-    added.map_err(|error| match error {
+    context.broker.add_for_writing(context.caller, id, producer, logs.collect()).await
+}
+
+fn refusal(error: TxnError) -> ResponseError {
+    match error {
         TxnError::Fenced => ResponseError::InvalidProducerEpoch,
         // Kafka's choice, because every producer retries it.
         TxnError::Unavailable(_) => ResponseError::NotEnoughReplicas,
         error => errors::txn_error(&error),
-    })
+    }
 }
 
 impl InFlight {
@@ -141,7 +158,9 @@ impl InFlight {
         stats: &Stats,
         out: &mut BytesMut,
     ) -> Poll<Completed> {
-        let mut results = ready!(Pin::new(&mut self.pending).poll(context)).into_iter();
+        ready!(Pin::new(&mut self.pending).poll(context));
+        let outside = ready!(self.poll_outside(context));
+        let mut results = Pin::new(&mut self.pending).take_output().into_iter().flatten();
         let (version, mut failure) = (self.version, None);
         let keys = self
             .topics
@@ -151,9 +170,7 @@ impl InFlight {
             let outcome = match refusal {
                 Some(error) => failed(index, error, version),
                 None => match results.next().unwrap_or(Err(AppendError::Stopping)) {
-                    Err(AppendError::NoTransaction) if version >= ABORTABLE_SINCE => {
-                        failed(index, ResponseError::TransactionAbortable, version)
-                    }
+                    Err(AppendError::NoTransaction) => failed(index, outside, version),
                     result => outcome(index, result, version),
                 },
             };
@@ -172,6 +189,21 @@ impl InFlight {
             .requests(kafka_protocol::messages::ApiKey::Produce as i16)
             .record(self.started.elapsed());
         Poll::Ready(Completed { unanswered: self.acks == 0, failure })
+    }
+
+    /// The error for a batch that its partition found outside any transaction.
+    fn poll_outside(&mut self, context: &mut std::task::Context<'_>) -> Poll<ResponseError> {
+        let mut results = Pin::new(&mut self.pending).output_mut().into_iter().flatten();
+        if let Some(inquiry) = &mut self.inquiry
+            && results.any(|result| matches!(result, Err(AppendError::NoTransaction)))
+            && let Err(error) = ready!(inquiry.poll_unpin(context))
+        {
+            return Poll::Ready(refusal(error));
+        }
+        Poll::Ready(match self.version {
+            ABORTABLE_SINCE.. => ResponseError::TransactionAbortable,
+            _ => ResponseError::InvalidTxnState,
+        })
     }
 }
 

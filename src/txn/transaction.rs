@@ -128,7 +128,7 @@ impl Transaction {
                 changed_ms: env.now_ms,
                 ..self
             },
-            Protocol::Version2 => self.decide_and_fence(verdict, env),
+            Protocol::Version2 => self.ongoing(claimed, true, env)?.decide_and_fence(verdict, env),
         }))
     }
 

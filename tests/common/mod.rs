@@ -7,6 +7,7 @@ mod broker;
 mod cleanup;
 mod connection;
 mod requests;
+mod transactions;
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ pub use broker::{Broker, Builder};
 pub use cleanup::*;
 pub use connection::{Connection, request_frame};
 pub use requests::*;
+pub use transactions::*;
 
 /// How long a test waits for anything before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);

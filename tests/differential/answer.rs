@@ -15,6 +15,8 @@ const MASKED: &[&str] = &[
     "total_bytes",
     "usable_bytes",
     "log_append_time_ms",
+    "transaction_start_time_ms",
+    "last_timestamp",
     "documentation",
 ];
 /// Wording that Kafka gives or leaves out by no rule.
@@ -24,6 +26,7 @@ const NOTHING: &[&str] = &["None", "\"\"", "-1", "0"];
 const KEYS: &[&str] = &[
     "api_key",
     "resource_name",
+    "transactional_id",
     "group_id",
     "member_id",
     "key",

@@ -30,9 +30,14 @@ pub fn describe_cluster(s: &mut Side) {
 }
 
 pub fn find_coordinator(s: &mut Side) {
-    for (case, key, key_type) in
-        [("group", "g", 0), ("empty key", "", 0), ("share", "g", 2), ("unknown kind", "g", 9)]
-    {
+    for (case, key, key_type) in [
+        ("group", "g", 0),
+        ("empty key", "", 0),
+        ("transaction", "g", 1),
+        ("empty id", "", 1),
+        ("share", "g", 2),
+        ("unknown kind", "g", 9),
+    ] {
         let request = new!(FindCoordinatorRequest, key_type = key_type);
         match s.version {
             ..4 => s.ask(case, &with!(request, key = text(key))),

@@ -34,6 +34,7 @@ mod offsets;
 mod records;
 mod side;
 mod topics;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -81,6 +82,14 @@ const SCRIPTS: &[(ApiKey, Script)] = &[
     (ApiKey::OffsetCommit, offsets::commit),
     (ApiKey::OffsetFetch, offsets::fetch),
     (ApiKey::OffsetDelete, offsets::delete),
+    (ApiKey::AddPartitionsToTxn, transactions::add_partitions),
+    (ApiKey::AddOffsetsToTxn, transactions::add_offsets),
+    (ApiKey::TxnOffsetCommit, transactions::commit_offsets),
+    (ApiKey::EndTxn, transactions::end),
+    (ApiKey::WriteTxnMarkers, transactions::write_markers),
+    (ApiKey::ListTransactions, transactions::list),
+    (ApiKey::DescribeTransactions, transactions::describe),
+    (ApiKey::DescribeProducers, transactions::describe_producers),
 ];
 
 /// Each advertised version of each advertised API, with its script.
@@ -116,10 +125,14 @@ fn answers_differ_from_kafkas_only_as_intended() {
     let mut compared = 0;
     for (api, version, script) in advertised(&weirlog) {
         let prefix = format!("differential-{}-", Uuid::new_v4().simple());
-        let [ours, theirs] = [weirlog.address(), &kafka].map(|address| {
+        let run = |address: &str| {
             let mut side = Side::new(address, version, &prefix);
             script(&mut side);
             side.finish()
+        };
+        let (ours, theirs) = std::thread::scope(|scope| {
+            let theirs = scope.spawn(|| run(&kafka));
+            (run(weirlog.address()), theirs.join().expect("Kafka's side runs to its end"))
         });
         assert!(ours.iter().any(|answer| answer.api == api), "{api:?} v{version} has no case");
         assert_eq!(ours.len(), theirs.len(), "{api:?} v{version} must ask both the same");

@@ -5,8 +5,8 @@ use kafka_protocol::messages::offset_delete_request::*;
 use kafka_protocol::messages::offset_fetch_request::*;
 
 use crate::classic::{Member, ask_as_strangers, assorted_groups};
-use crate::consumer;
 use crate::side::*;
+use crate::{consumer, transactions};
 
 /// From outside the group.
 fn commit_request(
@@ -36,7 +36,7 @@ pub fn committed_group(s: &mut Side, name: &str, topic: &Topic) -> GroupId {
 }
 
 /// For partitions 0 to 2 of `topic`, or for all that have an offset.
-fn fetch_request(version: i16, group: &GroupId, topic: Option<&Topic>) -> OffsetFetchRequest {
+pub fn fetch_request(version: i16, group: &GroupId, topic: Option<&Topic>) -> OffsetFetchRequest {
     if version < 8 {
         let one = |topic: &Topic| {
             vec![new!(
@@ -55,7 +55,7 @@ fn fetch_request(version: i16, group: &GroupId, topic: Option<&Topic>) -> Offset
     new!(OffsetFetchRequest, groups = vec![group])
 }
 
-fn note_offsets(s: &mut Side, case: &str, group: &GroupId) {
+pub fn note_offsets(s: &mut Side, case: &str, group: &GroupId) {
     let answer = s.setup.call(8, &fetch_request(8, group, None));
     s.note::<OffsetFetchRequest>(case, &answer);
 }
@@ -110,6 +110,7 @@ pub fn fetch(s: &mut Side) {
         s.ask(case, &fetch_request(s.version, group, topic));
     }
     s.ask("stable", &with!(fetch_request(s.version, &group, None), require_stable = true));
+    transactions::fetch_offsets(s);
     if s.version >= 9 {
         let next = consumer::stable(s, "g", &topic);
         for (case, id, epoch) in

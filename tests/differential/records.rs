@@ -5,6 +5,7 @@ use kafka_protocol::protocol::Encodable;
 use weirlog::record::{Builder, Codec, crc32c};
 
 use crate::side::*;
+use crate::transactions;
 
 /// Times are fixed, so that both brokers hold the same bytes.
 const TIME: i64 = 1_700_000_000_000;
@@ -87,6 +88,7 @@ pub fn produce(s: &mut Side) {
     s.ask("no key", &to(&compacted, 0, plain(&[0])));
     let restamped = s.topic("restamped", &[("message.timestamp.type", "LogAppendTime")]);
     s.ask("append time", &to(&restamped, 0, plain(&[0])));
+    transactions::produce(s);
 }
 
 /// Versions 0 to 2 are advertised but not served. They are version 3 without its first field.
@@ -137,6 +139,7 @@ pub fn fetch(s: &mut Side) {
         }
         s.ask("session of another connection", &with!(next, session_epoch = 2));
     }
+    transactions::fetch(s);
 }
 
 pub fn list_offsets(s: &mut Side) {
@@ -151,6 +154,7 @@ pub fn list_offsets(s: &mut Side) {
     s.ask("twice", &list_offsets_request(&topic, &[(0, LATEST), (0, EARLIEST)]));
     latest.topics[0].partitions[0].current_leader_epoch = 1;
     s.ask("newer epoch", &latest);
+    transactions::list_offsets(s);
 }
 
 pub fn delete_records(s: &mut Side) {
@@ -210,6 +214,5 @@ pub fn init_producer_id(s: &mut Side) {
     s.ask("again", &with!(plain, producer_id = ProducerId(1), producer_epoch = 0));
     s.ask("id without epoch", &with!(plain, producer_id = ProducerId(1)));
     s.ask("empty transactional id", &with!(plain, transactional_id = Some(text("").into())));
-    // Without a timeout, so that Kafka's answer does not depend on its transaction log.
-    s.ask("transactional", &with!(plain, transactional_id = Some(s.name("x").0.into())));
+    transactions::init_producer_id(s);
 }

@@ -32,6 +32,14 @@ fn every_version_of_each_api_is_advertised_and_produce_from_zero() {
         range::<DeleteTopicsRequest>(),
         range::<DeleteRecordsRequest>(),
         range::<InitProducerIdRequest>(),
+        range::<AddPartitionsToTxnRequest>(),
+        range::<AddOffsetsToTxnRequest>(),
+        range::<TxnOffsetCommitRequest>(),
+        range::<EndTxnRequest>(),
+        range::<WriteTxnMarkersRequest>(),
+        range::<ListTransactionsRequest>(),
+        range::<DescribeTransactionsRequest>(),
+        range::<DescribeProducersRequest>(),
         range::<OffsetForLeaderEpochRequest>(),
         range::<CreatePartitionsRequest>(),
         range::<DescribeConfigsRequest>(),
@@ -54,13 +62,6 @@ fn every_version_of_each_api_is_advertised_and_produce_from_zero() {
             );
         }
     }
-}
-
-#[test]
-fn no_feature_is_advertised() {
-    let Some(broker) = own_broker("") else { return };
-    let response = broker.connect().call(4, &api_versions_request());
-    assert!(response.supported_features.is_empty() && response.finalized_features.is_empty());
 }
 
 #[test]

@@ -40,19 +40,6 @@ fn a_half_named_producer_or_an_empty_transactional_id_is_invalid() {
 }
 
 #[test]
-fn a_transactional_producer_is_refused_for_good() {
-    let Some(broker) = own_broker("") else { return };
-    let request = Producer::request().with_transactional_id(Some(text("txn").into()));
-    for version in versions::<InitProducerIdRequest>() {
-        let response = broker.connect().call(version, &request);
-        assert_eq!(
-            (error(response.error_code), response.producer_id.0),
-            (Some(UnsupportedVersion), -1)
-        );
-    }
-}
-
-#[test]
 fn a_retry_of_any_of_the_last_five_batches_gets_its_first_offset() {
     let (peer, mut c) = Peer::start();
     let (topic, producer) = (peer.topic(1), Producer::new(&mut c));

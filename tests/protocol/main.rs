@@ -29,3 +29,4 @@ mod recompression;
 mod replicas;
 mod restarts;
 mod retention;
+mod transactions;

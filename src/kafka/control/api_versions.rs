@@ -41,17 +41,14 @@ fn with_features(response: ApiVersionsResponse, version: i16) -> ApiVersionsResp
     if version < FEATURES_SINCE {
         return response;
     }
-    // Older clients refuse a range that starts at 0.
-    let supported = SupportedFeatureKey::default()
-        .with_name(NAME.into())
-        .with_min_version((version == FEATURES_SINCE).into())
-        .with_max_version(2);
+    let supported = SupportedFeatureKey::default().with_name(NAME.into()).with_max_version(2);
     let finalized = FinalizedFeatureKey::default()
         .with_name(NAME.into())
         .with_min_version_level(2)
         .with_max_version_level(2);
     response
-        .with_supported_features(vec![supported])
+        // Older clients refuse a range that starts at 0.
+        .with_supported_features(Vec::from_iter((version > FEATURES_SINCE).then_some(supported)))
         .with_finalized_features(vec![finalized])
         .with_finalized_features_epoch(0)
 }

@@ -21,9 +21,9 @@ fn there_are_no_more_groups_than_the_setting_allows() {
 }
 
 #[test]
-fn transactions_and_share_groups_get_errors_that_are_not_retried() {
+fn share_groups_get_errors_that_are_not_retried() {
     let Some((_broker, _, mut group)) = start_own("") else { return };
-    let cases = [(1, TransactionalIdAuthorizationFailed), (2, InvalidRequest), (9, InvalidRequest)];
+    let cases = [(2, InvalidRequest), (9, InvalidRequest)];
     for (key_type, expected) in cases {
         let request = FindCoordinatorRequest::default().with_key_type(key_type);
         let old = group.c.call(3, &request.clone().with_key(text("k")));

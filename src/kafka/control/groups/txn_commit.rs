@@ -51,7 +51,11 @@ pub async fn answer(
     }
     let mut partitions = Vec::from_iter(topics.iter_mut().flat_map(|topic| &mut topic.partitions));
     partitions.retain(|partition| is_for_the_group(partition.error_code));
-    if !partitions.is_empty() {
+    if request.group_id.is_empty() {
+        partitions
+            .into_iter()
+            .for_each(|one| one.error_code = ResponseError::InvalidGroupId.code());
+    } else if !partitions.is_empty() {
         let protocol =
             if version >= VERSION_2_SINCE { Protocol::Version2 } else { Protocol::Original };
         let transaction = (

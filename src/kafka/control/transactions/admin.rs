@@ -21,7 +21,7 @@ use kafka_protocol::messages::{
 use super::producer;
 use crate::catalog::Snapshot;
 use crate::group::compile_pattern;
-use crate::kafka::control::{by_topic, distinct, kept, text, topic_name};
+use crate::kafka::control::{by_topic, distinct, kept, metadata, text, topic_name};
 use crate::kafka::{Context, errors};
 use crate::log::ProducerFacts;
 use crate::txn::{Description, Participant, Phase, Producer, TxnError};
@@ -152,7 +152,7 @@ pub async fn describe_producers(
                     response.with_active_producers(producers.into_iter().map(state).collect())
                 }
                 Some(Err(error)) => response.with_error_code(errors::read_error(&error).code()),
-                None => response.with_error_code(ResponseError::UnknownTopicOrPartition.code()),
+                None => response.with_error_code(metadata::missing(&entry.name).code()),
             }
         });
         TopicResponse::default().with_partitions(partitions.collect()).with_name(entry.name)
