@@ -61,6 +61,8 @@ fn time(text: &str, now: Timestamp) -> Result<i64, String> {
 pub struct Bounds {
     pub first: i64,
     pub end: i64,
+    /// Where reading stops for now. An open transaction may put it before the end.
+    pub readable_end: i64,
 }
 
 pub async fn bounds(
@@ -70,9 +72,16 @@ pub async fn bounds(
 ) -> Result<BTreeMap<i32, Bounds>> {
     // In this order, no first offset is past its end.
     let firsts = client.list_offsets(topic, partitions, Position::Earliest).await?;
+    let mut stable = BTreeMap::new();
+    if client.reads_committed {
+        stable = client.list_offsets(topic, firsts.keys().copied(), Position::Stable).await?;
+    }
     let ends = client.list_offsets(topic, firsts.keys().copied(), Position::Latest).await?;
-    let both = |(index, first)| (index, Bounds { first, end: ends[&index] });
-    Ok(firsts.into_iter().map(both).collect())
+    let all = |(index, first)| {
+        let end = ends[&index];
+        (index, Bounds { first, end, readable_end: stable.get(&index).copied().unwrap_or(end) })
+    };
+    Ok(firsts.into_iter().map(all).collect())
 }
 
 impl Start {
@@ -90,11 +99,11 @@ impl Start {
             _ => bounds.iter().map(|(&partition, bounds)| (partition, bounds.first)).collect(),
         };
         for (&partition, offset) in &mut offsets {
-            let Bounds { first, end } = bounds[&partition];
+            let Bounds { first, end, readable_end } = bounds[&partition];
             *offset = match self {
                 Start::Beginning | Start::Time(_) if *offset >= 0 => *offset,
-                Start::Beginning | Start::Time(_) | Start::End => end,
-                Start::Offset(back @ ..0) => end.saturating_add(back).max(first),
+                Start::Beginning | Start::Time(_) | Start::End => readable_end,
+                Start::Offset(back @ ..0) => readable_end.saturating_add(back).max(first),
                 Start::Offset(at) if (first..=end).contains(&at) => at,
                 Start::Offset(at) => bail!(
                     "offset {at} is outside {}, which starts at {first} and ends at {end}",

@@ -3,6 +3,7 @@
 //! [`Client`] finds leaders, keeps one connection to each broker, and retries what Kafka marks as
 //! retriable until its timeout. It works on whole record batches; `record` builds and reads them.
 
+mod aborted;
 mod admin;
 mod assign;
 mod connection;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use kafka_protocol::protocol::{Request, StrBytes};
 
+pub use aborted::Aborted;
 pub use admin::{Mode, Placement, Setting, SettingChanges, Source};
 pub use connection::{Connection, RESPONSE_BYTES_MAX, decode_response, encode_request};
 pub use error::ClientError;
@@ -39,6 +41,8 @@ pub struct Client {
     /// The group or transactional id that was last asked about, and its coordinator's address.
     coordinator: Option<(Coordinated, String, String)>,
     terms: Terms,
+    /// Fetches stop before an open transaction, and name the aborted ones.
+    pub reads_committed: bool,
 }
 
 /// What every connection of a client is opened with.
@@ -68,6 +72,7 @@ impl Client {
             seeds: vec![bootstrap.into()],
             idle: HashMap::from([(bootstrap.into(), connection)]),
             coordinator: None,
+            reads_committed: false,
             terms: Terms { timeout, protocol: TransactionProtocol::Version2 },
         })
     }

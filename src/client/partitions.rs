@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     ProduceRequest, ProduceResponse, TransactionalId,
 };
 
-use super::{Client, ClientError, Topic};
+use super::{Aborted, Client, ClientError, Topic};
 
 // The Java consumer's `fetch.max.bytes` and `max.partition.fetch.bytes`.
 const FETCH_BYTES_MAX: i32 = 50 << 20;
@@ -34,6 +34,8 @@ pub fn next_sequence(base_sequence: i32, records: usize) -> i32 {
 pub enum Position {
     Earliest,
     Latest,
+    /// The first record of the oldest open transaction, or else the end.
+    Stable,
     /// The first record stamped at or after this many milliseconds since 1970.
     Time(i64),
 }
@@ -42,6 +44,7 @@ pub struct Fetched {
     /// Whole batches, perhaps followed by part of one. The first may start before the offset.
     pub records: Bytes,
     pub high_watermark: i64,
+    pub aborted: Aborted,
 }
 
 /// A fetch of `(partition, offset)` pairs with the Java consumer's default sizes and no session.
@@ -134,11 +137,12 @@ impl Client {
         offsets: BTreeMap<i32, i64>,
         wait: Duration,
     ) -> Result<BTreeMap<i32, Fetched>, ClientError> {
-        let wait = wait.min(self.terms.timeout / 2);
+        let (wait, isolation) = (wait.min(self.terms.timeout / 2), self.reads_committed.into());
         let build = |topic: &Topic, offsets: &[(i32, &i64)]| {
             // A broker fills its reply in order, so a fixed order would starve the last partitions.
             let (front, back) = offsets.split_at(fastrand::usize(..offsets.len()));
             fetch_request(topic, back.iter().chain(front).map(|&(index, &at)| (index, at)), wait)
+                .with_isolation_level(isolation)
         };
         let split = |topic: &Topic, reply: FetchResponse| {
             ClientError::check(reply.error_code, None, || {
@@ -147,7 +151,9 @@ impl Client {
             let answers = reply.responses.into_iter().flat_map(|each| each.partitions);
             let answers = answers.map(|answer| {
                 let action = || format!("read {}", topic.describe(answer.partition_index));
+                let aborted = answer.aborted_transactions.iter().flatten();
                 let fetched = Fetched {
+                    aborted: Aborted::new(aborted.map(|one| (one.first_offset, one.producer_id.0))),
                     records: answer.records.unwrap_or_default(),
                     high_watermark: answer.high_watermark,
                 };
@@ -169,7 +175,7 @@ impl Client {
         let timeout_ms = self.timeout_ms();
         let timestamp = match position {
             Position::Earliest => -2,
-            Position::Latest => -1,
+            Position::Latest | Position::Stable => -1,
             Position::Time(ms) => ms.max(0),
         };
         let build = |topic: &Topic, partitions: &[(i32, &())]| {
@@ -183,6 +189,7 @@ impl Client {
                 .with_partitions(partitions.collect());
             ListOffsetsRequest::default()
                 .with_replica_id((-1).into())
+                .with_isolation_level(matches!(position, Position::Stable).into())
                 .with_timeout_ms(timeout_ms)
                 .with_topics(vec![asked])
         };

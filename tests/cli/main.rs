@@ -8,6 +8,7 @@ mod groups;
 mod members;
 mod records;
 mod topics;
+mod transactions;
 
 use std::fs::File;
 use std::io::{Seek, Write};

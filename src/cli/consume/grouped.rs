@@ -182,7 +182,7 @@ impl Reader<'_> {
     ) -> Result<BTreeMap<i32, i64>> {
         let (mut starts, mut unknown) = (BTreeMap::new(), BTreeMap::new());
         for (&partition, &bounds) in bounds {
-            let Bounds { first, end } = bounds;
+            let Bounds { first, end, .. } = bounds;
             let offset = committed.get(&partition).copied();
             if let Some(offset) = offset.filter(|offset| !(first..=end).contains(offset)) {
                 let name = self.topic.describe(partition);

@@ -43,6 +43,9 @@ pub struct Args {
     /// Wait for new records instead of stopping at the end
     #[arg(short, long)]
     follow: bool,
+    /// Also print the records of open and aborted transactions
+    #[arg(long)]
+    uncommitted: bool,
     /// Print each record's key and this separator before its value
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = args::separator)]
     key_separator: Option<String>,
@@ -65,6 +68,7 @@ pub fn run(args: Args) -> Result<()> {
     let runtime = super::runtime()?;
     let outcome = runtime.block_on(async {
         let mut client = args.broker.connect().await?;
+        client.reads_committed = !args.uncommitted;
         let topic = client.topic(&args.topic, false).await?;
         let mut reader = Reader { args: &args, client, topic, output: Output::new(&args) };
         match &args.group {
@@ -99,12 +103,16 @@ impl Reader<'_> {
     /// Prints from where the output stands, until the count or the ends.
     async fn read(&mut self, bounds: &BTreeMap<i32, Bounds>) -> Result<()> {
         let follows = self.args.follows();
-        let end_of = |partition: i32| if follows { i64::MAX } else { bounds[&partition].end };
+        let end_of =
+            |partition: i32| if follows { i64::MAX } else { bounds[&partition].readable_end };
         let mut wait = Duration::ZERO;
         loop {
             let mut offsets = self.output.progress.offsets();
             offsets.retain(|&partition, offset| *offset < end_of(partition));
-            if offsets.is_empty() || self.output.progress.is_counted_out() {
+            if self.output.progress.is_counted_out() {
+                return Ok(());
+            } else if offsets.is_empty() {
+                self.note_open_transactions(bounds);
                 return Ok(());
             }
             let fetched = self.client.fetch(&mut self.topic, offsets.clone(), wait).await?;
@@ -114,9 +122,22 @@ impl Reader<'_> {
             let pieces = fetched.into_iter().map(|(partition, each)| Piece {
                 partition,
                 records: each.records,
+                aborted: each.aborted,
                 wanted: offsets[&partition]..end_of(partition),
             });
             self.output.print(pieces.collect()).await?;
+        }
+    }
+
+    fn note_open_transactions(&self, bounds: &BTreeMap<i32, Bounds>) {
+        for (&partition, Bounds { end, readable_end, .. }) in bounds {
+            if readable_end < end {
+                super::note(format_args!(
+                    "A transaction is open in {} from offset {readable_end}; --uncommitted reads \
+                     on to {end}.",
+                    self.topic.describe(partition)
+                ));
+            }
         }
     }
 }

@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 use super::Args;
 use crate::cli::json::{self, Data};
 use crate::cli::text::Escaped;
+use crate::client::Aborted;
 use crate::record::{self, Record};
 
 const WRITE_BYTES: usize = 64 << 10;
@@ -26,6 +27,7 @@ const GROUP_WRITE_BYTES: usize = libc::PIPE_BUF;
 pub struct Piece {
     pub partition: i32,
     pub records: Bytes,
+    pub aborted: Aborted,
     pub wanted: Range<i64>,
 }
 
@@ -119,8 +121,8 @@ impl Printer<'_> {
 
     /// Moves `next` past all that is written or waits in `lines`.
     fn batches(&mut self, piece: &Piece, next: &mut i64) -> Result<()> {
-        let Piece { partition, records, wanted } = piece;
-        let topic = &self.format.topic;
+        let Piece { partition, records, aborted, wanted } = piece;
+        let (topic, mut aborted) = (&self.format.topic, aborted.clone());
         let damaged = |at| format!("partition {partition} of {topic:?} is damaged at offset {at}");
         for batch in record::batches(records) {
             if self.progress.is_stopped() || *next >= wanted.end {
@@ -130,7 +132,7 @@ impl Printer<'_> {
             ensure!(record::crc_matches(batch), "{}: its CRC does not match", damaged(*next));
             let mut goes_on = Ok(true);
             // Transaction markers take offsets but are not data.
-            if !header.is_control() {
+            if !aborted.covers(batch) && !header.is_control() {
                 let walked = record::for_each_record(batch, |record| {
                     if wanted.contains(&record.offset) {
                         goes_on = self.record(*partition, &record, next);

@@ -121,7 +121,7 @@ async fn plan(client: &mut Client, args: &Args) -> Result<Vec<Move>> {
             Some(start) => start.offsets(client, &mut topic, &bounds).await?,
             None => BTreeMap::new(),
         };
-        for (partition, Bounds { first, end }) in bounds {
+        for (partition, Bounds { first, end, .. }) in bounds {
             let old_offset = committed.get(name).and_then(|old| old.get(&partition)).copied();
             let shifted = |(old, by): (i64, i64)| old.saturating_add(by).min(end).max(first);
             let new_offset =
