@@ -110,6 +110,12 @@ groups:
         annotations:
           summary: "Group {{ $labels.group }} on {{ $labels.instance }} is stuck on {{ $value }} partition(s)"
           description: "`weirlog top` opens the record that it is stuck on."
+      - alert: WeirlogTransactionOpen
+        expr: weirlog_transaction_oldest_seconds > 300 and weirlog_groups_held_back > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A transaction on {{ $labels.instance }} has been open for {{ $value | humanizeDuration }}, and groups wait"
+          description: "`weirlog status` names it and the groups that it holds back."
       - alert: WeirlogUnreadExpiring
         expr: weirlog_group_expiring_partitions > 0
         for: 5m

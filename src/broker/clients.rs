@@ -13,6 +13,7 @@ use crate::log::LogId;
 use crate::record::{Checked, Codec};
 use crate::shard::{CleanerFacts, PartitionFacts};
 use crate::stats::{Counter, wall_clock_ms};
+use crate::txn;
 
 /// A short-lived client, or one that was thrown out, is still worth seeing.
 const CLOSED_KEPT: usize = 32;
@@ -78,6 +79,8 @@ pub struct Census {
     /// The compactions that are waiting, running or failing.
     pub cleaner: Vec<(LogId, CleanerFacts)>,
     pub clients: Vec<ClientUsage>,
+    pub transactional_ids: usize,
+    pub open_transactions: Vec<txn::Description>,
     /// For each disk.
     pub full_disks: Vec<bool>,
 }
@@ -125,6 +128,12 @@ impl Broker {
             partitions,
             cleaner: self.shard.cleaner_facts(),
             clients: open.chain(clients.closed.iter().cloned()).collect(),
+            transactional_ids: self
+                .txn_logs
+                .values()
+                .map(|log| log.coordinator.borrow().id_count())
+                .sum(),
+            open_transactions: self.transactions_here(|_, phase| phase.is_open()),
             full_disks: self.shard.full_disks(),
         }
     }

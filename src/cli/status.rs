@@ -9,7 +9,7 @@ use super::socket::Socket;
 use super::text::Escaped;
 use crate::node::admin::Request;
 use crate::node::status::{
-    CleanerStatus, Diagnosis, DiskStatus, GroupStatus, Sample, Scope, Status,
+    CleanerStatus, Diagnosis, DiskStatus, GroupStatus, Sample, Scope, Status, TransactionStatus,
 };
 use crate::stats::LatencySummary;
 
@@ -42,6 +42,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ("disks", status.disks.iter().map(disk).chain(dropped(&status)).collect()),
         ("cleaner", cleaner(&status.cleaner)),
         ("groups", groups(&status)),
+        ("txns", transactions(&status)),
         ("config", config(&status)),
         ("events", events(&status)),
     ];
@@ -157,6 +158,7 @@ fn group(group: &GroupStatus) -> String {
         Diagnosis::SlowMember(member) => format!("{member:.60} is slow"),
         Diagnosis::AllMembersSlow => "all members are slow".into(),
         Diagnosis::BrokerBusy => "the broker is saturated".into(),
+        Diagnosis::HeldBack(producer) => format!("held back by producer {producer}'s transaction"),
     };
     let mut line = format!("{:.60}: {records} and {time} behind, {why}", group.listing.id);
     if let Some(left) = group.unread_expires_seconds {
@@ -164,6 +166,29 @@ fn group(group: &GroupStatus) -> String {
     }
     if group.deleted_unread_records > 0 {
         line += &format!(", {} deleted unread", group.deleted_unread_records);
+    }
+    line
+}
+
+fn transactions(status: &Status) -> Vec<String> {
+    let all = &status.transactions;
+    let summary = (all.ids > 0).then(|| {
+        let (ids, held) =
+            (count(all.ids, "transactional id"), count(all.groups_held_back, "group"));
+        format!("{} open of {ids}, {held} held back", all.open)
+    });
+    summary.into_iter().chain(all.listed.iter().take(LISTED_MAX).map(transaction)).collect()
+}
+
+fn transaction(one: &TransactionStatus) -> String {
+    let (age, partitions) = (span(one.age_seconds), count(one.partition_count, "partition"));
+    let mut line =
+        format!("{:.60}: producer {}, open {age}, {partitions}", one.id, one.producer_id);
+    if let Some(first) = one.holds_back.first() {
+        line += &format!(", holds back {first:.60}");
+    }
+    if one.holds_back_count > 1 {
+        line += &format!(" and {} more", one.holds_back_count - 1);
     }
     line
 }

@@ -93,11 +93,13 @@ impl Progress {
     pub fn report(self, log: LogPosition) -> PartitionReport {
         let lag = self
             .committed
-            .map(|committed| (log.end_offset - committed.max(log.start_offset)).max(0));
+            .map(|committed| (log.records_end - committed.max(log.start_offset)).max(0));
         let age_ms = lag.map(|lag| log.unread_age_ms.filter(|_| lag > 0).unwrap_or(0));
         let gain = self.rate - log.rate;
         PartitionReport {
+            held_by: log.held_by,
             stuck: self.owner.is_some()
+                && log.held_by.is_none()
                 && self.unmoved_ms >= STUCK_MS.max(2 * self.commit_gap_ms)
                 && age_ms >= Some(STUCK_MS),
             topic: self.topic,
@@ -111,7 +113,9 @@ impl Progress {
                 .unread_expires_ms
                 .filter(|_| lag > Some(0))
                 .map(|ms| ms.max(0) as f64 / 1000.0),
-            deleted_unread_records: self.committed.map_or(0, |at| (log.start_offset - at).max(0)),
+            deleted_unread_records: self
+                .committed
+                .map_or(0, |at| (log.start_offset.min(log.records_end) - at).max(0)),
             produce_rate: log.rate,
             consume_rate: self.rate,
             commit_interval_seconds: self.commit_gap_ms as f64 / 1000.0,

@@ -47,6 +47,8 @@ pub struct PartitionReport {
     pub catch_up_seconds: Option<f64>,
     /// It has an owner, yet a record has waited a minute at an offset that does not move.
     pub stuck: bool,
+    /// The producer id of the open transaction that the group has read up to.
+    pub held_by: Option<i64>,
     /// Until retention deletes the oldest unread record, if it ever does.
     pub unread_expires_seconds: Option<f64>,
     /// The offsets between the committed one and the start of the log.
@@ -136,9 +138,10 @@ impl PartitionReport {
         })
     }
 
-    /// The part of the lag that waiting for the next commit does not explain.
+    /// The part of the lag that waiting for the next commit, or for a transaction, does not explain.
     pub fn overdue_seconds(&self) -> Option<f64> {
         self.lag_seconds
+            .filter(|_| self.held_by.is_none())
             .map(|lag| lag - (self.commit_interval_seconds - USUAL_COMMIT_SECONDS).max(0.0))
     }
 }

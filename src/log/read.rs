@@ -346,8 +346,10 @@ pub(super) fn report_damage(
 pub struct LogPosition {
     pub start_offset: i64,
     pub end_offset: i64,
-    /// Where a reader of committed records must stop.
-    pub stable_offset: i64,
+    /// From here to the end there are only markers and aborted records.
+    pub records_end: i64,
+    /// The producer whose open transaction the reader has reached.
+    pub held_by: Option<i64>,
     pub rate: f64,
     /// How long ago the oldest unread record arrived, if there is one.
     pub unread_age_ms: Option<i64>,

@@ -78,9 +78,7 @@ impl Sequencer {
 
     /// Takes in a stamped batch, live and at start-up alike.
     pub(super) fn apply(&mut self, batch: Header, marker: Option<Verdict>, arrival_ms: i64) {
-        if batch.is_transactional() {
-            self.transactions.record(batch, marker);
-        }
+        self.transactions.record(batch, marker);
         self.producers.record(batch, arrival_ms, &self.transactions);
         self.next_offset = batch.next_offset();
     }

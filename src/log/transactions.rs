@@ -20,6 +20,8 @@ pub struct Transactions {
     /// From the first offset to the marker, of those whose marker may not be durable yet.
     #[serde(skip)]
     ending: VecDeque<Range<i64>>,
+    /// From here on there are only markers, and records that are aborted or undecided.
+    uncommitted_from: Option<i64>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +34,9 @@ struct Enlisted {
 pub struct OpenTransaction {
     pub epoch: i16,
     pub first_offset: i64,
+    next_offset: i64,
+    /// Between this and its first offset no record is committed.
+    earlier_end: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,13 +86,21 @@ impl Transactions {
 
     pub(super) fn record(&mut self, batch: Header, marker: Option<Verdict>) {
         let (producer_id, offset) = (batch.producer_id(), batch.base_offset());
+        if !batch.is_transactional() {
+            self.uncommitted_from = None;
+            return;
+        }
+        let earlier_end = *self.uncommitted_from.get_or_insert(offset);
         let Some(verdict) = marker else {
-            let begun = OpenTransaction { epoch: batch.producer_epoch(), first_offset: offset };
-            self.open.entry(producer_id).or_insert(begun);
+            let (epoch, next_offset) = (batch.producer_epoch(), batch.next_offset());
+            let begun = OpenTransaction { epoch, first_offset: offset, next_offset, earlier_end };
+            self.open.entry(producer_id).or_insert(begun).next_offset = next_offset;
             return;
         };
         self.enlisted.remove(&producer_id);
-        let Some(OpenTransaction { first_offset, .. }) = self.open.remove(&producer_id) else {
+        let Some(OpenTransaction { first_offset, next_offset, .. }) =
+            self.open.remove(&producer_id)
+        else {
             return;
         };
         self.ending.push_back(first_offset..offset);
@@ -101,7 +114,24 @@ impl Transactions {
                 marker_offset,
                 later_start,
             });
+        } else {
+            self.uncommitted_from = self.uncommitted_from.max(Some(next_offset));
+            for later in self.open.values_mut().filter(|open| open.first_offset > first_offset) {
+                later.earlier_end = later.earlier_end.max(next_offset.min(later.first_offset));
+            }
         }
+    }
+
+    /// The end of the log, less the markers and aborted records that it ends with.
+    pub fn records_end(&self, end: i64) -> i64 {
+        let open = self.open.values().map(|open| open.next_offset);
+        open.fold(self.uncommitted_from.unwrap_or(end), i64::max).min(end)
+    }
+
+    /// The producer of the oldest open transaction, if a reader at `offset` has read up to that.
+    pub fn holder(&self, offset: i64) -> Option<i64> {
+        let (&producer_id, oldest) = self.open.iter().min_by_key(|(_, open)| open.first_offset)?;
+        (oldest.earlier_end..=oldest.first_offset).contains(&offset).then_some(producer_id)
     }
 
     pub fn note_durable(&mut self, high_watermark: i64) {
@@ -128,5 +158,52 @@ impl Transactions {
     /// No aborted record is left below `offset`.
     pub fn forget_below(&mut self, offset: i64) {
         self.aborted.drain(..self.aborted.partition_point(|old| old.marker_offset < offset));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Builder, Codec};
+
+    #[test]
+    fn no_record_that_a_committed_reader_may_get_is_taken_for_a_marker() {
+        for seed in 0..200 {
+            let (mut random, mut log) = (fastrand::Rng::with_seed(seed), Transactions::default());
+            // For each offset: whether it is such a record, and its producer while that is undecided.
+            let mut model: Vec<(bool, Option<i64>)> = Vec::new();
+            for offset in 0..30_i64 {
+                let (producer, kind) = (random.i64(0..3), random.u8(..8));
+                let verdict = [Verdict::Abort, Verdict::Commit].get(usize::from(kind / 2)).copied();
+                let mut builder = Builder::new(Codec::None);
+                builder.producer(producer, 0, 0);
+                if kind < 7 {
+                    builder.transactional();
+                }
+                builder.push(0, None, None, &[]);
+                let batch = [&offset.to_be_bytes(), &builder.finish()[8..]].concat();
+                log.record(Header::parse(&batch).unwrap(), verdict);
+
+                let own = model.iter_mut().filter(|(_, open)| *open == Some(producer));
+                if let Some(verdict) = verdict {
+                    own.for_each(|entry| *entry = (verdict == Verdict::Commit, None));
+                }
+                model.push((verdict.is_none(), (4..7).contains(&kind).then_some(producer)));
+                let end = model.iter().rposition(|&(counts, _)| counts).map_or(0, |at| at + 1);
+                assert_eq!(log.records_end(offset + 1), end as i64, "seed {seed}");
+                let stable = model.iter().position(|(_, open)| open.is_some());
+                for at in 0..model.len() {
+                    let reached = stable.filter(|&stable| {
+                        at <= stable && model[at..stable].iter().all(|&(counts, _)| !counts)
+                    });
+                    let (expected, holder) =
+                        (reached.and_then(|at| model[at].1), log.holder(at as i64));
+                    assert!(
+                        holder == expected || (holder.is_none() && Some(at) < stable),
+                        "seed {seed}"
+                    );
+                }
+            }
+        }
     }
 }

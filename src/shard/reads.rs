@@ -203,16 +203,11 @@ impl Shard {
         let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
         let (start_offset, end_offset) = (partition.start_offset(), partition.high_watermark());
         let rate = partition.pace.get().per_second(self.now_ms());
-        let mut position = LogPosition {
-            start_offset,
-            end_offset,
-            stable_offset: partition.stable_offset(),
-            rate,
-            ..LogPosition::default()
-        };
-        if let Some(offset) =
-            unread.map(|offset| offset.max(start_offset)).filter(|&offset| offset < end_offset)
-        {
+        let mut position = LogPosition { start_offset, end_offset, rate, ..LogPosition::default() };
+        position.records_end = partition.sequencer.borrow().transactions.records_end(end_offset);
+        let unread = unread.map(|offset| offset.max(start_offset));
+        if let Some(offset) = unread.filter(|&offset| offset < position.records_end) {
+            position.held_by = partition.sequencer.borrow().transactions.holder(offset);
             let (leader, moment, intake) =
                 (partition.leader(), self.clock.moment(), partition.intake.get());
             let bytes_rate = rate * intake.bytes as f64 / intake.records.max(1) as f64;

@@ -255,6 +255,10 @@ impl Coordinator {
         }
     }
 
+    pub fn id_count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn describe(&self, id: &str, now_ms: i64) -> Option<Description> {
         self.entries.get_key_value(id).map(|(id, entry)| entry.describe(id, now_ms))
     }

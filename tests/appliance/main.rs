@@ -10,3 +10,4 @@ mod retention;
 mod status;
 mod systemd;
 mod top;
+mod transactions;

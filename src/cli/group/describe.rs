@@ -137,6 +137,11 @@ fn add_pace(partitions: &mut Partitions, report: PartitionReport) {
     if let Some(row) =
         partitions.get_mut(&report.topic).and_then(|rows| rows.get_mut(&report.partition))
     {
+        // Kafka's protocol cannot tell the markers at the end of a log from records.
+        if (row.offset, row.end_offset) == (report.committed, Some(report.end_offset)) {
+            row.lag =
+                row.lag.min(report.lag_records.map(|lag| lag + report.deleted_unread_records));
+        }
         row.pace = Some(Pace {
             lag_seconds: report.lag_seconds,
             produce_rate: report.produce_rate,

@@ -163,9 +163,10 @@ fn lag_gives_the_time_to_catch_up_and_tells_when_a_member_is_stuck() {
         }
         let log = LogPosition {
             unread_expires_ms: None,
-            stable_offset: 0,
+            held_by: None,
             start_offset: 0,
-            end_offset: 5000,
+            end_offset: 5001,
+            records_end: 5000,
             rate: 60.0,
             unread_age_ms: Some(70_000),
         };
@@ -182,4 +183,7 @@ fn lag_gives_the_time_to_catch_up_and_tells_when_a_member_is_stuck() {
         (stuck.catch_up_seconds, stuck.stuck, stuck.owner.as_ref()),
         (None, true, Some(&members[0]))
     );
+    let (unread_age_ms, held_by) = (Some(70_000), Some(7));
+    let log = LogPosition { records_end: 5000, unread_age_ms, held_by, ..LogPosition::default() };
+    assert!(!world.report().1.remove(0).report(log).stuck, "it waits for a transaction");
 }

@@ -7,7 +7,7 @@ use crate::node::status::Severity::{Hint, Warning};
 use crate::node::status::{Advice, Diagnosis, GroupStatus, Status};
 
 /// Lag is known from commits, and a healthy Kafka Connect sink commits only once a minute.
-const BEHIND_SECONDS: f64 = 65.0;
+pub(super) const BEHIND_SECONDS: f64 = 65.0;
 /// A cooperative rebalance leaves members idle between its two rounds.
 const SETTLED_MS: i64 = 10_000;
 const RECENT_MS: i64 = 600_000;

@@ -8,6 +8,7 @@ mod probe;
 mod records;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod trouble;
 
 use std::collections::VecDeque;
@@ -36,6 +37,7 @@ pub fn of_host(status: &Status, history: &VecDeque<Sample>, events: &[Event]) ->
 /// What becomes of records, and what clients could do better. `status` is whole.
 pub fn of_workload(status: &Status) -> Vec<Advice> {
     let mut all = records::find(status);
+    all.extend(transactions::find(status));
     all.extend(groups::find(status));
     all.extend(clients::find(status, &Recent::of(&status.history)));
     all

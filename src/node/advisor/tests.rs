@@ -434,3 +434,20 @@ fn recompression_is_forgotten_in_ten_minutes_or_with_the_setting() {
     let advice = edge("recompression", [(None, 0), (zstd, 0)], topic);
     assert!(advice.remedy.contains("compression.type=zstd"));
 }
+
+#[test]
+fn a_long_transaction_is_blamed_and_not_the_group_that_it_holds_back() {
+    let open = |status: &mut Status, age_seconds, holds_back: Vec<String>| {
+        let holds_back_count = holds_back.len();
+        let one = TransactionStatus { age_seconds, holds_back_count, ..Default::default() };
+        status.transactions.listed.push(TransactionStatus { holds_back, ..one });
+    };
+    let alone = edge("long_transaction", [64.9, 65.0], |status, age| open(status, age, vec![]));
+    assert_eq!(alone.severity, Severity::Hint);
+    let holding = edge("long_transaction", [64.9, 65.0], |status, age| {
+        add_group(status, 1, 4, Diagnosis::HeldBack(0), 900.0);
+        open(status, age, vec!["g".into()]);
+    });
+    assert_eq!(holding.severity, Severity::Warning);
+    assert!(holding.evidence.contains("group \"g\" waits for it"), "{holding:?}");
+}

@@ -4,6 +4,7 @@ pub(super) mod kernel;
 mod model;
 mod readings;
 mod survey;
+mod transactions;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -67,6 +68,7 @@ impl Node {
             let activity = Some(self.total(Counter::ConnectionsOpened));
             let is_idle = self.doors.connections() == 0
                 && survey.totals.lag_records == 0
+                && survey.transactions.open == 0
                 && activity == surveyed_activity;
             if !is_idle
                 && survey.at.is_none_or(|at| at.elapsed() >= SURVEY_PERIOD)
@@ -195,6 +197,10 @@ impl Node {
             events: chosen(&self.events(), |event| event.time_ms > scope.after_ms),
             surveyed_ms: survey.time_ms,
             cleaner: survey.cleaner.clone(),
+            transactions: TransactionsStatus {
+                listed: chosen(&survey.transactions.listed, |_| scope.groups),
+                ..survey.transactions
+            },
             topics: chosen(&survey.topics, |_| scope.topics),
             partitions: chosen(&survey.partitions, |partition| {
                 scope.partitions_of.includes(&partition.topic)

@@ -75,6 +75,7 @@ pub struct Status {
     /// The shards are asked for the rest, as often as is cheap. A hung shard leaves this behind.
     pub surveyed_ms: i64,
     pub cleaner: CleanerStatus,
+    pub transactions: TransactionsStatus,
     /// By name.
     pub topics: Vec<TopicStatus>,
     /// By topic and index.
@@ -235,6 +236,34 @@ pub struct CleanerFailure {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TransactionsStatus {
+    /// The transactional ids that the broker knows, and those with a transaction that is not over.
+    pub ids: usize,
+    pub open: usize,
+    pub oldest_seconds: f64,
+    pub groups_held_back: usize,
+    /// The 100 oldest, oldest first. They come with the groups.
+    pub listed: Vec<TransactionStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TransactionStatus {
+    pub id: String,
+    pub producer_id: i64,
+    pub epoch: i16,
+    /// As Kafka names it.
+    pub state: String,
+    pub age_seconds: f64,
+    pub timeout_seconds: f64,
+    /// The first 20, each as its topic and index.
+    pub partitions: Vec<(Arc<str>, i32)>,
+    pub partition_count: usize,
+    /// The first 20 of the groups that have read up to it.
+    pub holds_back: Vec<String>,
+    pub holds_back_count: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ShardStatus {
     pub core: usize,
     pub partitions: usize,
@@ -335,6 +364,8 @@ pub enum Diagnosis {
     AllMembersSlow,
     /// A shard or a disk is saturated.
     BrokerBusy,
+    /// It waits for the open transaction of this producer id.
+    HeldBack(i64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

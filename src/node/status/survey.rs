@@ -34,6 +34,7 @@ pub struct Survey {
     pub partitions_by_shard: Vec<usize>,
     pub full_disks: Vec<bool>,
     pub cleaner: CleanerStatus,
+    pub transactions: TransactionsStatus,
     pub topics: Vec<TopicStatus>,
     pub partitions: Vec<PartitionStatus>,
     pub groups: Vec<GroupStatus>,
@@ -59,10 +60,13 @@ impl Survey {
         let seconds =
             self.at.replace(now).map_or(f64::INFINITY, |at| (now - at).as_secs_f64().max(0.001));
         let (mut facts, mut clients, mut cleaning) = (FxHashMap::default(), Vec::new(), Vec::new());
+        let (mut ids, mut open) = (0, Vec::new());
         (self.time_ms, self.full_disks) = (time_ms, Vec::new());
         for (shard, census) in answers.shards.into_iter().enumerate() {
             facts.extend(census.partitions);
             cleaning.extend(census.cleaner);
+            ids += census.transactional_ids;
+            open.extend(census.open_transactions);
             clients.extend(census.clients.into_iter().map(|usage| (shard, usage)));
             self.full_disks.resize(census.full_disks.len(), false);
             self.full_disks.iter_mut().zip(census.full_disks).for_each(|(any, full)| *any |= full);
@@ -70,6 +74,7 @@ impl Survey {
         self.update_topics(facts, catalog, cores, seconds);
         self.cleaner = cleaner(cleaning, catalog, &self.topics);
         self.update_clients(clients, seconds);
+        self.transactions = transactions::summarise(ids, open, &answers.groups, catalog);
         self.update_groups(answers.groups, busy, now);
         let worst = self
             .groups
@@ -287,7 +292,13 @@ fn diagnose(report: &GroupReport, owners: usize, busy: bool) -> Diagnosis {
     {
         Diagnosis::NoMembers
     } else if lagging().next().is_none() {
-        Diagnosis::KeepingUp
+        let waiting =
+            report.partitions_read().filter(|one| one.lag_seconds > Some(LAGGING_SECONDS));
+        waiting
+            .filter_map(|one| one.held_by)
+            .map(Diagnosis::HeldBack)
+            .next()
+            .unwrap_or(Diagnosis::KeepingUp)
     } else if lagging().all(|partition| partition.catch_up_seconds.is_some()) {
         Diagnosis::CatchingUp
     } else if busy && losing.len() == owners {
@@ -308,6 +319,10 @@ mod tests {
 
     /// Each member has one partition: its lag in seconds, and whether it gains.
     fn diagnosis(members: &[(f64, bool)], busy: bool) -> Diagnosis {
+        summarise(&report(members), busy, 0).diagnosis
+    }
+
+    fn report(members: &[(f64, bool)]) -> GroupReport {
         let partition = |(index, &(seconds, gains)): (i32, &(f64, bool))| PartitionReport {
             owner: Some(index.to_string()),
             lag_records: Some(seconds as i64),
@@ -324,14 +339,26 @@ mod tests {
         // This one is of a topic that the group no longer reads.
         let forsaken = PartitionReport { owner: None, ..partition((9, &(9999.0, false))) };
         let partitions = (0..).zip(members).map(partition).chain([forsaken]).collect();
-        let report = GroupReport {
+        GroupReport {
             listing,
             members: members.len(),
             roster: Vec::new(),
             partitions,
             rebalances: Vec::new(),
-        };
-        summarise(&report, busy, 0).diagnosis
+        }
+    }
+
+    #[test]
+    fn a_member_that_waits_for_a_transaction_is_not_blamed() {
+        for (members, expected) in [
+            ([(5.0, false), (5.0, false)], Diagnosis::KeepingUp),
+            ([(600.0, false), (5.0, false)], Diagnosis::HeldBack(7)),
+            ([(600.0, false), (60.0, false)], Diagnosis::SlowMember("1".into())),
+        ] {
+            let mut report = report(&members);
+            report.partitions[0].held_by = Some(7);
+            assert_eq!(summarise(&report, false, 0).diagnosis, expected);
+        }
     }
 
     #[test]

@@ -94,6 +94,7 @@ fn group(id: &str, mark: &str, is_stuck: bool) -> (GroupStatus, GroupReport) {
             consume_rate: if stuck { 0.0 } else { 400.0 },
             catch_up_seconds: (!stuck).then_some(0.0),
             stuck,
+            held_by: None,
             unread_expires_seconds: stuck.then_some(95.0),
             deleted_unread_records: if stuck { 310 } else { 0 },
         }

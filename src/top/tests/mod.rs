@@ -16,7 +16,7 @@ use super::look::Look;
 use super::state::Page;
 use super::table::{Table, number};
 use super::widgets::table::draw_glance;
-use crate::node::status::{Choice, CleanerStatus, Scope, Status};
+use crate::node::status::{Choice, CleanerStatus, Diagnosis, Scope, Status, TransactionStatus};
 use fixture::{Rig, partition, status};
 
 /// Every page, and the keys that lead to it.
@@ -82,6 +82,29 @@ fn the_cleaner_is_shown_while_it_has_work() {
     assert!(rig.poll().screen().contains("Compaction ─ idle"));
     rig.broker.cleaner = CleanerStatus::default();
     assert!(!rig.poll().screen().contains("Compaction"));
+}
+
+#[test]
+fn open_transactions_are_listed_below_the_groups_that_they_hold_back() {
+    let mut rig = rig();
+    rig.broker.groups[0].diagnosis = Diagnosis::HeldBack(41);
+    rig.broker.transactions.ids = 3;
+    rig.broker.transactions.listed = vec![TransactionStatus {
+        id: "invoices\x1b[2J".into(),
+        producer_id: 41,
+        epoch: 6,
+        state: "Ongoing".into(),
+        age_seconds: 130.0,
+        timeout_seconds: 900.0,
+        partitions: vec![("orders".into(), 0), ("orders".into(), 2)],
+        partition_count: 30,
+        holds_back: vec!["archive".into()],
+        holds_back_count: 1,
+    }];
+    insta::assert_snapshot!("transactions", rig.press("5→").screen());
+    rig.broker.transactions = Default::default();
+    let screen = rig.poll().screen();
+    assert!(screen.contains("billing") && !screen.contains("transactions"), "{screen}");
 }
 
 #[test]

@@ -163,6 +163,7 @@ pub fn partitions<'a>(data: &'a Data, id: &str, member: Option<&String>) -> Tabl
         .largest_first()
         .right("CATCH UP", 9, |one| match one.stuck {
             true => text("STUCK").styled(BAD),
+            false if one.held_by.is_some() => text("held").styled(WARN),
             false => number(Seconds, one.catch_up_seconds),
         })
         .right("EXPIRES", 8, |one| {
@@ -203,7 +204,7 @@ pub fn rebalances<'a>(data: &'a Data, id: &str) -> Table<'a> {
 }
 
 /// The items that were kept, and how many of `count` were not.
-fn listed(items: impl ExactSizeIterator<Item = String>, count: usize) -> String {
+pub fn listed(items: impl ExactSizeIterator<Item = String>, count: usize) -> String {
     let more = count.saturating_sub(items.len());
     let items: Vec<_> = items.chain((more > 0).then(|| format!("and {more} more"))).collect();
     if items.is_empty() { "nothing".into() } else { items.join("; ") }

@@ -23,6 +23,7 @@ pub fn verdict(diagnosis: &Diagnosis) -> (&'static str, Style) {
         Diagnosis::SlowMember(_) => ("slow member", WARN),
         Diagnosis::AllMembersSlow => ("all slow", WARN),
         Diagnosis::BrokerBusy => ("broker busy", BAD),
+        Diagnosis::HeldBack(_) => ("held back", WARN),
     }
 }
 
@@ -42,6 +43,9 @@ fn cause(diagnosis: &Diagnosis) -> String {
             "Every member is too slow. The broker is not the cause.".into()
         }
         Diagnosis::BrokerBusy => "The broker is the cause: a shard or a disk is saturated.".into(),
+        Diagnosis::HeldBack(producer) => {
+            format!("It waits for the open transaction of producer {producer}.")
+        }
     }
 }
 
@@ -132,7 +136,7 @@ fn selected_key<'a>(view: &View, data: &'a Data) -> Option<Key<'a>> {
 
 /// The group that is selected in the list, if it is stuck.
 pub fn stuck_group<'a>(view: &View, data: &'a Data) -> Option<&'a String> {
-    let (id, _) = selected_key(view, data)?;
+    let (id, _) = selected_key(view, data).filter(|_| view.pane == 0)?;
     let group = data.status.groups.iter().find(|group| group.listing.id == id)?;
     (group.stuck_partitions > 0).then_some(&group.listing.id)
 }

@@ -10,6 +10,7 @@ mod groups;
 mod overview;
 mod shards;
 mod topics;
+mod transactions;
 
 use ratatui::prelude::*;
 
@@ -38,7 +39,9 @@ pub fn tables<'a>(page: &Page, data: &'a Data) -> Vec<Table<'a>> {
         Page::Topics => vec![topics::topics(data)],
         Page::Topic(name) => vec![topics::partitions(data, name)],
         Page::Records(target) => vec![topics::records(data, target)],
-        Page::Groups => vec![groups::table(data)],
+        Page::Groups => {
+            [groups::table(data)].into_iter().chain(transactions::table(data)).collect()
+        }
         Page::Group(id) => {
             vec![
                 group::members(data, id),
@@ -64,6 +67,8 @@ pub fn draw(app: &mut App, look: Look, buffer: &mut Buffer) {
     let is_served = app.is_served_by(app.figures.shown());
     let (data, view) = (app.figures.shown(), app.place.view_mut());
     let mut tables = tables(&view.page, data);
+    // A table may have gone since it was chosen.
+    view.pane = view.pane.min(tables.len().saturating_sub(1));
     if !is_served {
         tables.iter_mut().for_each(|table| table.empty = "Waiting for the broker…".into());
     }
