@@ -10,6 +10,7 @@ pub mod group;
 pub mod kafka;
 pub mod log;
 pub mod node;
+pub mod placement;
 pub mod record;
 pub mod shard;
 pub mod stats;

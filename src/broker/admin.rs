@@ -15,7 +15,7 @@ use super::{AppendError, Broker, CATALOG_SHARD, Caller};
 use crate::catalog::{
     Catalog, CatalogError, Change, Growth, NewTopic, Plan, Reconfiguration, Topic, TopicRef,
 };
-use crate::log::{LogId, Update};
+use crate::log::{DiskSet, LogId, Update};
 use crate::shard::{Copies, StateLog};
 use crate::stats::EventKind;
 
@@ -25,10 +25,10 @@ type Outcomes = Vec<Result<Arc<Topic>, CatalogError>>;
 
 pub(super) struct Admin {
     /// Held from the plan of a change until it is applied.
-    catalog: Mutex<Catalog>,
+    pub catalog: Mutex<Catalog>,
     log: StateLog,
     producer_ids: Mutex<Range<i64>>,
-    topics_deleted: Notify,
+    pub topics_deleted: Notify,
 }
 
 impl Admin {
@@ -50,7 +50,7 @@ impl Broker {
         topics: Vec<NewTopic>,
         validate_only: bool,
     ) -> Outcomes {
-        let (count, fs) = (topics.len(), self.shared.stores[0].fs.clone());
+        let (count, fs) = (topics.len(), self.shared.stores().remove(0).fs.clone());
         let plan = move |catalog: &Catalog| catalog.plan_create(topics, || fs.new_id());
         self.change(caller, "created", count, validate_only, plan).await
     }
@@ -97,7 +97,7 @@ impl Broker {
                 }
                 let mut catalog = broker.admin().catalog.lock().await;
                 let (block, change) = catalog.plan_producer_ids();
-                broker.commit(&mut catalog, &[change]).await?;
+                broker.commit(&mut catalog, &[change], &[]).await?;
                 *ids = block;
             }
         });
@@ -115,14 +115,25 @@ impl Broker {
         let address = caller.address;
         let reply = self.shared.send(CATALOG_SHARD, async move |broker: Rc<Broker>| {
             let mut catalog = broker.admin().catalog.lock().await;
-            let Plan { changes, outcomes } = plan(&catalog);
+            let mut plan = plan(&catalog);
+            broker.check_pins(&mut plan);
+            let Plan { changes, outcomes } = plan;
             if validate_only || changes.is_empty() {
                 return outcomes;
             }
-            let committed = broker.commit(&mut catalog, &changes).await.map_err(storage_error);
-            broker.admin().topics_deleted.notify_one();
+            let committed =
+                match broker.place_new(&Vec::from_iter(outcomes.iter().flatten().cloned())).await {
+                    Ok(shards) => {
+                        broker.commit(&mut catalog, &changes, &shards).await.map_err(storage_error)
+                    }
+                    Err(error) => Err(storage_error(error)),
+                };
+            if changes.iter().any(|change| matches!(change, Change::Deleted { .. })) {
+                broker.admin().topics_deleted.notify_one();
+            }
             if changes.iter().any(|change| matches!(change, Change::Configured { .. })) {
                 broker.shared.review_partitions().await;
+                broker.steward().review();
             }
             let conclude = |outcome: Result<Arc<Topic>, CatalogError>| {
                 let topic = committed.clone().and(outcome)?;
@@ -144,14 +155,21 @@ impl Broker {
         self.shared.catalog.store(Arc::new(catalog.snapshot()));
     }
 
-    fn admin(&self) -> &Admin {
+    pub(super) fn admin(&self) -> &Admin {
         self.admin.get().expect("this is the catalog's shard")
     }
 
-    async fn commit(&self, catalog: &mut Catalog, changes: &[Change]) -> Result<(), AppendError> {
+    /// `shards` are for the new partitions.
+    async fn commit(
+        &self,
+        catalog: &mut Catalog,
+        changes: &[Change],
+        shards: &[(LogId, u16)],
+    ) -> Result<(), AppendError> {
         let log = &self.admin().log;
         log.append(&encode(changes), Copies::Two)?.await?;
         changes.iter().for_each(|change| catalog.apply(change));
+        catalog.set_shards(shards.iter().map(|&(log, shard)| (log.topic, log.partition, shard)));
         self.shared.catalog.store(Arc::new(catalog.snapshot()));
         if log.wants_snapshot() {
             // If it fails the log stays longer, and the disk's trouble has been reported.
@@ -163,44 +181,71 @@ impl Broker {
     async fn purge_deleted_topics(self: Rc<Self>) {
         loop {
             let topics = BTreeSet::from_iter(self.admin().catalog.lock().await.deleting());
-            if topics.is_empty() {
-                self.admin().topics_deleted.notified().await;
-                continue;
-            }
-            match self.purge(Arc::new(topics)).await {
-                Ok(()) => {}
+            match if topics.is_empty() { Ok(()) } else { self.purge(Arc::new(topics)).await } {
                 Err(AppendError::DiskFull) => tokio::time::sleep(PURGE_RETRY).await,
-                // The next start takes it up again.
-                Err(_) => return,
+                // A disk that goes down or comes back is told of too.
+                _ => self.admin().topics_deleted.notified().await,
             }
         }
     }
 
     /// Removes the files first, since a checkpoint may need the room. The deletion is forgotten only
-    /// when neither a journal nor a checkpoint can bring the logs back.
+    /// when neither a journal nor a checkpoint of any disk can bring the logs back.
     async fn purge(&self, topics: Arc<BTreeSet<Uuid>>) -> Result<(), AppendError> {
-        let shards = 0..self.shared.shard_count() as u16;
-        let mut logs = Vec::new();
-        for shard in shards.clone() {
-            let topics = topics.clone();
-            let drop = async move |broker: Rc<Broker>| broker.shard.drop_topics(&topics).await;
-            logs.extend(self.shared.send(shard, drop).await.await.or(Err(AppendError::Stopping))?);
-        }
-        for store in &self.shared.stores {
-            logs.extend(topics.iter().flat_map(|&topic| store.logs_of(topic)));
-        }
+        let (dropped, stores) = (topics.clone(), self.shared.stores());
+        let drop_topics = move |broker: Rc<Broker>| {
+            let topics = dropped.clone();
+            async move { broker.shard.drop_topics(&topics).await }
+        };
+        let mut logs = Vec::from_iter(
+            self.shared.ask_each_shard(drop_topics).await.into_iter().flatten().flatten(),
+        );
+        let up = Vec::from_iter(stores.into_iter().filter(|store| !store.health.is_down()));
+        logs.extend(
+            up.iter().flat_map(|store| topics.iter().flat_map(|&topic| store.logs_of(topic))),
+        );
         logs.sort_unstable();
         logs.dedup();
-        let removed = logs.clone();
-        self.shard.on_each_disk(move |store| store.remove_logs(&removed)).await?;
-        for shard in shards {
-            let checkpoint = async |broker: Rc<Broker>| broker.shard.checkpoint().await;
-            self.shared.send(shard, checkpoint).await.await.or(Err(AppendError::Stopping))??;
+        let (removed, disks) =
+            (logs.clone(), DiskSet::from_iter(up.into_iter().map(|store| store.disk)));
+        self.shard.on_each_disk(disks, move |store| store.remove_logs(&removed)).await?;
+        let checkpoint =
+            move |broker: Rc<Broker>| async move { broker.shard.checkpoint(disks).await };
+        for saved in self.shared.ask_each_shard(checkpoint).await {
+            saved.unwrap_or(Err(AppendError::Stopping))?;
         }
         let update = move || Update { removed: logs.clone(), ..Update::default() };
-        self.shard.on_each_disk(move |store| store.save(update(), &[], true)).await?;
+        self.shard.on_each_disk(disks, move |store| store.save(update(), &[], true)).await?;
+        if !disks.covers(self.shared.roster.load().disks()) {
+            return Err(AppendError::Offline);
+        }
+        let mut catalog = self.admin().catalog.lock().await;
+        self.unseat(&topics).await;
         let changes: Vec<_> = topics.iter().map(|&id| Change::Purged { id }).collect();
-        self.commit(&mut *self.admin().catalog.lock().await, &changes).await
+        self.commit(&mut catalog, &changes, &[]).await
+    }
+
+    /// Refuses a topic that is newly pinned to a disk which the node does not have.
+    fn check_pins(&self, Plan { changes, outcomes }: &mut Plan) {
+        let (known, mut accepted) =
+            (self.catalog(), outcomes.iter_mut().filter(|outcome| outcome.is_ok()));
+        changes.retain(|_| {
+            let outcome = accepted.next().expect("each change has its topic");
+            let is_new = |topic: &&Arc<Topic>| {
+                known.by_id(topic.id).is_none_or(|known| known.pins().ne(topic.pins()))
+            };
+            let unknown = outcome
+                .as_ref()
+                .ok()
+                .filter(is_new)
+                .and_then(|topic| self.shared.unknown_pin(topic));
+            if let Some(name) = unknown.map(crate::config::quoted) {
+                *outcome = Err(CatalogError::InvalidSetting(format!(
+                    "weirlog.disks names {name}, which is none of the disks in `weirlog disk list`"
+                )));
+            }
+            outcome.is_ok()
+        });
     }
 }
 
@@ -208,6 +253,6 @@ fn encode(changes: &[Change]) -> Vec<Vec<u8>> {
     changes.iter().map(|change| serde_json::to_vec(change).expect("its keys are text")).collect()
 }
 
-fn storage_error(error: AppendError) -> CatalogError {
+fn storage_error(error: impl ToString) -> CatalogError {
     CatalogError::Storage(error.to_string())
 }

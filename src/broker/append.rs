@@ -8,12 +8,13 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::routes::Pass;
 use super::{AppendError, Broker, Caller, Reply, Reservation};
 use crate::catalog::Topic;
 use crate::config::topic::Settings;
 use crate::log::{LogId, Roll};
 use crate::record::{self, Checked, Invalid, NO_TIMESTAMP, PLAIN_BYTES_MAX, Rules};
-use crate::shard::Commit;
+use crate::shard::{Commit, Terms};
 use crate::stats::wall_clock_ms;
 
 /// The most that a shard decompresses in one go. A batch that expands further is checked on an
@@ -34,7 +35,7 @@ type Outcomes = SmallVec<[Outcome; 1]>;
 struct Append {
     log: LogId,
     batch: Checked,
-    roll: Roll,
+    terms: Terms,
     stamped: bool,
 }
 
@@ -48,6 +49,8 @@ pub struct Appending<'a> {
     pending: Pending,
     /// For each other shard, its batches and their places in the request.
     remote: Vec<(u16, Vec<usize>, Vec<Append>)>,
+    /// Held while any of those is unsent.
+    pass: Option<Pass<'a>>,
 }
 
 /// Resolves to one outcome for each batch, in order, when all are durable or refused.
@@ -72,15 +75,15 @@ impl Broker {
             arrival_ms: self.shard.now_ms(),
             pending,
             remote: Vec::new(),
+            pass: None,
         }
     }
 
     fn append_here(&self, append: Append, now_ms: i64, pending: &mut Pending) {
-        let Append { log, batch, roll, stamped } = append;
-        let partition = self.shard.partition(log).ok_or(AppendError::UnknownPartition);
-        let outcome = partition.and_then(|partition| {
+        let Append { log, batch, terms, stamped } = append;
+        let outcome = self.shard.partition(log).and_then(|partition| {
             let log_start_offset = partition.start_offset();
-            let (admission, commit) = self.shard.append(partition, batch, roll, now_ms)?;
+            let (admission, commit) = self.shard.append(partition, batch, terms, now_ms)?;
             pending.commits.push((pending.outcomes.len(), commit));
             let log_append_time = if stamped { admission.max_timestamp } else { NO_TIMESTAMP };
             Ok(Appended { base_offset: admission.base_offset, log_append_time, log_start_offset })
@@ -126,15 +129,20 @@ impl Appending<'_> {
         };
         match stored {
             Ok(batch) => {
-                let mut roll = Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms };
-                if settings.drop_oldest {
-                    roll.bytes = roll.bytes.min(self.broker.shared.droppable_segment_bytes());
+                let terms = Terms {
+                    roll: Roll { bytes: settings.segment_bytes, age_ms: settings.segment_ms },
+                    makes_room: settings.drop_oldest || settings.compact,
+                    min_in_sync: Some(settings.min_in_sync),
+                };
+                if self.pass.is_none() {
+                    self.pass = Some(broker.routes.pass().await);
                 }
                 let log = LogId { topic: topic.id, partition };
                 self.route(
-                    placement.shard,
-                    Append { log, batch, roll, stamped: settings.log_append_time },
+                    broker.routes.shard_of(log, placement.shard),
+                    Append { log, batch, terms, stamped: settings.log_append_time },
                 );
+                self.pass.take_if(|_| self.remote.is_empty());
             }
             Err(invalid) => self.refuse(invalid.into()),
         }
@@ -197,6 +205,7 @@ impl Appending<'_> {
             };
             self.pending.replies.push((places, self.broker.shared.send(shard, append_all).await));
         }
+        self.pass = None;
     }
 }
 

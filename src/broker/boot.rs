@@ -1,6 +1,8 @@
 //! From data directories to running brokers.
 
 use std::cell::{Cell, OnceCell};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -13,6 +15,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::admin::Admin;
 use super::clock::Clock;
+use super::disks::{BootError, Elector, Mounts, Recovered, Steward, Survey, recover};
 use super::group_log::{GroupLog, STATE_LOGS, shard_of};
 use super::participants::{Resumption, resumptions};
 use super::txn_log::TxnLog;
@@ -20,9 +23,9 @@ use super::upkeep::ShardDirectory;
 use super::{Broker, INBOX_MESSAGES_MAX, Memory, Message, Shared};
 use crate::catalog::{Catalog, Change};
 use crate::config::Config;
-use crate::disk::{FileSystem, Io};
+use crate::disk::Io;
 use crate::group;
-use crate::log::{self, DiskId, LogId, Recovery, StartError, StoredLog, Tuning};
+use crate::log::{self, LogId, StartError, Store, StoredLog};
 use crate::shard::{Shard, StateLog};
 use crate::stats::{EventKind, Stats};
 use crate::txn::{self, Participant, Phase, Producer};
@@ -32,41 +35,44 @@ pub struct Seed {
     shared: Arc<Shared>,
     index: u16,
     inbox: mpsc::Receiver<Message>,
-    catalog: Option<Catalog>,
+    /// For the catalog's shard: that, the voters, and why any directory is not in use.
+    catalog: Option<(Catalog, Vec<Elector>, Vec<(PathBuf, String)>)>,
     groups: Vec<(i32, group::Coordinator)>,
     transactions: Vec<(i32, txn::Coordinator)>,
     resumptions: Vec<Resumption>,
 }
 
-/// Recovers the disk. It blocks. There will be one shard for each of `stats`.
+/// Recovers the disks. It blocks. There will be one shard for each of `stats`.
 pub fn boot(
     config: Config,
-    fs: Arc<dyn FileSystem>,
-    tuning: Tuning,
+    mounts: Arc<dyn Mounts>,
+    survey: Survey,
     clock: Arc<log::Clock>,
     stats: Vec<Arc<Stats>>,
-) -> Result<(Arc<Shared>, Vec<Seed>), StartError> {
-    let mut recovery = Recovery::begin(fs, tuning, &config.limits, &stats[0], clock)?;
-    let mut catalog = read_catalog(&mut recovery, &config, stats.len())?;
+) -> Result<(Arc<Shared>, Vec<Seed>), BootError> {
+    let Recovered { roster, stores, mut catalog, electors, notes } =
+        recover(&*mounts, survey, &config, &clock, &stats[0], stats.len())?;
+    let holder = |log: LogId| roster.seats(log).in_sync.iter().find_map(|disk| stores.get(&disk));
     let mut groups = replay_all(
-        &mut recovery,
+        holder,
+        &stats[0],
         LogId::groups,
         group::Coordinator::new,
         group::Coordinator::replay,
     )?;
     let mut transactions = replay_all(
-        &mut recovery,
+        holder,
+        &stats[0],
         LogId::transactions,
         txn::Coordinator::new,
         txn::Coordinator::replay,
     )?;
-    let deleted = catalog.deleting().into_iter().collect();
-    let (store, mut logs) = recovery.finish(&deleted, stats.len())?;
-    store.measure(&config.storage)?;
-    let topics = catalog.snapshot();
-    logs.retain(|StoredLog { log, .. }| !log.is_state_log() && !deleted.contains(&log.topic));
-    for StoredLog { log, .. } in &logs {
-        if topics.by_id(log.topic).and_then(|topic| topic.partition(log.partition)).is_none() {
+    let (topics, deleted) = (catalog.snapshot(), BTreeSet::from_iter(catalog.deleting()));
+    let mut logs = Vec::new();
+    for log in BTreeSet::from_iter(stores.values().flat_map(Store::logs)) {
+        if topics.by_id(log.topic).and_then(|topic| topic.partition(log.partition)).is_some() {
+            logs.extend(holder(log).map(|store| store.outline(log)));
+        } else if !log.is_state_log() && !deleted.contains(&log.topic) {
             let message = format!(
                 "log {log} belongs to no known topic; its files are kept for `weirlog verify`"
             );
@@ -90,8 +96,13 @@ pub fn boot(
         session_memory: Memory::new(0),
         config: ArcSwap::from_pointee(config),
         catalog: ArcSwap::from_pointee(catalog.snapshot()),
-        cluster_id: BASE64_URL_SAFE_NO_PAD.encode(store.node_id()),
-        stores: vec![Arc::new(store)],
+        cluster_id: BASE64_URL_SAFE_NO_PAD.encode(roster.node_id),
+        stores: ArcSwap::from_pointee(
+            stores.into_iter().map(|(disk, store)| (disk, Arc::new(store))).collect(),
+        ),
+        roster: ArcSwap::from_pointee(roster),
+        mounts,
+        clock,
         stats,
         inboxes,
         large_check: Semaphore::new(1),
@@ -99,7 +110,8 @@ pub fn boot(
         ends_within_epoch: 0.into(),
     });
     shared.share_out_memory();
-    let mut catalog = Some(catalog);
+    shared.limit_files();
+    let mut catalog = Some((catalog, electors, notes));
     let seed = |(index, inbox)| {
         let is_ours = |log: i32| shard_of(log, shared.shard_count()) == index;
         Seed {
@@ -120,12 +132,14 @@ pub fn boot(
 }
 
 pub(super) fn read_catalog(
-    recovery: &mut Recovery,
+    store: &Store,
+    stats: &Stats,
     config: &Config,
     shards: usize,
+    first_epoch: i32,
 ) -> Result<Catalog, StartError> {
-    let mut catalog = Catalog::new(config, shards, recovery.first_epoch());
-    StateLog::replay(recovery, LogId::CATALOG, |record| {
+    let mut catalog = Catalog::new(config, shards, first_epoch);
+    StateLog::replay(store, stats, LogId::CATALOG, |record| {
         let change = serde_json::from_slice::<Change>(record);
         catalog.apply(&change.map_err(|error| StartError::UnknownRecord(error.to_string()))?);
         Ok(())
@@ -134,25 +148,31 @@ pub(super) fn read_catalog(
 }
 
 /// The coordinators of one kind, each with the number of its state log. They share a count of their ids.
-fn replay_all<C>(
-    recovery: &mut Recovery,
+fn replay_all<'a, C>(
+    holder: impl Fn(LogId) -> Option<&'a Store>,
+    stats: &Stats,
     log: fn(i32) -> LogId,
     new: fn(Arc<AtomicUsize>) -> C,
     replay: fn(&mut C, &[u8]) -> Result<(), postcard::Error>,
-) -> Result<Vec<(i32, C)>, StartError> {
+) -> Result<Vec<(i32, C)>, BootError> {
     let census = Arc::default();
     let replay_one = |number| {
-        let mut coordinator = new(Arc::clone(&census));
-        StateLog::replay(recovery, log(number), |record| {
+        let (mut coordinator, store) = (
+            new(Arc::clone(&census)),
+            holder(log(number)).expect("no start is without a state log"),
+        );
+        let apply = |record: &[u8]| {
             replay(&mut coordinator, record)
                 .map_err(|error| StartError::UnknownRecord(error.to_string()))
-        })?;
+        };
+        StateLog::replay(store, stats, log(number), apply)
+            .map_err(|error| BootError::Data(store.fs.root().into(), error))?;
         Ok((number, coordinator))
     };
     (0..STATE_LOGS).map(replay_one).collect()
 }
 
-fn undecided(
+pub(super) fn undecided(
     logs: &[StoredLog],
     groups: &[(i32, group::Coordinator)],
 ) -> Vec<(Participant, Producer)> {
@@ -178,7 +198,7 @@ impl Seed {
         let directory = Box::new(ShardDirectory { shared: shared.clone(), shard: index });
         let stats = shared.stats[usize::from(index)].clone();
 
-        let shard = Shard::start(index, io, stats, &shared.stores, shared.knobs(), directory);
+        let shard = Shard::start(index, io, stats, &shared.stores(), shared.knobs(), directory);
         let open = |(log, coordinator)| (log, GroupLog::new(&shard, log, coordinator));
         let group_logs = groups.into_iter().map(open).collect();
         let open = |(log, coordinator)| (log, TxnLog::new(&shard, log, coordinator));
@@ -193,12 +213,12 @@ impl Seed {
             txn_logs,
             unyielded_bytes: Cell::new(0),
             admin: OnceCell::new(),
+            steward: OnceCell::new(),
+            routes: Default::default(),
         });
-        if let Some(catalog) = catalog {
+        if let Some((catalog, electors, notes)) = catalog {
             Admin::start(&broker, catalog);
-            for disk in 0..broker.shared.stores.len() {
-                tokio::task::spawn_local(broker.clone().watch_space(DiskId(disk)));
-            }
+            Steward::start(&broker, electors, notes);
         }
         broker.group_logs.values().for_each(|log| log.start(&broker));
         broker.resume_transactions(resumptions);

@@ -81,8 +81,7 @@ pub struct Census {
     pub clients: Vec<ClientUsage>,
     pub transactional_ids: usize,
     pub open_transactions: Vec<txn::Description>,
-    /// For each disk.
-    pub full_disks: Vec<bool>,
+    pub full_disks: crate::log::DiskSet,
 }
 
 impl Broker {

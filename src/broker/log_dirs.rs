@@ -15,7 +15,7 @@ const PARTITIONS_PER_TURN: usize = 1024;
 impl Broker {
     /// The data directory and its space, or an error if its disk has failed.
     pub async fn data_dir(&self, _caller: &Caller) -> (PathBuf, io::Result<Space>) {
-        let store = self.shared.stores[0].clone();
+        let store = self.shared.stores().remove(0);
         let root = store.fs.root().to_owned();
         if store.has_failed() {
             return (root, Err(io::Error::other("the disk has failed")));

@@ -7,6 +7,7 @@ mod append;
 mod boot;
 mod clients;
 mod clock;
+mod disks;
 mod group_log;
 mod groups;
 mod log_dirs;
@@ -14,6 +15,7 @@ mod memory;
 mod participants;
 mod read;
 mod recompress;
+mod routes;
 mod settings;
 #[cfg(test)]
 mod simulation;
@@ -35,7 +37,8 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::catalog::Snapshot;
 use crate::config::Config;
-use crate::log::Store;
+use crate::log::{DiskId, LogId, Store};
+use crate::placement::Roster;
 use crate::shard::Shard;
 use crate::stats::{Counter, Stats};
 
@@ -44,6 +47,9 @@ pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
 pub use append::{Appended, Appending, Pending};
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
+pub use disks::{
+    BootError, DiskError, DiskReport, DiskState, Mounts, Move, Order, Place, Survey, survey,
+};
 pub use memory::{Memory, Reservation};
 pub use upkeep::NewStart;
 pub use verify::verify;
@@ -81,8 +87,12 @@ pub struct Shared {
     pub memory: Arc<Memory>,
     /// For what readers keep between requests, apart, so that it cannot crowd out requests.
     pub session_memory: Arc<Memory>,
-    /// By disk.
-    pub stores: Vec<Arc<Store>>,
+    /// The disks that are in use.
+    stores: ArcSwap<imbl::OrdMap<DiskId, Arc<Store>>>,
+    /// The version that counts.
+    pub roster: ArcSwap<Roster>,
+    mounts: Arc<dyn Mounts>,
+    clock: Arc<crate::log::Clock>,
     /// By shard.
     pub stats: Vec<Arc<Stats>>,
     inboxes: Vec<mpsc::Sender<Message>>,
@@ -101,6 +111,14 @@ pub type Reply<T> = oneshot::Receiver<T>;
 impl Shared {
     pub fn shard_count(&self) -> usize {
         self.inboxes.len()
+    }
+
+    /// As an operator knows it.
+    fn name_of(&self, log: LogId) -> String {
+        match self.catalog.load().by_id(log.topic) {
+            Some(topic) => format!("{}-{}", topic.name, log.partition),
+            None => format!("log {log}"),
+        }
     }
 
     /// Has every shard do `work` at once. `None` stands for one that has stopped.
@@ -151,6 +169,8 @@ pub struct Broker {
     txn_logs: BTreeMap<i32, Rc<txn_log::TxnLog>>,
     /// Only on the catalog's shard.
     admin: OnceCell<admin::Admin>,
+    steward: OnceCell<disks::Steward>,
+    routes: routes::Routes,
 }
 
 impl Broker {

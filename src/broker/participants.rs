@@ -1,8 +1,10 @@
 //! Carries a transaction's word to its partitions and groups, and at start makes them agree with it.
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use futures_util::future::join_all;
+use tokio::task::spawn_local;
 
 use super::group_log::{Needs, log_of, shard_of};
 use super::{AppendError, Broker};
@@ -16,6 +18,8 @@ pub(super) enum Resumption {
     Enlist(LogId, Producer),
     /// Only damage can leave records in a transaction that no coordinator has.
     Orphan(Participant, Producer, Verdict),
+    /// A transaction that has lost a participant must not commit in the others.
+    Abort(String, Producer),
 }
 
 impl Broker {
@@ -95,12 +99,17 @@ impl Broker {
         }
     }
 
-    pub(super) fn resume_transactions(&self, work: Vec<Resumption>) {
+    pub(super) fn resume_transactions(self: &Rc<Self>, work: Vec<Resumption>) {
         for resumption in work {
             match resumption {
                 Resumption::Enlist(log, producer) => {
                     self.shard.enlist(log, producer.id, producer.epoch, false)
                 }
+                Resumption::Abort(id, producer) => drop(spawn_local(
+                    self.txn_logs[&log_of(&id)].clone().abort(self.clone(), id, producer),
+                )),
+                Resumption::Orphan(Participant::Partition(topic, partition), producer, _)
+                    if !self.shard.is_orphaned(LogId { topic, partition }, producer.id) => {}
                 Resumption::Orphan(participant, producer, verdict) => {
                     let message = format!(
                         "{participant:?} has records of producer {} in a transaction that is not open; it ends with {verdict:?}",
@@ -132,14 +141,20 @@ pub(super) fn resumptions(
     shards: usize,
 ) -> Vec<(u16, Resumption)> {
     let (mut work, mut expected, mut verdicts) = (Vec::new(), HashSet::new(), HashMap::new());
-    for Description { producer, phase, participants, .. } in transactions {
+    let mut ongoing = HashMap::new();
+    for Description { id, producer, phase, participants, .. } in transactions {
         match *phase {
             Phase::Empty => {}
-            Phase::Complete(verdict) => drop(verdicts.insert(producer.id, verdict)),
-            Phase::Decided(_, marker) => {
+            // Under one epoch, the records may as well be of a later transaction that was never decided.
+            Phase::Complete(verdict) => verdicts.extend([(producer.id, (verdict, producer.epoch))]),
+            Phase::Decided(verdict, marker) => {
+                verdicts.insert(marker.id, (verdict, marker.epoch.saturating_add(1)));
                 expected.extend(participants.iter().map(|p| (marker.id, p)))
             }
-            Phase::Ongoing => expected.extend(participants.iter().map(|p| (producer.id, p))),
+            Phase::Ongoing => {
+                ongoing.insert(producer.id, (id, *producer));
+                expected.extend(participants.iter().map(|p| (producer.id, p)))
+            }
         }
         for participant in participants.iter().filter(|_| *phase == Phase::Ongoing) {
             if let Participant::Partition(topic, partition) = *participant {
@@ -150,7 +165,14 @@ pub(super) fn resumptions(
     }
     for (participant, producer) in undecided {
         if !expected.contains(&(producer.id, &participant)) {
-            let verdict = verdicts.get(&producer.id).copied().unwrap_or(Verdict::Abort);
+            let known = verdicts
+                .get(&producer.id)
+                .filter(|&&(_, later_epoch)| producer.epoch < later_epoch);
+            let verdict = known.map_or(Verdict::Abort, |&(verdict, _)| verdict);
+            let abort = |(id, producer): (&String, _)| {
+                (shard_of(log_of(id), shards), Resumption::Abort(id.clone(), producer))
+            };
+            work.extend(ongoing.remove(&producer.id).map(abort));
             let shard = home(catalog, shards, &participant);
             work.extend(
                 shard.map(|shard| (shard, Resumption::Orphan(participant, producer, verdict))),

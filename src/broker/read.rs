@@ -10,6 +10,46 @@ use super::{Broker, Caller, FoundOffset, OffsetQuery, ReadError};
 use crate::catalog::Topic;
 use crate::log::{Limit, LogId, LogPosition};
 use crate::shard::{Fetched, Read};
+use crate::txn::Participant;
+
+/// Work for a shard. If it is for a partition, it follows that when it changes shard.
+pub(super) trait Routed {
+    fn log(&self) -> Option<LogId>;
+}
+
+impl Routed for LogId {
+    fn log(&self) -> Option<LogId> {
+        Some(*self)
+    }
+}
+
+impl<T> Routed for (LogId, T) {
+    fn log(&self) -> Option<LogId> {
+        Some(self.0)
+    }
+}
+
+impl Routed for Read {
+    fn log(&self) -> Option<LogId> {
+        Some(self.log)
+    }
+}
+
+/// A transactional id.
+impl Routed for String {
+    fn log(&self) -> Option<LogId> {
+        None
+    }
+}
+
+impl Routed for Participant {
+    fn log(&self) -> Option<LogId> {
+        match *self {
+            Participant::Partition(topic, partition) => Some(LogId { topic, partition }),
+            Participant::Group(_) => None,
+        }
+    }
+}
 
 impl Broker {
     /// Each read comes with its partition's shard. Together the results may exceed `total`.
@@ -83,7 +123,7 @@ impl Broker {
         work: impl Fn(&Broker, Vec<I>) -> F + Copy + Send + 'static,
     ) -> Vec<Result<T, ReadError>>
     where
-        I: Send + 'static,
+        I: Routed + Send + 'static,
         T: Send + 'static,
         F: Future<Output = Vec<Result<T, ReadError>>> + 'static,
     {
@@ -93,16 +133,20 @@ impl Broker {
     /// Has each shard do `work` on its items, all at once, and puts the results in the items' order.
     pub(super) async fn scatter_or<I, T, E, F>(
         &self,
-        items: Vec<(u16, I)>,
+        mut items: Vec<(u16, I)>,
         work: impl Fn(&Broker, Vec<I>) -> F + Copy + Send + 'static,
         stopped: impl Fn() -> E,
     ) -> Vec<Result<T, E>>
     where
-        I: Send + 'static,
+        I: Routed + Send + 'static,
         T: Send + 'static,
         E: Send + 'static,
         F: Future<Output = Vec<Result<T, E>>> + 'static,
     {
+        let pass = self.routes.pass().await;
+        for (shard, item) in &mut items {
+            *shard = item.log().map_or(*shard, |log| self.routes.shard_of(log, *shard));
+        }
         let order: Vec<u16> = items.iter().map(|&(shard, _)| shard).collect();
         let mut groups = BTreeMap::<u16, Vec<I>>::new();
         for (shard, item) in items {
@@ -114,6 +158,7 @@ impl Broker {
             let start = move |broker: Rc<Broker>| work(&broker, group);
             replies.push((shard, self.shared.send(shard, start).await));
         }
+        drop(pass);
         let mut answers = BTreeMap::new();
         if let Some(group) = local {
             answers.insert(self.index, work(self, group).await.into_iter());

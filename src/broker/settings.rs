@@ -17,12 +17,17 @@ impl Shared {
 
     pub(super) fn knobs(&self) -> Knobs {
         let Config { storage, limits, compaction_rate, .. } = &**self.config.load();
-        let tail_bytes_max = limits.memory / 4 / self.shard_count() / self.stores.len();
+        let disks = self.stores.load().len().max(1);
+        let tail_bytes_max = limits.memory / 4 / self.shard_count() / disks;
         Knobs {
             commit_delay: storage.commit_delay,
             write_size: storage.write_size,
             tail_bytes_max,
-            compaction_memory: limits.memory / 8 / self.stores.len(),
+            compaction_memory: limits.memory / 8 / disks,
+            move_rate: storage.move_rate,
+            scrub_rate: storage.scrub_rate,
+            scrub_interval: storage.scrub_interval,
+            stall_timeout: self.roster.load().is_stored().then_some(storage.stall_timeout),
             compaction_rate: *compaction_rate,
         }
     }
@@ -35,12 +40,19 @@ impl Shared {
             broker.shard.set_knobs(broker.shared.knobs());
             broker.txn_logs.values().for_each(|log| log.reschedule(&broker));
             broker.reconfigure_catalog().await;
+            broker.steward.get().inspect(|steward| steward.review());
         })
         .await;
         self.review_partitions().await;
-        let limits = &self.config.load().limits;
-        for store in &self.stores {
-            store.files.set_limits(limits.open_segments, limits.index_maps);
+        self.limit_files();
+    }
+
+    /// The disks share the limits.
+    pub(super) fn limit_files(&self) {
+        let (limits, stores) = (&self.config.load().limits, self.stores());
+        for store in &stores {
+            let share = |limit: usize| (limit / stores.len()).max(1);
+            store.files.set_limits(share(limits.open_segments), share(limits.index_maps));
             store.budget.ask_for_measuring();
         }
     }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytesize::{ByteSize, MIB};
+use bytesize::ByteSize;
 use tokio::time::{sleep, timeout};
 
-use super::{Broker, Shared};
-use crate::log::{DiskId, Store};
+use super::Broker;
+use crate::log::Store;
 use crate::shard::Droppable;
 use crate::stats::{Counter, EventKind};
 
@@ -16,35 +17,24 @@ use crate::stats::{Counter, EventKind};
 const PERIOD: Duration = Duration::from_secs(1);
 const PERIOD_MIN: Duration = Duration::from_millis(10);
 
-/// Dropping starts with this much room left, so that producers need not be refused first.
-fn margin(store: &Store) -> u64 {
-    (store.budget.capacity() / 16).min(1024 * MIB)
-}
-
-impl Shared {
-    /// Records are dropped by the segment, so on a small disk those that may be dropped are small.
-    pub(super) fn droppable_segment_bytes(&self) -> u64 {
-        self.stores
-            .iter()
-            .map(|store| (store.budget.capacity() / 64).max(MIB / 4))
-            .min()
-            .unwrap_or(MIB)
-    }
-}
-
 impl Broker {
-    pub(super) async fn watch_space(self: Rc<Self>, disk: DiskId) {
-        let store = self.shared.stores[disk.0].clone();
-        let (root, mut was_full) = (store.fs.root().display().to_string(), false);
+    pub(super) async fn watch_space(self: Rc<Self>, store: Arc<Store>) {
+        let (root, mut was_full, mut was_short) =
+            (store.fs.root().display().to_string(), false, false);
         loop {
             let (measured, config) = (store.clone(), self.config());
             // If it fails, the last room stands and writes find out the rest.
-            let _ = self.shard.io.run(move || measured.measure(&config.storage)).await;
-            let shortfall = margin(&store) as i64 - store.budget.room();
-            if shortfall > 0 && self.drop_oldest(disk, shortfall as u64 + margin(&store) / 4).await
-            {
+            let _ =
+                self.shard.io.on(&*store.fs).run(move || measured.measure(&config.storage)).await;
+            let is_short = store.budget.is_short();
+            if is_short && self.drop_oldest(&store).await {
                 continue;
             }
+            if !std::mem::replace(&mut was_short, is_short) && is_short {
+                // Compaction may make room.
+                self.shared.review_partitions().await;
+            }
+
             let is_full = store.budget.room() <= 0;
             match (std::mem::replace(&mut was_full, is_full), is_full) {
                 (false, true) => {
@@ -67,15 +57,22 @@ impl Broker {
     }
 
     /// Returns whether it dropped anything.
-    async fn drop_oldest(&self, disk: DiskId, bytes: u64) -> bool {
-        let catalog = self.catalog();
+    async fn drop_oldest(&self, store: &Store) -> bool {
+        let (catalog, disk, room) = (self.catalog(), store.disk, store.budget.room());
+        let enough = (store.budget.margin() as i64 * 2 - room.min(0)) as u64;
         if !catalog.topics().any(|topic| topic.settings.drop_oldest) {
             return false;
         }
         let list =
-            move |broker: Rc<Broker>| async move { broker.shard.droppable(disk, bytes).await };
-        let found = self.shared.ask_each_shard(list).await.into_iter().flatten().flatten();
-        let chosen = choose(found.collect(), bytes);
+            move |broker: Rc<Broker>| async move { broker.shard.droppable(disk, 2 * enough).await };
+        let found =
+            Vec::from_iter(self.shared.ask_each_shard(list).await.into_iter().flatten().flatten());
+        let bytes = bytes_to_drop(
+            room,
+            store.budget.margin(),
+            found.iter().map(|segment| segment.bytes).sum(),
+        );
+        let chosen = choose(found, bytes);
         let known = chosen.iter().filter_map(|&(segment, bytes)| {
             Some((catalog.by_id(segment.log.topic)?, segment, bytes))
         });
@@ -99,6 +96,13 @@ impl Broker {
         }
         dropped
     }
+}
+
+/// Dropping starts with some room left, so that producers need not be refused first. Where other data
+/// leaves little, that is at most a quarter of what these topics could have, or they would keep nothing.
+fn bytes_to_drop(room: i64, margin: u64, droppable: u64) -> u64 {
+    let margin = (margin as i64).min((droppable as i64 + room).max(4) / 4);
+    if room < margin { (margin + margin / 4 - room) as u64 } else { 0 }
 }
 
 /// The oldest segments that free `bytes`: for each log the last of them, and the size of them all.

@@ -223,23 +223,18 @@ impl Broker {
             open.await.into_iter().map(|found| (found.producer.id, found.id)).collect();
         let (mut results, address) = (Vec::new(), caller.address);
         for producer in producers {
-            let abort = async move |broker: Rc<Broker>, mut turn: Turn| {
-                turn.bring_producer_id(false).await?;
-                let id = turn
-                    .decide(|all, id, env| {
-                        all.force_abort(id, producer, env).map(|()| id.to_owned())
-                    })
-                    .await?;
-                broker.stats().report(
+            let Some(id) = ids.get(&producer.id) else {
+                results.push(Ok(()));
+                continue;
+            };
+            let abort = async move |_, mut turn: Turn| turn.abort(producer).await;
+            let report = |(): &()| {
+                self.stats().report(
                     EventKind::Transaction,
                     format_args!("{address} asked to abort the transaction of {id:?}"),
-                );
-                turn.finish().await
+                )
             };
-            results.push(match ids.get(&producer.id) {
-                Some(id) => self.shared.in_turn(id.clone(), abort).await,
-                None => Ok(()),
-            });
+            results.push(self.shared.in_turn(id.clone(), abort).await.inspect(report));
         }
         results
     }

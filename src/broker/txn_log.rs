@@ -18,7 +18,7 @@ use super::{AppendError, Broker};
 use crate::log::LogId;
 use crate::shard::{Commit, Copies, Shard, StateLog};
 use crate::stats::{Counter, EventKind, wall_clock_ms};
-use crate::txn::{Coordinator, Env, TxnError, Verdict};
+use crate::txn::{Coordinator, Env, Producer, TxnError, Verdict};
 
 /// How soon markers or a timeout are tried again, if the disk would not take them.
 const RETRY_MS: i64 = 1000;
@@ -69,7 +69,7 @@ impl TxnLog {
         let lock = self.turns.borrow_mut().entry(id.clone()).or_default().clone();
         let guard = Some(lock.lock_owned().await);
         let turn = Turn { broker, log: self.clone(), id, guard, new_producer_id: None };
-        turn.finish().await?;
+        turn.write_markers(true).await?;
         Ok(turn)
     }
 
@@ -134,6 +134,16 @@ impl TxnLog {
         }
     }
 
+    /// If the disk does not take it, the transaction times out.
+    pub async fn abort(
+        self: Rc<Self>,
+        broker: Rc<Broker>,
+        id: String,
+        producer: Producer,
+    ) -> Result<(), TxnError> {
+        self.turn(broker, &id).await?.abort(producer).await
+    }
+
     fn look_again(&self, broker: &Broker, id: &str) {
         self.run(broker, None, |coordinator, env| {
             coordinator.look_again(id, env.now_ms + RETRY_MS)
@@ -165,8 +175,20 @@ impl Turn {
         result
     }
 
+    /// Aborts the transaction of `producer` against its will, if it is going on.
+    pub async fn abort(&mut self, producer: Producer) -> Result<(), TxnError> {
+        self.bring_producer_id(false).await?;
+        self.decide(|all, id, env| all.force_abort(id, producer, env)).await?;
+        self.finish().await
+    }
+
     /// Writes the markers that are owed, if any. If it cannot, they are tried again later.
     pub async fn finish(&self) -> Result<(), TxnError> {
+        self.write_markers(false).await
+    }
+
+    /// `is_late` unless the decision was made in this turn.
+    async fn write_markers(&self, is_late: bool) -> Result<(), TxnError> {
         let Some((verdict, producer, participants)) =
             self.log.coordinator.borrow().owed_markers(&self.id)
         else {
@@ -174,7 +196,9 @@ impl Turn {
         };
         let finish = async {
             // A decision that a failed disk did not take must not be acted on.
-            self.log.log.admits()?;
+            if is_late {
+                self.log.log.commit(self.log.log.end()).await?;
+            }
             self.broker.mark(participants, producer, verdict).await?;
             self.log.log.admits()?;
             self.log

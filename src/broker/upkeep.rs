@@ -3,12 +3,10 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
-
 use super::{AppendError, Broker, Caller, Shared};
 use crate::catalog::Topic;
 use crate::config::topic::Settings;
-use crate::log::{DiskId, LogId};
+use crate::log::{LogId, Seats};
 use crate::shard::{CleanerError, Compacted, Directory};
 
 /// The catalog, as one shard sees it.
@@ -18,9 +16,9 @@ pub(super) struct ShardDirectory {
 }
 
 impl Directory for ShardDirectory {
-    fn disks(&self, log: LogId) -> Option<SmallVec<[DiskId; 2]>> {
+    fn seats(&self, log: LogId) -> Option<Seats> {
         let in_catalog = || self.shared.catalog.load().by_id(log.topic)?.partition(log.partition);
-        (log.is_state_log() || in_catalog().is_some()).then(|| smallvec![DiskId(0)])
+        (log.is_state_log() || in_catalog().is_some()).then(|| self.shared.roster.load().seats(log))
     }
 
     fn settings(&self, log: LogId) -> Option<Settings> {
@@ -30,10 +28,7 @@ impl Directory for ShardDirectory {
     }
 
     fn name(&self, log: LogId) -> String {
-        match self.shared.catalog.load().by_id(log.topic) {
-            Some(topic) => format!("{}-{}", topic.name, log.partition),
-            None => format!("log {log}"),
-        }
+        self.shared.name_of(log)
     }
 }
 

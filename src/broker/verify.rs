@@ -6,7 +6,8 @@ use super::boot::read_catalog;
 use crate::config::Config;
 use crate::disk::FileSystem;
 use crate::log::verify::{self, Mode, Progress, Report, Topics};
-use crate::log::{Recovery, StartError};
+use crate::log::{StartError, Store};
+use crate::stats::Stats;
 
 /// It blocks.
 pub fn verify(
@@ -17,8 +18,8 @@ pub fn verify(
     verify::run(fs, mode, read_topics, show)
 }
 
-fn read_topics(recovery: &mut Recovery) -> Result<Topics, StartError> {
-    let catalog = read_catalog(recovery, &Config::default(), 1)?;
+fn read_topics(store: &Store, stats: &Stats) -> Result<Topics, StartError> {
+    let catalog = read_catalog(store, stats, &Config::default(), 1, 0)?;
     let snapshot = catalog.snapshot();
     let live =
         snapshot.topics().map(|topic| (topic.id, (topic.name.clone(), topic.partitions.len())));

@@ -27,6 +27,11 @@ pub use snapshot::{Placement, Snapshot, Topic};
 /// The only node, and so the only one that a manual assignment may name.
 pub const NODE_ID: i32 = 1;
 
+/// The replication factor of a topic that named none.
+pub const UNNAMED_FACTOR: i16 = -1;
+/// What such a topic gets, where there are enough disks.
+const DEFAULT_COPIES: usize = 2;
+
 /// Producer ids that one durable record reserves.
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
@@ -162,13 +167,25 @@ impl Catalog {
     /// Records the epochs that recovery found, each as (topic, partition, epoch). Those of
     /// partitions that do not exist are ignored.
     pub fn set_leader_epochs(&mut self, epochs: impl Iterator<Item = (Uuid, i32, i32)>) {
+        self.place(epochs, |placement, epoch| placement.leader_epoch = epoch);
+    }
+
+    pub fn set_shards(&mut self, shards: impl Iterator<Item = (Uuid, i32, u16)>) {
+        self.place(shards, |placement, shard| placement.shard = shard);
+    }
+
+    fn place<T>(
+        &mut self,
+        values: impl Iterator<Item = (Uuid, i32, T)>,
+        set: impl Fn(&mut Placement, T),
+    ) {
         // Each topic is copied once, however many of its partitions are named.
         let mut edited: HashMap<Uuid, Topic> = HashMap::new();
-        for (id, partition, epoch) in epochs {
+        for (id, partition, value) in values {
             if let Some(topic) = self.topics.by_id(id).filter(|t| t.partition(partition).is_some())
             {
                 let topic = edited.entry(id).or_insert_with(|| Topic::clone(topic));
-                topic.partitions[partition as usize].leader_epoch = epoch;
+                set(&mut topic.partitions[partition as usize], value);
             }
         }
         for topic in edited.into_values() {

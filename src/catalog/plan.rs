@@ -14,7 +14,7 @@ pub struct NewTopic {
     pub name: String,
     /// `None` takes the configured default, or the size of the assignment.
     pub partitions: Option<i32>,
-    /// `None` means 1.
+    /// `None` leaves it to the node.
     pub replication_factor: Option<i16>,
     /// Empty unless the partitions are placed by hand.
     pub assignments: Vec<Assignment>,
@@ -137,7 +137,6 @@ impl Catalog {
         }
         topic::check(&new.overrides)?;
 
-        let replication_factor = new.replication_factor.unwrap_or(1);
         let partitions = if new.assignments.is_empty() {
             new.partitions.unwrap_or(self.defaults.partitions)
         } else if new.partitions.is_some() || new.replication_factor.is_some() {
@@ -145,9 +144,10 @@ impl Catalog {
         } else {
             assigned_partitions(&new.assignments)?
         };
-        if replication_factor < 1 {
-            return Err(CatalogError::InvalidReplicationFactor(replication_factor));
+        if let Some(factor @ ..1) = new.replication_factor {
+            return Err(CatalogError::InvalidReplicationFactor(factor));
         }
+        let replication_factor = new.replication_factor.unwrap_or(super::UNNAMED_FACTOR);
         if partitions < 1 {
             return Err(CatalogError::InvalidPartitions(partitions));
         }

@@ -13,7 +13,7 @@ pub struct Topic {
     pub id: Uuid,
     pub name: Arc<str>,
     pub partitions: Vec<Placement>,
-    /// As asked, which may be more copies than there are disks.
+    /// As asked at its creation, or [`super::UNNAMED_FACTOR`].
     pub replication_factor: i16,
     pub overrides: topic::Overrides,
     pub settings: topic::Settings,
@@ -29,6 +29,19 @@ pub struct Placement {
 impl Topic {
     pub fn partition(&self, index: i32) -> Option<Placement> {
         self.partitions.get(usize::try_from(index).ok()?).copied()
+    }
+
+    /// Of each partition, as asked, which may be more than there are disks.
+    pub fn copies(&self) -> usize {
+        self.settings
+            .copies
+            .or(self.replication_factor.try_into().ok())
+            .unwrap_or(super::DEFAULT_COPIES)
+    }
+
+    /// The names of the disks that it is kept on. None stands for any.
+    pub fn pins(&self) -> impl Iterator<Item = &str> {
+        topic::pins(&self.overrides)
     }
 
     pub fn partition_count(&self) -> i32 {

@@ -90,7 +90,7 @@ fn neither_a_plan_nor_a_later_change_alters_a_snapshot() {
     let before = catalog.snapshot();
     let planned = commit(&mut catalog, plan).remove(0).unwrap();
     assert_eq!((before.topic_count(), before.partition_count()), (0, 0));
-    assert_eq!((planned.partition_count(), planned.replication_factor), (2, 1));
+    assert_eq!((planned.partition_count(), planned.replication_factor), (2, UNNAMED_FACTOR));
     assert_eq!(catalog.snapshot().by_id(planned.id).unwrap().partitions, planned.partitions);
 }
 

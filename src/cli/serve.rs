@@ -32,6 +32,9 @@ pub struct Args {
     /// Note in this file which mount the data directory is on, and do not start without that mount
     #[arg(long, value_name = "FILE")]
     mount_note: Option<PathBuf>,
+    /// A directory on another device that breaks a tie between disks, unless storage.witness names one
+    #[arg(long, value_name = "DIR")]
+    witness: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -44,8 +47,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         socket,
         fallback_config,
         mount_note,
+        witness,
     } = args;
-    let overrides = Overrides { data_dirs, listen, shards, allow_anonymous };
+    let overrides = Overrides { data_dirs, witness, listen, shards, allow_anonymous };
     node::run(
         Source { file: config, overrides, fallback: fallback_config, mount_note },
         socket,

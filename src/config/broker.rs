@@ -1,6 +1,6 @@
 //! The broker's own settings under Kafka's names. Clients can read them and cannot change them.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use Origin::{Fixed, Key, TopicSetting};
@@ -14,7 +14,7 @@ pub struct Running<'a> {
     pub config: &'a Config,
     pub node_id: i32,
     pub shards: usize,
-    pub dirs: Vec<&'a Path>,
+    pub dirs: Vec<PathBuf>,
     /// The host and port to which the client that asks is sent.
     pub advertised: (&'a str, u16),
 }

@@ -8,8 +8,8 @@ use bytesize::{GIB, KIB, MIB, PIB, TIB};
 
 use super::document::{self, Problem, Table, Value};
 use super::{
-    Config, ConfigError, Groups, IoChoice, Limits, Listener, LogLevel, ONE_DIRECTORY, Overrides,
-    Profile, SHARDS, Storage, TopicDefaults, Transactions, address, quoted,
+    Config, ConfigError, Groups, IoChoice, Limits, Listener, LogLevel, Overrides, Profile, SHARDS,
+    Storage, TopicDefaults, Transactions, address, quoted,
 };
 
 pub const LOG_LEVELS: &[(&str, LogLevel)] =
@@ -79,9 +79,30 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
 }
 
 fn read_storage(table: &Table<'_>, home: &Path, storage: &mut Storage) -> Result<(), Problem> {
-    table.set("dirs", &mut storage.dirs, |value| match value.elements().as_slice() {
-        [dir] => Ok(vec![dir.read(|text| directory(text, home))?]),
-        _ => Err(value.problem(ONE_DIRECTORY)),
+    table.set("dirs", &mut storage.dirs, |value| {
+        let dirs = value.elements().into_iter().map(|dir| dir.read(|text| directory(text, home)));
+        let dirs = dirs.collect::<Result<Vec<_>, _>>()?;
+        super::check_dirs(&dirs).map(|()| dirs).map_err(|problem| value.problem(&problem))
+    })?;
+    table.set("witness", &mut storage.witness, |value| {
+        value.read(|text| directory(text, home)).map(Some)
+    })?;
+    table.set("stall_timeout", &mut storage.stall_timeout, |value| {
+        value.duration(Duration::from_millis(100)..=Duration::from_hours(1))
+    })?;
+    for (key, rate) in
+        [("move_rate", &mut storage.move_rate), ("scrub_rate", &mut storage.scrub_rate)]
+    {
+        table.set(key, rate, |value| size_or("unlimited", value, 64 * KIB..=TIB))?;
+    }
+    table.set("scrub_interval", &mut storage.scrub_interval, |value| {
+        match value.choice(&[("never", ())]) {
+            Ok(()) => Ok(None),
+            Err(_) => besides(
+                "never",
+                value.duration(Duration::from_secs(1)..=Duration::from_hours(365 * 24)),
+            ),
+        }
     })?;
     table.set("commit_delay", &mut storage.commit_delay, |value| {
         value.duration(Duration::ZERO..=Duration::from_secs(10))

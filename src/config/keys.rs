@@ -58,6 +58,7 @@ impl Key {
 }
 
 const RETENTIONS: &str = "1 s to 36,500 days, or forever";
+const RATES: &str = "64 KiB to 1 TiB, or unlimited";
 const TIMEOUTS: &str = "10 ms to 24 h";
 
 #[rustfmt::skip]
@@ -65,11 +66,16 @@ pub const KEYS: &[Key] = &[
     key("", "profile", "balanced, throughput or latency", "A set of defaults. A key that is set wins over it.", |c| choice(PROFILES, c.profile)),
     key("", "shards", "1 to 256", "Pinned threads that own partitions and serve clients.", |c| c.shards.and_then(plain)).at_restart().by_default("one for each core"),
     key("", "log_level", "info, warn or error", "The least urgent events that are logged. The dashboard shows all.", |c| choice(LOG_LEVELS, c.log_level)),
-    key("storage", "dirs", "one directory", "Where data is kept. A relative path starts at the file's directory.", |c| Some(format!("[{}]", text(c.storage.dirs[0].display())?))).at_restart(),
+    key("storage", "dirs", "1 to 32 directories", "Where data is kept: one for each disk. A relative path starts at the file's directory.", |c| Some(format!("[{}]", c.storage.dirs.iter().map(|dir| text(dir.display())).collect::<Option<Vec<_>>>()?.join(", ")))),
+    key("storage", "witness", "a directory", "On another device. With an even number of disks it breaks a tie, so that a start need not wait for a missing one.", |c| text(c.storage.witness.as_ref()?.display())).at_restart().by_default("none, or --witness"),
     key("storage", "commit_delay", "0 to 10 s", "How long a commit waits to gather 256 KiB: fewer syncs and less flash wear, later acknowledgements.", |c| duration(c.storage.commit_delay)).by_default("by profile"),
     key("storage", "write_size", "64 KiB to 8 MiB", "How much of a partition is gathered for one write to its segment. Smaller writes delay commits less.", |c| size(c.storage.write_size)).by_default("by profile"),
     key("storage", "keep_free", "0 to 1 PiB, or auto", "Producers are refused while less than this is free on the disk. auto is 5% of it, from 4 MiB to 1 GiB.", |c| c.storage.keep_free.map_or(text("auto"), size)),
     key("storage", "max_size", "4 MiB to 1 PiB, or unlimited", "Producers are refused while the segments on the disk take this much.", |c| c.storage.max_size.map_or(text("unlimited"), size)),
+    key("storage", "stall_timeout", "100 ms to 1 h", "With several disks, one that keeps a commit waiting this long leaves the in-sync set.", |c| duration(c.storage.stall_timeout)),
+    key("storage", "move_rate", RATES, "How much is copied onto each disk each second, for moves and for catching up.", |c| c.storage.move_rate.map_or(text("unlimited"), size)),
+    key("storage", "scrub_interval", "1 s to 365 days, or never", "How often each stored copy is read and checked.", |c| c.storage.scrub_interval.map_or(text("never"), duration)),
+    key("storage", "scrub_rate", RATES, "How much a scrub reads from each disk each second.", |c| c.storage.scrub_rate.map_or(text("unlimited"), size)),
     key("storage", "io", "auto, io_uring or threads", "How files are written. auto takes io_uring where the kernel allows it.", |c| choice(IO_CHOICES, c.storage.io)).at_restart(),
     key("limits", "memory", "16 MiB to 1 TiB", "Memory for requests, replies, buffered records, fetch sessions and compaction.", |c| size(c.limits.memory as u64)),
     key("limits", "request_size", "1 KiB to 1 GiB", "The largest request.", |c| size(c.limits.request_size as u64)),
@@ -85,14 +91,14 @@ pub const KEYS: &[Key] = &[
     key("topic_defaults", "retention", RETENTIONS, "The default of retention.ms: how long records are kept after they arrive.", |c| retention(c.topic_defaults.retention)),
     key("topic_defaults", "segment_size", "1 MiB to 1 GiB", "The default of segment.bytes.", |c| size(c.topic_defaults.segment_size)),
     key("topic_defaults", "auto_create", "true or false", "Whether a client that asks for an unknown topic creates it.", |c| plain(c.topic_defaults.auto_create)),
-    key("compaction", "io_rate", "64 KiB to 1 TiB, or unlimited", "How much compaction may read and write each second.", |c| c.compaction_rate.map_or(text("unlimited"), size)),
+    key("compaction", "io_rate", RATES, "How much compaction may read and write each second.", |c| c.compaction_rate.map_or(text("unlimited"), size)),
     key("groups", "max", "1 to 10,000,000", "Consumer groups.", |c| plain(c.groups.max)),
     key("groups", "offsets_retention", RETENTIONS, "How long the offsets of an unused group are kept.", |c| retention(c.groups.offsets_retention)),
     key("groups", "min_session_timeout", TIMEOUTS, "The shortest session that a classic member may ask for.", |c| duration(c.groups.min_session_timeout)),
     key("groups", "max_session_timeout", TIMEOUTS, "The longest session that a classic member may ask for.", |c| duration(c.groups.max_session_timeout)),
     key("groups", "session_timeout", TIMEOUTS, "The session of a member of the consumer protocol.", |c| duration(c.groups.session_timeout)),
     key("groups", "heartbeat_interval", TIMEOUTS, "How often such a member heartbeats, and so how soon it hears of a rebalance.", |c| duration(c.groups.heartbeat_interval)).by_default("by profile"),
-    key("transactions", "max_ids", "1 to 10,000,000", "Transactional ids.", |c| plain(c.transactions.max_ids)),
+    key("transactions", "max_ids", "1 to 10,000,000", "Transactional ids. At the limit, one that has been unused for an hour makes way.", |c| plain(c.transactions.max_ids)),
     key("transactions", "max_timeout", "1 s to 24 h", "The longest transaction.timeout.ms that a producer may ask for.", |c| duration(c.transactions.max_timeout)),
     key("transactions", "id_expiry", "1 s to 36,500 days", "How long an unused transactional id is kept.", |c| duration(c.transactions.id_expiry)),
 ];
@@ -228,6 +234,7 @@ pub fn default_file(data_dir: Option<&str>) -> String {
         ..Config::default()
     };
     examples.listeners[0].advertise = Some(("gateway.local".into(), 9092));
+    examples.storage.witness = Some("/var/lib/weirlog-witness".into());
     examples.storage.dirs = data_dir.map_or(examples.storage.dirs, |dir| vec![dir.into()]);
     let mut file = String::from(
         "# weirlog's settings. A running broker applies this file when it is saved.\n# To change a default, take the # from before its key.\n",

@@ -27,7 +27,7 @@ pub use succession::Loaded;
 const FILE_BYTES_MAX: u64 = MIB;
 const DEFAULT_PORT: u16 = 9092;
 const SHARDS: RangeInclusive<usize> = 1..=256;
-const ONE_DIRECTORY: &str = "this version stores data in one directory, so give exactly one";
+const DIRS_MAX: usize = 32;
 
 /// Everything that `weirlog serve` is told.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,8 +67,16 @@ pub enum Profile {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Storage {
-    /// Exactly one.
+    /// One for each disk. Never empty.
     pub dirs: Vec<PathBuf>,
+    /// On another device, to break a tie between the disks.
+    pub witness: Option<PathBuf>,
+    pub stall_timeout: Duration,
+    /// Bytes a second for each disk. `None` is unlimited.
+    pub move_rate: Option<u64>,
+    pub scrub_rate: Option<u64>,
+    /// `None` is never.
+    pub scrub_interval: Option<Duration>,
     /// How long a commit waits to gather more writes.
     pub commit_delay: Duration,
     /// How much of a partition is gathered for one write to its segment.
@@ -173,6 +181,8 @@ impl Default for Groups {
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     pub data_dirs: Vec<PathBuf>,
+    /// Unless the file names one.
+    pub witness: Option<PathBuf>,
     /// Replaces all of the file's listeners.
     pub listen: Option<String>,
     pub shards: Option<usize>,
@@ -215,10 +225,18 @@ impl Config {
 
     fn apply(&mut self, overrides: &Overrides) -> Result<(), ConfigError> {
         let refuse = |flag, problem| ConfigError::Flag { flag, problem };
-        match overrides.data_dirs.as_slice() {
-            [] => {}
-            [dir] => self.storage.dirs = vec![dir.clone()],
-            _ => return Err(refuse("--data-dir", ONE_DIRECTORY.into())),
+        if !overrides.data_dirs.is_empty() {
+            check_dirs(&overrides.data_dirs).map_err(|problem| refuse("--data-dir", problem))?;
+            self.storage.dirs = overrides.data_dirs.clone();
+        }
+        self.storage.witness = self.storage.witness.take().or(overrides.witness.clone());
+        if let Some(witness) = self.storage.witness.as_ref().filter(|witness| {
+            self.storage.dirs.iter().any(|dir| absolute(witness) == absolute(dir))
+        }) {
+            return Err(refuse(
+                "the witness",
+                format!("{witness:?} is a data directory; it must be on another device"),
+            ));
         }
         if let Some(shards) = overrides.shards {
             let shards = units::within(shards, &SHARDS, usize::to_string);
@@ -237,6 +255,27 @@ impl Config {
         }
         Ok(())
     }
+}
+
+pub fn absolute(dir: &Path) -> PathBuf {
+    std::path::absolute(dir).map_or(dir.into(), |dir| dir.components().collect())
+}
+
+fn check_dirs(dirs: &[PathBuf]) -> Result<(), String> {
+    if !(1..=DIRS_MAX).contains(&dirs.len()) {
+        return Err(format!("give from 1 to {DIRS_MAX} directories"));
+    }
+    for (index, dir) in dirs.iter().enumerate() {
+        let overlaps = |other: &&PathBuf| {
+            absolute(dir).starts_with(absolute(other)) || absolute(other).starts_with(absolute(dir))
+        };
+        if let Some(other) = dirs[..index].iter().find(overlaps) {
+            return Err(format!(
+                "{dir:?} and {other:?} are the same directory, or one is inside the other"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
@@ -306,6 +345,11 @@ impl Default for Storage {
     fn default() -> Storage {
         Storage {
             dirs: vec!["./weirlog-data".into()],
+            witness: None,
+            stall_timeout: Duration::from_secs(5),
+            move_rate: Some(128 * MIB),
+            scrub_rate: Some(16 * MIB),
+            scrub_interval: Some(Duration::from_hours(7 * 24)),
             commit_delay: Duration::ZERO,
             write_size: 512 * KIB,
             io: IoChoice::default(),

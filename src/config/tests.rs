@@ -13,7 +13,12 @@ address = "localhost:9464"
 
 [storage]
 write_size = "1MiB"
-dirs = ["/var/lib/weirlog"]
+dirs = ["/var/lib/weirlog", "/mnt/b"]
+witness = "/var/lib/w"
+stall_timeout = "2s"
+move_rate = "1MiB"
+scrub_rate = "unlimited"
+scrub_interval = "Never"
 commit_delay = "5ms"
 io = "threads"
 keep_free = "2 GB"
@@ -91,10 +96,15 @@ fn every_key_is_read_however_the_file_was_saved() {
         log_level: LogLevel::Warn,
         metrics_address: Some("127.0.0.1:9464".parse().unwrap()),
         storage: Storage {
+            witness: Some("/var/lib/w".into()),
+            stall_timeout: Duration::from_secs(2),
+            move_rate: Some(1 << 20),
+            scrub_rate: None,
+            scrub_interval: None,
             keep_free: Some(2_000_000_000),
             max_size: Some(40 << 30),
             write_size: 1 << 20,
-            dirs: vec!["/var/lib/weirlog".into()],
+            dirs: vec!["/var/lib/weirlog".into(), "/mnt/b".into()],
             commit_delay: Duration::from_millis(5),
             io: IoChoice::Threads,
         },
@@ -187,7 +197,7 @@ fn a_mistake_is_one_sentence_with_its_file_and_line() {
         ("[storage]\nshards = 2", "at the top of the file"),
         (
             "[storage]\n\"\\u001b\" = 2",
-            r#""\u{1b}"; the keys here are dirs, commit_delay, write_size, keep_free, max_size, io"#,
+            r#""\u{1b}"; the keys here are dirs, witness, commit_delay, write_size, keep_free, max_size, stall_timeout, move_rate, scrub_interval, scrub_rate, io"#,
         ),
         ("\nprofile = 'througput'", "did you mean \"throughput\"?"),
         ("\nshards = 0", "shards: 0 is outside the allowed range of 1 to 256"),
@@ -201,7 +211,8 @@ fn a_mistake_is_one_sentence_with_its_file_and_line() {
         ("[storage]\ncommit_delay = 5", "needs a unit"),
         ("[storage]\ncommit_delay = '1,500ms'", "without a comma"),
         ("[storage]\ncommit_delay = '-1ms'", "is not a duration"),
-        ("[storage]\ndirs = ['a', 'b']", "give exactly one"),
+        ("[storage]\ndirs = ['a', 'a/b']", "one is inside the other"),
+        ("[storage]\ndirs = []", "give from 1 to 32"),
         ("[storage]\ndirs = ['~/data']", "write the full path"),
         ("[topic_defaults]\nretention = '1M'", "minutes or months"),
         ("[topic_defaults]\nretention = '1 year'", "number of days"),
@@ -257,8 +268,8 @@ fn flags_win_over_the_file_and_are_checked_like_it() {
         (listen("localhost:99999"), "--listen: \"localhost:99999\" is not"),
         (Overrides { shards: Some(0), ..Default::default() }, "--shards: 0 is outside"),
         (
-            Overrides { data_dirs: vec!["a".into(), "b".into()], ..Default::default() },
-            "exactly one",
+            Overrides { data_dirs: vec!["a".into(), "./a/".into()], ..Default::default() },
+            "are the same directory",
         ),
     ] {
         let message = load_with("", &flags).unwrap_err();
@@ -299,6 +310,7 @@ fn the_default_file_gives_the_defaults_and_each_of_its_keys_can_be_switched_on()
     let (file, mut expected) = (keys::default_file(Some("/data")), Config::default());
     expected.storage.dirs = vec!["/data".into()];
     assert_eq!(load(&file).unwrap(), expected);
+    expected.storage.witness = Some("/var/lib/weirlog-witness".into());
     let on = |line: &str| {
         format!(
             "{}\n",

@@ -62,6 +62,15 @@ impl Io {
         Io(Backend::Simulated(disk))
     }
 
+    /// The same, for work on `fs`. Only a simulation tells one disk from another.
+    pub fn on(&self, #[cfg_attr(not(test), allow(unused))] fs: &dyn super::FileSystem) -> Io {
+        #[cfg(test)]
+        if let Some(disk) = fs.simulated() {
+            return Io::simulated(disk);
+        }
+        self.clone()
+    }
+
     pub fn is_uring(&self) -> bool {
         matches!(self.0, Backend::Uring(_))
     }

@@ -31,6 +31,20 @@ pub fn block_floor(position: u64) -> u64 {
     position - position % BLOCK as u64
 }
 
+/// Writes to a file that is past the page cache, in small pieces so that the disk's queue stays
+/// short for the journal. `position` is aligned, and the last block is filled with zeros.
+pub fn write_padded(file: &dyn File, bytes: &[u8], position: u64) -> Result<()> {
+    const PIECE_BYTES: usize = 1 << 20;
+    for (piece, position) in bytes.chunks(PIECE_BYTES).zip((position..).step_by(PIECE_BYTES)) {
+        let padded = piece.len().next_multiple_of(BLOCK);
+        let mut page = Page::new(padded);
+        page.push(piece);
+        page.pad_to(padded);
+        file.write_at(&[page.share(0..padded)], position)?;
+    }
+    Ok(())
+}
+
 /// The place in the source that asks for a sync. The simulated disk ignores one place at a time,
 /// to prove that the power-cut test depends on each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,6 +90,10 @@ pub trait FileSystem: Send + Sync {
     fn space(&self) -> Result<Space>;
     /// A random id. It comes through this seam so that a simulation repeats from its seed.
     fn new_id(&self) -> uuid::Uuid;
+    #[cfg(test)]
+    fn simulated(&self) -> Option<Arc<sim::SimulatedDisk>> {
+        None
+    }
 }
 
 pub trait File: Send + Sync {
@@ -85,6 +103,8 @@ pub trait File: Send + Sync {
     fn sync(&self, site: SyncSite) -> Result<()>;
     /// Only a hint, which makes nothing durable.
     fn start_writeback(&self, _range: Range<u64>) {}
+    /// Only a hint, that the next read of these bytes should come from the device.
+    fn forget_cached(&self, _range: Range<u64>) {}
     fn size(&self) -> Result<u64>;
     fn set_size(&self, size: u64) -> Result<()>;
     /// Reserves blocks, so that writing the first `size` bytes cannot run out of space.

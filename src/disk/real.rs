@@ -158,6 +158,17 @@ impl File for RealFile {
         };
     }
 
+    fn forget_cached(&self, range: Range<u64>) {
+        if let Some(length) = std::num::NonZero::new(range.end - range.start) {
+            let _ = rustix::fs::fadvise(
+                &self.0,
+                range.start,
+                Some(length),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
+    }
+
     fn size(&self) -> Result<u64> {
         Ok(self.0.metadata()?.len())
     }

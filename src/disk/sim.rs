@@ -118,6 +118,9 @@ fn copy_from(source: &[u8], position: usize, target: &mut [u8]) -> usize {
     length
 }
 
+/// After each operation, the directory of the disk that it changed and its image.
+pub type Timeline = Arc<Mutex<Vec<(PathBuf, Image)>>>;
+
 #[derive(Default)]
 pub struct State {
     pub image: Image,
@@ -134,18 +137,27 @@ pub struct State {
     pub full: bool,
     /// No operation from a shard completes.
     pub stalled: bool,
+    /// Every operation fails.
+    pub dead: bool,
+    /// Takes the place of `history` where several disks lose power together.
+    pub timeline: Option<Timeline>,
     rng: Rng,
 }
 
 pub struct SimulatedDisk {
     state: Mutex<State>,
+    root: PathBuf,
     this: Weak<SimulatedDisk>,
 }
 
 impl SimulatedDisk {
     pub fn new(image: Image, seed: u64) -> Arc<SimulatedDisk> {
+        SimulatedDisk::at("/simulated".into(), image, seed)
+    }
+
+    pub fn at(root: PathBuf, image: Image, seed: u64) -> Arc<SimulatedDisk> {
         let state = Mutex::new(State { image, rng: Rng::with_seed(seed), ..State::default() });
-        Arc::new_cyclic(|this| SimulatedDisk { state, this: this.clone() })
+        Arc::new_cyclic(|this| SimulatedDisk { state, root, this: this.clone() })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -163,10 +175,16 @@ impl SimulatedDisk {
         }
     }
 
+    fn alive(&self) -> Result<MutexGuard<'_, State>> {
+        Some(self.state()).filter(|state| !state.dead).ok_or(Error::from_raw_os_error(libc::EIO))
+    }
+
     fn change<T>(&self, operation: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let mut state = self.state();
+        let mut state = self.alive()?;
         let result = operation(&mut state);
-        if !state.keeps_no_history {
+        if let Some(timeline) = &state.timeline {
+            timeline.lock().push((self.root.clone(), state.image.clone()));
+        } else if !state.keeps_no_history {
             let image = state.image.clone();
             state.history.push(image);
         }
@@ -206,12 +224,12 @@ impl SimulatedDisk {
 
 impl FileSystem for SimulatedDisk {
     fn root(&self) -> &Path {
-        Path::new("simulated")
+        &self.root
     }
 
     fn open(&self, path: &Path, how: Open) -> Result<Arc<dyn File>> {
         let node = match how {
-            Open::Existing => *self.state().image.names.get(path).ok_or(ErrorKind::NotFound)?,
+            Open::Existing => *self.alive()?.image.names.get(path).ok_or(ErrorKind::NotFound)?,
             Open::Create | Open::Direct => self.create(path, |image| {
                 image.files.push(Contents::default());
                 Node::File(image.files.len() - 1)
@@ -227,7 +245,7 @@ impl FileSystem for SimulatedDisk {
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let names = &self.state().image.names;
+        let names = &self.alive()?.image.names;
         names.get(dir).ok_or(ErrorKind::NotFound)?;
         let children = names.keys().filter(|path| path.parent() == Some(dir));
         Ok(children.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
@@ -272,6 +290,10 @@ impl FileSystem for SimulatedDisk {
         Ok(Space { total: 1 << 30, free: if self.state().full { 0 } else { 1 << 29 } })
     }
 
+    fn simulated(&self) -> Option<Arc<SimulatedDisk>> {
+        self.this.upgrade()
+    }
+
     fn new_id(&self) -> uuid::Uuid {
         uuid::Builder::from_random_bytes(self.state().rng.u128(..).to_le_bytes()).into_uuid()
     }
@@ -304,7 +326,7 @@ impl SimulatedFile {
 
 impl File for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize> {
-        let fault = self.disk.state().image.files[self.inode].fault;
+        let fault = self.disk.alive()?.image.files[self.inode].fault;
         if fault.is_some_and(|at| (position..position + buffer.len() as u64).contains(&at)) {
             return Err(Error::from_raw_os_error(libc::EIO));
         }

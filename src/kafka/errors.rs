@@ -14,7 +14,12 @@ pub fn append_error(error: &AppendError) -> ResponseError {
         AppendError::NoTransaction | AppendError::InTransaction => ResponseError::InvalidTxnState,
         AppendError::OutOfRange { .. } => ResponseError::OffsetOutOfRange,
         AppendError::NotDeletable => ResponseError::PolicyViolation,
-        AppendError::DiskFull | AppendError::DiskFailed => ResponseError::KafkaStorageError,
+        AppendError::DiskFull | AppendError::DiskFailed | AppendError::Offline => {
+            ResponseError::KafkaStorageError
+        }
+        AppendError::DiskStalled | AppendError::Busy => ResponseError::RequestTimedOut,
+        AppendError::TooFewCopies => ResponseError::NotEnoughReplicas,
+        AppendError::TooFewCopiesTookIt => ResponseError::NotEnoughReplicasAfterAppend,
         AppendError::Stopping => ResponseError::NotLeaderOrFollower,
         AppendError::Invalid(invalid) => wire::error_code(invalid),
     }
@@ -25,7 +30,7 @@ pub fn read_error(error: &ReadError) -> ResponseError {
         ReadError::UnknownPartition => ResponseError::UnknownTopicOrPartition,
         ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
         ReadError::Damaged => ResponseError::CorruptMessage,
-        ReadError::Storage(_) => ResponseError::KafkaStorageError,
+        ReadError::Storage(_) | ReadError::Unavailable(_) => ResponseError::KafkaStorageError,
         ReadError::Stopping => ResponseError::NotLeaderOrFollower,
     }
 }

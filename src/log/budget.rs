@@ -42,6 +42,20 @@ impl Budget {
         self.capacity.load(Relaxed) as u64
     }
 
+    /// With less room than this, whatever can make room should.
+    pub fn margin(&self) -> u64 {
+        (self.capacity() / 16).min(1024 * MIB)
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.room() < self.margin() as i64
+    }
+
+    /// Room is made by the segment, so on a small disk those that are to make it are small.
+    pub fn small_segment_bytes(&self) -> u64 {
+        (self.capacity() / 64).max(MIB / 4)
+    }
+
     pub fn accept(&self, bytes: u64) {
         let before = self.accepted.fetch_add(bytes as i64, Relaxed);
         if (before + 1..=before + bytes as i64).contains(&self.alarm.load(Relaxed)) {

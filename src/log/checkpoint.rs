@@ -1,12 +1,6 @@
 //! A disk's checkpoint: what its segments cannot tell, and how much of each journal is still needed.
-//!
-//! It is stored twice, and each copy is overwritten in place and synced before the other is touched.
-//! So a power cut or a flipped bit always leaves one.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -16,11 +10,11 @@ use super::clock::Timeline;
 use super::envelope::{self, Unreadable};
 use super::journal::Floor;
 use super::segment::Segment;
+use super::twins::{Loaded, Twins};
 use super::{Cleaning, LogId, Sequencer, StartError, layout, upgrade};
-use crate::disk::{File, FileSystem, Open, SyncSite, if_found};
+use crate::disk::{FileSystem, if_found};
 
 const KIND: &envelope::Kind = b"weirckpt";
-const SLACK_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -47,6 +41,18 @@ pub struct LogState {
     pub sequencer: Sequencer,
     pub segments: Vec<Segment>,
     pub cleaning: Cleaning,
+    pub standing: Standing,
+}
+
+/// What is true of one copy of a log, and not of the others.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Standing {
+    /// It may lack segments, so recovery leaves it as it is.
+    pub joining: bool,
+    /// How far the present scrub has come.
+    pub scrub_offset: i64,
+    /// When the last one ended.
+    pub scrubbed_ms: i64,
 }
 
 impl LogState {
@@ -55,19 +61,25 @@ impl LogState {
             sequencer: Sequencer::new(leader_epoch),
             segments: Vec::new(),
             cleaning: Cleaning::default(),
+            standing: Standing::default(),
         }
     }
 
     pub(super) fn encoded(&self) -> Bytes {
-        LogState::encode(&self.sequencer, &self.segments, &self.cleaning)
+        LogState::encode(&self.sequencer, &self.segments, &self.cleaning, self.standing)
     }
 
     pub fn size_bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.end.position).sum()
     }
 
-    pub fn encode(sequencer: &Sequencer, segments: &[Segment], cleaning: &Cleaning) -> Bytes {
-        let encoded = postcard::to_stdvec(&(sequencer, segments, cleaning));
+    pub(super) fn encode(
+        sequencer: &Sequencer,
+        segments: &[Segment],
+        cleaning: &Cleaning,
+        standing: Standing,
+    ) -> Bytes {
+        let encoded = postcard::to_stdvec(&(sequencer, segments, cleaning, standing));
         encoded.expect("stored types have a known length").into_boxed_slice().into()
     }
 
@@ -92,6 +104,10 @@ impl Checkpoint {
         })
     }
 
+    pub fn sealed(&self) -> Bytes {
+        envelope::seal(KIND, self).into()
+    }
+
     pub fn apply(&mut self, update: Update) {
         self.floors.extend(update.floor);
         self.logs.extend(update.logs);
@@ -101,63 +117,17 @@ impl Checkpoint {
     }
 }
 
-/// The two files.
-pub struct Copies {
-    /// The one that holds the older or the broken checkpoint, and so is written first.
-    spare: usize,
+/// It blocks.
+pub fn load(fs: &dyn FileSystem) -> Result<Loaded<Checkpoint>, StartError> {
+    Twins::load(fs, layout::CHECKPOINTS, Checkpoint::decode, |checkpoint| checkpoint.sequence)
 }
 
-pub struct Loaded {
-    pub copies: Copies,
-    pub newest: Option<Checkpoint>,
-    pub unreadable: Vec<&'static str>,
-}
-
-impl Copies {
-    pub fn load(fs: &dyn FileSystem) -> Result<Loaded, StartError> {
-        let mut loaded =
-            Loaded { copies: Copies { spare: 0 }, newest: None, unreadable: Vec::new() };
-        let mut chosen = None;
-        for (copy, name) in layout::CHECKPOINTS.into_iter().enumerate() {
-            let file = if_found(fs.open(Path::new(name), Open::Existing))?;
-            let bytes = file.as_ref().and_then(|file| file.read_range(0..file.size().ok()?).ok());
-            match Checkpoint::decode(&bytes.unwrap_or_default().0) {
-                Err(Unreadable::Newer(version)) => return Err(StartError::Newer(version)),
-                Err(Unreadable::Invalid) => loaded.unreadable.push(name),
-                Ok(found) if loaded.newest.as_ref().is_none_or(|n| n.sequence < found.sequence) => {
-                    (loaded.newest, loaded.copies.spare, chosen) = (Some(found), 1 - copy, file);
-                }
-                Ok(_) => {}
-            }
-        }
-        // A killed process may have left this copy unsynced, and the other is about to change.
-        chosen.map_or(Ok(()), |file| file.sync(SyncSite::here()))?;
-        Ok(loaded)
-    }
-
-    /// The inner error is from a write, which may be tried again. The outer is from a sync.
-    pub fn write(
-        &mut self,
-        fs: &dyn FileSystem,
-        checkpoint: &Checkpoint,
-    ) -> io::Result<io::Result<()>> {
-        let sealed = [Bytes::from(envelope::seal(KIND, checkpoint))];
-        for _ in 0..2 {
-            let path = Path::new(layout::CHECKPOINTS[self.spare]);
-            let write = |file: Arc<dyn File>| {
-                // Room to grow, which a full disk would not give.
-                let length = sealed[0].len() as u64;
-                if file.size()? < length + length / 8 + SLACK_BYTES / 2 {
-                    let _ = file.allocate(length + length / 4 + SLACK_BYTES);
-                }
-                file.write_at(&sealed, 0).map(|()| file)
-            };
-            match fs.open(path, Open::Create).and_then(write) {
-                Ok(file) => file.sync(SyncSite::here())?,
-                Err(error) => return Ok(Err(error)),
-            }
-            self.spare = 1 - self.spare;
-        }
-        Ok(Ok(()))
-    }
+/// The ids of a directory's node and disk, if it has a checkpoint, and whether it may hold records. It blocks.
+pub fn identify(fs: &dyn FileSystem) -> Result<(Option<(Uuid, Uuid)>, bool), StartError> {
+    let (checkpoint, list) =
+        (load(fs)?.newest, |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default));
+    let has_logs = checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.logs.is_empty())
+        || list(layout::journals())?.iter().any(|name| layout::parse_journal(name).is_some())
+        || list(layout::logs())?.iter().any(|name| layout::parse_log_dir(name).is_some());
+    Ok((checkpoint.map(|checkpoint| (checkpoint.node_id, checkpoint.disk_id)), has_logs))
 }

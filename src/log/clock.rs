@@ -5,7 +5,7 @@
 //! clock, and ages only what had arrived by the first.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -120,12 +120,19 @@ pub struct Clock {
     started_ms: AtomicI64,
     read_wall: fn() -> Wall,
     timeline: Mutex<Arc<Timeline>>,
+    has_resumed: AtomicBool,
 }
 
 impl Clock {
     pub fn new(read_wall: fn() -> Wall) -> Arc<Clock> {
         let (started, timeline) = (Instant::now(), Mutex::default());
-        Arc::new(Clock { started, started_ms: AtomicI64::new(0), read_wall, timeline })
+        Arc::new(Clock {
+            started,
+            started_ms: AtomicI64::new(0),
+            read_wall,
+            timeline,
+            has_resumed: false.into(),
+        })
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -142,6 +149,7 @@ impl Clock {
     /// Takes up a stored timeline, unless it has a later one.
     pub(super) fn resume(&self, stored: &Timeline) {
         self.pass(stored.now_ms);
+        self.has_resumed.store(true, Relaxed);
         let mut timeline = self.timeline.lock();
         if stored.now_ms >= timeline.now_ms {
             *timeline = Arc::new(stored.clone());
@@ -153,8 +161,11 @@ impl Clock {
         self.started_ms.fetch_add((stored_ms + 1 - self.now_ms()).max(0), Relaxed);
     }
 
-    /// For a disk that has no timeline: all that it holds counts as arriving now.
-    pub(super) fn begin(&self) {
+    /// If no disk had a timeline, all that they hold counts as arriving now.
+    pub fn begin_if_new(&self) {
+        if self.has_resumed.swap(true, Relaxed) {
+            return;
+        }
         self.pass((self.read_wall)().ms);
         Arc::make_mut(&mut self.timeline.lock()).known_since_ms = self.now_ms();
     }

@@ -13,8 +13,8 @@ use super::segment::Segment;
 use super::sweep::Amendment;
 use super::tail::Tail;
 use super::{
-    Cleaning, Epochs, Limit, LogId, Piece, Point, Records, Roll, SegmentFile, SegmentId,
-    SegmentView,
+    Cleaning, Epochs, Limit, LogId, LogState, Piece, Point, Records, Roll, SegmentFile, SegmentId,
+    SegmentView, Sequencer, Standing,
 };
 use crate::disk::block_floor;
 use crate::record::Checked;
@@ -30,8 +30,7 @@ pub struct LogCopy {
     changed: Vec<Changed>,
     size_bytes: u64,
     pub cleaning: Cleaning,
-    /// How often segments have gone or been replaced in this run.
-    edition: u32,
+    pub standing: Standing,
     readers: OnceCell<Readers>,
 }
 
@@ -85,20 +84,50 @@ impl LogCopy {
         id: LogId,
         segments: Vec<Segment>,
         cleaning: Cleaning,
+        standing: Standing,
         index_interval: u64,
     ) -> LogCopy {
         let size_bytes = segments.iter().map(|segment| segment.end.position).sum();
         let (changed, readers) = (Vec::new(), OnceCell::new());
-        LogCopy { id, index_interval, segments, changed, size_bytes, cleaning, edition: 0, readers }
+        LogCopy { id, index_interval, segments, changed, size_bytes, cleaning, standing, readers }
+    }
+
+    pub fn id(&self) -> LogId {
+        self.id
+    }
+
+    /// For a checkpoint.
+    pub fn encode(&self, sequencer: &Sequencer) -> Bytes {
+        LogState::encode(sequencer, &self.segments, &self.cleaning, self.standing)
+    }
+
+    pub fn state(&self, sequencer: Sequencer) -> LogState {
+        LogState {
+            sequencer,
+            segments: self.segments.clone(),
+            cleaning: self.cleaning.clone(),
+            standing: self.standing,
+        }
     }
 
     pub fn size_bytes(&self) -> u64 {
         self.size_bytes
     }
 
-    /// Reads of different editions do not fit together.
-    pub fn edition(&self) -> u32 {
-        self.edition
+    /// The segments that take no more writes, from the one that holds `offset`.
+    pub fn sealed_from(&self, offset: i64) -> &[Segment] {
+        let sealed = &self.segments[..self.segments.len().saturating_sub(1)];
+        &sealed[sealed.partition_point(|segment| segment.end.offset <= offset)..]
+    }
+
+    pub fn segment_at(&self, offset: i64) -> Option<&Segment> {
+        self.segments.get(self.segments.partition_point(|segment| segment.end.offset <= offset))
+    }
+
+    /// What the file of a segment holds, if that is still one of the copy's.
+    pub fn view_of(&self, id: SegmentId, epochs: &Epochs) -> Option<SegmentView> {
+        let index = self.segments.binary_search_by_key(&id, Segment::id).ok()?;
+        Some(self.view(&self.segments[index], epochs, |_| &[]))
     }
 
     pub fn segments(&self) -> &[Segment] {
@@ -126,10 +155,14 @@ impl LogCopy {
         self.changed.iter().map(bytes).sum()
     }
 
-    pub fn append(&mut self, batch: &Checked, roll: Roll, now_ms: i64) {
-        let header = batch.header();
+    pub fn must_roll(&self, batch: &Checked, roll: Roll, now_ms: i64) -> bool {
         let roll = if self.changed.len() < CHANGED_MAX { roll } else { Roll::NEVER };
-        let rolls = self.segments.last().is_none_or(|s| s.must_roll(batch.size(), roll, now_ms));
+        self.segments.last().is_some_and(|last| last.must_roll(batch.size(), roll, now_ms))
+    }
+
+    /// Every copy is told the same of `rolls`, so that all have the same segments.
+    pub fn append(&mut self, batch: &Checked, rolls: bool, now_ms: i64) {
+        let (header, rolls) = (batch.header(), rolls || self.segments.is_empty());
         if rolls {
             self.segments.push(Segment::new(header.base_offset(), now_ms));
         }
@@ -272,17 +305,15 @@ impl LogCopy {
         self.splice(0..sealed.partition_point(|segment| segment.end.offset <= offset), None)
     }
 
-    /// Puts `new` in the place of the settled segments that it covers, and returns their size.
+    /// Puts `new` in the place of the settled segments that it overlaps, and returns their size.
     pub fn replace(&mut self, new: Segment) -> u64 {
-        let index = |offset| self.settled().partition_point(|segment| segment.base_offset < offset);
-        let sources = index(new.base_offset)..index(new.end.offset);
-        assert_eq!(self.segments[sources.end - 1].end.offset, new.end.offset);
-        self.cleaning.note_rewritten(new.end.offset);
-        self.splice(sources, Some(new))
+        assert!(self.is_settled_below(new.end.offset));
+        let first = self.segments.partition_point(|old| old.end.offset <= new.base_offset);
+        let end = self.segments.partition_point(|old| old.base_offset < new.end.offset);
+        self.splice(first..end, Some(new))
     }
 
     fn splice(&mut self, old: Range<usize>, new: Option<Segment>) -> u64 {
-        self.edition = self.edition.wrapping_add(u32::from(!old.is_empty()));
         self.size_bytes += new.as_ref().map_or(0, |segment| segment.end.position);
         let removed: u64 = self.segments.splice(old, new).map(|segment| segment.end.position).sum();
         self.size_bytes -= removed;
@@ -295,6 +326,7 @@ impl LogCopy {
             log: self.id,
             start_offset,
             cleaning: self.cleaning.clone(),
+            standing: self.standing,
             settled: self.settled().to_vec(),
             unsettled_offset: self.changed.first().map_or(i64::MAX, |changed| changed.base_offset),
         }

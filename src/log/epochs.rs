@@ -19,13 +19,24 @@ impl Epochs {
     }
 
     pub fn raise(&mut self, log_end: i64) {
+        self.raise_to(0, log_end);
+    }
+
+    /// By one, or to `least` if that is more.
+    pub fn raise_to(&mut self, least: i32, log_end: i64) {
         let used = self.0.iter().copied().filter(|&(_, start)| start < log_end);
-        self.0 = used.chain([(self.current().saturating_add(1), log_end)]).collect();
+        self.0 = used.chain([(self.current().saturating_add(1).max(least), log_end)]).collect();
     }
 
     pub fn at(&self, offset: i64) -> Option<i32> {
         let later = self.0.partition_point(|&(_, start)| start <= offset);
         Some(self.0[later.checked_sub(1)?].0)
+    }
+
+    /// The first offset to which the two give different epochs. Before it, two copies hold the same batches.
+    pub fn agreed_until(&self, other: &Epochs) -> i64 {
+        let starts = self.0.iter().chain(&*other.0).map(|&(_, start)| start);
+        starts.filter(|&start| self.at(start) != other.at(start)).min().unwrap_or(i64::MAX)
     }
 
     /// Where the epoch after the one at `offset` begins.

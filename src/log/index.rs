@@ -148,10 +148,15 @@ pub fn rebuild(store: &Store, view: &SegmentView, segment_file: &dyn File) -> Re
     Ok(Index(bytes.slice(ENTRY_LEN..)))
 }
 
-fn replace(store: &Store, path: &std::path::Path, bytes: &Bytes) -> Result<()> {
+/// Returns the file, which is not yet synced.
+pub fn replace(
+    store: &Store,
+    path: &std::path::Path,
+    bytes: &Bytes,
+) -> Result<std::sync::Arc<dyn File>> {
     let draft = path.with_extension("draft");
     let file = store.fs.open(&draft, Open::Create)?;
     file.write_at(std::slice::from_ref(bytes), 0)?;
     file.set_size(bytes.len() as u64)?;
-    store.fs.rename(&draft, path)
+    store.fs.rename(&draft, path).map(|()| file)
 }

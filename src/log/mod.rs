@@ -7,8 +7,10 @@ mod budget;
 mod checkpoint;
 mod clock;
 mod compaction;
+mod copies;
 mod copy;
-mod envelope;
+mod disks;
+pub mod envelope;
 mod epochs;
 mod files;
 mod index;
@@ -16,10 +18,12 @@ pub mod journal;
 mod layout;
 mod producers;
 mod read;
+mod records;
 mod recover_log;
 mod recovery;
 mod reserve;
 mod scan;
+mod scrub;
 mod segment;
 mod segment_writer;
 mod sequencer;
@@ -27,7 +31,9 @@ mod store;
 mod sweep;
 mod tail;
 mod transactions;
+mod transfer;
 mod tuning;
+mod twins;
 mod upgrade;
 mod upkeep;
 pub mod verify;
@@ -38,10 +44,11 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use budget::Budget;
-pub use checkpoint::{LogState, Update};
+pub use checkpoint::{LogState, Standing, Update, identify};
 pub use clock::{Clock, Moment, Wall, clock_is_synchronised};
 pub use compaction::{Amount, Cleaning, Compaction, CompactionError, Step, Tally};
 pub use copy::{Arrival, Extent, LogCopy, PlannedWrite, Source, Span};
+pub use disks::{DISKS_MAX, DiskId, DiskSet, Health, Seats};
 pub use epochs::Epochs;
 pub use files::SegmentFile;
 pub use index::IndexAppend;
@@ -49,13 +56,15 @@ pub use producers::ProducerFacts;
 pub use read::{
     FileRange, FoundOffset, Limit, LogPosition, Piece, Records, SegmentView, first_at_or_after,
 };
-pub use recovery::{Recovery, StartError, StoredLog};
+pub use recovery::{Recovery, StartError};
 pub use segment::{Point, Roll, Segment, SegmentId};
 pub use segment_writer::SegmentWriter;
 pub use sequencer::{Admission, Sequencer};
-pub use store::{DiskId, Store};
+pub use store::{Store, StoredLog};
 pub use transactions::{Aborted, OpenTransaction, Transactions};
+pub use transfer::Transfer;
 pub use tuning::Tuning;
+pub use twins::{Twins, sync_root};
 pub use upkeep::Upkeep;
 
 /// Names a log for good: a topic that is made again has a new id.
@@ -109,6 +118,16 @@ pub enum AppendError {
     DiskFull,
     #[error("the disk has failed and takes no more writes")]
     DiskFailed,
+    #[error("the disk does not answer")]
+    DiskStalled,
+    #[error("no disk with a copy that is in sync is in use")]
+    Offline,
+    #[error("fewer copies are in sync than min.insync.replicas demands")]
+    TooFewCopies,
+    #[error("the batch is stored, but on fewer copies than min.insync.replicas demands")]
+    TooFewCopiesTookIt,
+    #[error("it is being copied, compacted or changed just now; try again")]
+    Busy,
     #[error("the broker is stopping")]
     Stopping,
     #[error(transparent)]
@@ -125,6 +144,19 @@ pub enum ReadError {
     Damaged,
     #[error("the disk cannot be read: {0}")]
     Storage(String),
+    #[error("{0}")]
+    Unavailable(String),
     #[error("the broker is stopping")]
     Stopping,
+}
+
+/// For why a partition cannot be had.
+impl From<AppendError> for ReadError {
+    fn from(error: AppendError) -> ReadError {
+        match error {
+            AppendError::UnknownPartition => ReadError::UnknownPartition,
+            AppendError::Stopping => ReadError::Stopping,
+            other => ReadError::Unavailable(other.to_string()),
+        }
+    }
 }

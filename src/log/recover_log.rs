@@ -98,7 +98,7 @@ impl LogRecovery<'_> {
     }
 
     /// The last segment that the checkpoint lists and those after it, once the leftovers are removed.
-    fn unlisted(&self, mut files: Vec<SegmentId>, names: &[String]) -> Result<BTreeMap<i64, u32>> {
+    fn unlisted(&self, mut files: Vec<SegmentId>, names: &[String]) -> Result<BTreeMap<i64, u64>> {
         self.store.remove_unlisted(self.log, self.state, names)?;
         let last = self.state.segments.last().map(|last| last.base_offset);
         files.retain(|id| {
@@ -108,7 +108,7 @@ impl LogRecovery<'_> {
     }
 
     /// The files that no later revision covers, by base offset.
-    fn newest_revisions(&self, files: Vec<SegmentId>) -> Result<BTreeMap<i64, u32>> {
+    fn newest_revisions(&self, files: Vec<SegmentId>) -> Result<BTreeMap<i64, u64>> {
         let mut newest = BTreeMap::from_iter(files.iter().map(|id| (id.base_offset, id.revision)));
         let (epochs, mut covered) = (Epochs::new(i32::MAX, i64::MAX), 0);
         for (base_offset, revision) in newest.clone() {

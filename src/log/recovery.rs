@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::ControlFlow;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,18 +13,18 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::checkpoint::{Checkpoint, Copies};
+use super::checkpoint::{self, Checkpoint};
 use super::clock::Timeline;
 use super::envelope::FORMAT_VERSION;
 use super::files::Files;
 use super::journal::replay::{self, Replay, Replayed};
-use super::read::report_damage;
+
 use super::recover_log::LogRecovery;
-use super::scan::{Scanner, Step};
-use super::{Budget, Clock, LogId, LogState, Store, Tuning, layout};
+
+use super::{Budget, Clock, DiskId, LogId, LogState, Store, Tuning, layout, sync_root};
 use crate::config::Limits;
 use crate::disk::{FileSystem, Open, SyncSite, if_found};
-use crate::record::{self, Record};
+
 use crate::stats::{EventKind, Stats};
 
 #[derive(Debug, thiserror::Error)]
@@ -40,13 +40,6 @@ pub enum StartError {
     UnknownRecord(String),
     #[error(transparent)]
     Io(#[from] io::Error),
-}
-
-pub struct StoredLog {
-    pub log: LogId,
-    pub leader_epoch: i32,
-    /// Each producer's id and epoch.
-    pub open_transactions: Vec<(i64, i16)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,7 +70,7 @@ impl<'a> Recovery<'a> {
         stats: &'a Stats,
         clock: Arc<Clock>,
     ) -> Result<Recovery<'a>, StartError> {
-        let loaded = Copies::load(&*fs)?;
+        let loaded = checkpoint::load(&*fs)?;
         let list = |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default);
         let journal_files: BTreeSet<_> = list(layout::journals())?
             .iter()
@@ -107,13 +100,16 @@ impl<'a> Recovery<'a> {
             tuning,
             clock,
             budget: Budget::default(),
+            disk: DiskId::default(),
+            health: Arc::default(),
             compaction_turn: Default::default(),
+            transfer_turn: Default::default(),
+            scrub_turn: Default::default(),
             reserve_short: false.into(),
             files: Files::new(limits.open_segments, limits.index_maps),
             checkpoint: Mutex::new(checkpoint),
-            copies: Mutex::new(loaded.copies),
+            twins: Mutex::new(loaded.twins),
             journal_files,
-            failed: false.into(),
         };
         let unchecked = directories.iter().filter_map(|name| layout::parse_log_dir(name)).collect();
         let replayed = Replayed::default();
@@ -122,7 +118,7 @@ impl<'a> Recovery<'a> {
         let journals = replay::list(&recovery.store)?;
         recovery.store.fs.create_dir(layout::logs())?;
         recovery.store.fs.create_dir(layout::journals())?;
-        if matches!(last_run, LastRun::Crashed | LastRun::Unknown) {
+        if recovery.has_crashed() {
             if_found(recovery.store.fs.remove_file(layout::reserve()))?;
             recovery.replay(&journals)?;
         }
@@ -138,12 +134,28 @@ impl<'a> Recovery<'a> {
         let stored =
             segments.map(|segment| segment.last_arrival).chain(rounds.map(|round| round.time_ms));
         clock.pass(stored.max().unwrap_or(0));
-        timeline.map_or_else(|| clock.begin(), |timeline| clock.resume(&timeline));
+        timeline.inspect(|timeline| clock.resume(timeline));
     }
 
-    /// The leader epoch that new logs will have.
-    pub fn first_epoch(&self) -> i32 {
-        self.store.first_epoch() + i32::from(self.replayed.unknown_loss)
+    /// Says which of a node's disks this is.
+    pub fn name(&mut self, disk: DiskId, node_id: Uuid, disk_id: Uuid) {
+        self.store.disk = disk;
+        let checkpoint = self.store.checkpoint.get_mut();
+        (checkpoint.node_id, checkpoint.disk_id) = (node_id, disk_id);
+    }
+
+    /// Only the logs that have been checked can be read.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// If so, even a log that seems never to have been written needs a new leader epoch.
+    pub fn has_lost_rounds(&self) -> bool {
+        self.replayed.unknown_loss
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        matches!(self.last_run, LastRun::Crashed | LastRun::Unknown)
     }
 
     fn report_checkpoints(&self, unreadable: &[&str]) {
@@ -191,8 +203,11 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    fn check(&mut self, log: LogId) -> io::Result<()> {
-        if !self.unchecked.remove(&log) {
+    /// Recovers one log.
+    pub fn check(&mut self, log: LogId) -> io::Result<()> {
+        if !self.unchecked.remove(&log)
+            || self.logs.get(&log).is_some_and(|state| state.standing.joining)
+        {
             return Ok(());
         }
         let state = self.logs.entry(log).or_insert_with(|| LogState::new(self.store.first_epoch()));
@@ -212,41 +227,14 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    /// Recovers one log and shows all its records, passing over damage.
-    pub fn read(
-        &mut self,
-        log: LogId,
-        mut visit: impl FnMut(Record<'_>) -> Result<(), StartError>,
-    ) -> Result<(), StartError> {
-        self.check(log)?;
-        let Some(state) = self.logs.get(&log) else { return Ok(()) };
-        for segment in state.segments.iter().filter(|segment| !segment.is_empty()) {
-            let id = segment.id();
-            let Some(file) = if_found(self.store.open_segment((log, id), Open::Existing))? else {
-                report_damage(&self.store, self.stats, log, id, segment.start()..segment.end);
-                continue;
-            };
-            let epochs = &state.sequencer.epochs;
-            let mut scanner =
-                Scanner::new(&*file.cached, epochs, segment.start(), segment.end.position);
-            loop {
-                match scanner.next_before(segment.end)? {
-                    Step::Batch(_, batch) => visit_records(batch, &mut visit)?,
-                    Step::Damage(range) => report_damage(&self.store, self.stats, log, id, range),
-                    Step::End => break,
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Recovers the other logs, and opens the disk for `shards` shards. Also returns
-    /// every log that is stored. The logs of `deleted` topics are only listed, for removal.
+    /// Recovers the other logs, and opens the disk for `shards` shards. The logs of `deleted` topics
+    /// are only listed, for removal. `first_epoch` is for logs that were never written.
     pub fn finish(
         mut self,
         deleted: &BTreeSet<Uuid>,
         shards: usize,
-    ) -> Result<(Store, Vec<StoredLog>), StartError> {
+        first_epoch: i32,
+    ) -> Result<Store, StartError> {
         while let Some(&log) = self.unchecked.first() {
             if deleted.contains(&log.topic) {
                 self.unchecked.remove(&log);
@@ -255,18 +243,18 @@ impl<'a> Recovery<'a> {
             }
             self.check(log)?;
         }
-        let first_epoch = self.first_epoch();
-        let Recovery { mut store, last_run, logs, .. } = self;
-        if matches!(last_run, LastRun::Crashed | LastRun::Unknown) {
+        let has_crashed = self.has_crashed();
+        let Recovery { mut store, logs, .. } = self;
+        if has_crashed {
             store.fs.sync_everything(SyncSite::here())?;
         }
-        store.write_checkpoint(&mut store.copies.lock(), |checkpoint| {
+        store.write_checkpoint(&mut store.twins.lock(), |checkpoint| {
             checkpoint.generation += 1;
             checkpoint.clean = false;
             checkpoint.floors.clear();
             checkpoint.first_epoch = first_epoch;
         })?;
-        store.fs.sync_dir(layout::root(), SyncSite::here())?;
+        sync_root(&*store.fs)?;
         let is_spare = |&(shard, slot): &(u16, u32)| {
             usize::from(shard) >= shards || slot >= store.tuning.journal_files_max
         };
@@ -276,26 +264,8 @@ impl<'a> Recovery<'a> {
         store.fill_reserve();
         store.budget.note_stored(logs.values().map(LogState::size_bytes).sum::<u64>() as i64);
         store.files.close(|_, _| true);
-        let stored = |(log, LogState { sequencer, .. })| {
-            let open =
-                sequencer.transactions.open().iter().map(|(&id, open)| (id, open.epoch)).collect();
-            StoredLog { log, leader_epoch: sequencer.epochs.current(), open_transactions: open }
-        };
-        Ok((store, logs.into_iter().map(stored).collect()))
+        Ok(store)
     }
-}
-
-fn visit_records(
-    batch: &[u8],
-    visit: &mut impl FnMut(Record<'_>) -> Result<(), StartError>,
-) -> Result<(), StartError> {
-    let mut result = Ok(());
-    let walked = record::for_each_record(batch, |record| {
-        result = visit(record);
-        if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
-    walked.map_err(|invalid| StartError::UnknownRecord(invalid.to_string()))?;
-    result
 }
 
 /// A free name for something that start-up cannot use and must not delete.

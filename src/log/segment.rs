@@ -33,7 +33,7 @@ impl Roll {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SegmentId {
     pub base_offset: i64,
-    pub revision: u32,
+    pub revision: u64,
 }
 
 impl SegmentId {
@@ -47,8 +47,9 @@ impl SegmentId {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Segment {
     pub base_offset: i64,
-    /// How often it has been rewritten. Only revision 0 is appended to, or can be a log's last.
-    pub revision: u32,
+    /// Rises with each rewrite, by the steady clock, so that no two copies give one name to different
+    /// bytes. Only revision 0 is appended to, or can be a log's last.
+    pub revision: u64,
     pub end: Point,
     pub max_timestamp: i64,
     pub first_arrival: i64,

@@ -8,8 +8,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::index::IndexAppend;
-use super::{Epochs, LogId, Segment, Store, layout};
-use crate::disk::{BLOCK, File, Open, Page, SyncSite, block_floor};
+use super::{Epochs, LogId, Segment, SegmentId, Store, layout};
+use crate::disk::{BLOCK, File, Open, block_floor, write_padded};
 use crate::record::{self, Header};
 
 /// One write at a time, and a small one, keeps the disk's queue short for the journal.
@@ -38,10 +38,10 @@ struct LastBatch {
 }
 
 impl SegmentWriter {
-    /// Starts the revision after `first`'s. It may go on past the end of `first`.
+    /// Starts a later revision than `first`'s. It may go on past the end of `first`.
     pub fn create(store: &Store, log: LogId, first: &Segment, epochs: Epochs) -> io::Result<Self> {
         let segment = Segment {
-            revision: first.revision + 1,
+            revision: (first.revision + 1).max(store.clock.now_ms() as u64),
             ..Segment::new(first.base_offset, first.first_arrival)
         };
         let index = IndexAppend::after(log, &segment);
@@ -58,6 +58,10 @@ impl SegmentWriter {
             last: None,
             next_offset,
         })
+    }
+
+    pub fn id(&self) -> SegmentId {
+        self.segment.id()
     }
 
     pub fn size(&self) -> u64 {
@@ -121,14 +125,8 @@ impl SegmentWriter {
     }
 
     fn write(&mut self, length: usize) -> io::Result<()> {
-        for piece in self.buffer[..length].chunks(2 * WRITE_BYTES) {
-            let padded = piece.len().next_multiple_of(BLOCK);
-            let mut page = Page::new(padded);
-            page.push(piece);
-            page.pad_to(padded);
-            self.file.write_at(&[page.share(0..padded)], self.written)?;
-            self.written += piece.len() as u64;
-        }
+        write_padded(&*self.file, &self.buffer[..length], self.written)?;
+        self.written += length as u64;
         self.buffer.drain(..length);
         Ok(())
     }
@@ -140,12 +138,8 @@ impl SegmentWriter {
         self.close_last(store)?;
         self.write(self.buffer.len())?;
         self.file.set_size(self.written)?;
-        store.synced(self.file.sync(SyncSite::here()))?;
-        if self.segment.index.count > 0
-            && let Some(index) = self.index.write(store)?
-        {
-            store.synced(index.sync(SyncSite::here()))?;
-        }
+        let index = if self.segment.index.count > 0 { self.index.write(store)? } else { None };
+        store.sync_segment(&*self.file, index.as_deref())?;
         // Even without a checkpoint, then, a segment's name says that it is whole.
         let id = self.segment.id();
         store.fs.rename(&layout::draft(self.log, id), &layout::segment(self.log, id))?;

@@ -76,6 +76,12 @@ impl Sequencer {
         })
     }
 
+    /// For a log that has lost the offsets from `end` on. Its producers are forgotten.
+    pub(super) fn cut_at(&mut self, end: i64) {
+        (self.next_offset, self.producers) = (end, Producers::default());
+        self.transactions.cut_at(end);
+    }
+
     /// Takes in a stamped batch, live and at start-up alike.
     pub(super) fn apply(&mut self, batch: Header, marker: Option<Verdict>, arrival_ms: i64) {
         self.transactions.record(batch, marker);

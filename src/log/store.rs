@@ -10,17 +10,25 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use uuid::Uuid;
 
-use super::checkpoint::{Checkpoint, Copies};
+use super::checkpoint::Checkpoint;
 use super::files::Files;
-use super::{Budget, Clock, IndexAppend, LogId, LogState, Tuning, Update, layout};
+use super::{
+    Budget, Clock, DiskId, Health, IndexAppend, LogId, LogState, Tuning, Twins, Update, layout,
+};
 use crate::config::Storage;
-use crate::disk::{FileSystem, SyncSite, if_found, is_shortage};
+use crate::disk::{File, FileSystem, SyncSite, if_found, is_shortage};
 
-/// A disk's place among the data directories of this run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct DiskId(pub usize);
+/// What the rest of the broker must know of a log before it is loaded.
+pub struct StoredLog {
+    pub log: LogId,
+    pub leader_epoch: i32,
+    /// Each producer's id and epoch.
+    pub open_transactions: Vec<(i64, i16)>,
+}
 
 pub struct Store {
+    pub disk: DiskId,
+    pub health: Arc<Health>,
     pub fs: Arc<dyn FileSystem>,
     pub tuning: Tuning,
     pub files: Files,
@@ -28,14 +36,15 @@ pub struct Store {
     pub budget: Budget,
     /// One compaction at a time bounds their memory, and their share of the disk.
     pub compaction_turn: tokio::sync::Mutex<()>,
+    pub transfer_turn: tokio::sync::Mutex<()>,
+    pub scrub_turn: tokio::sync::Mutex<()>,
     pub(super) reserve_short: AtomicBool,
     /// The newest checkpoint. Held only for a moment, so shards may read it.
     pub(super) checkpoint: Mutex<Checkpoint>,
     /// Held while a checkpoint is synced and written.
-    pub(super) copies: Mutex<Copies>,
+    pub(super) twins: Mutex<Twins>,
     /// The journal files found at start, by shard and slot.
     pub(super) journal_files: BTreeSet<(u16, u32)>,
-    pub(super) failed: AtomicBool,
 }
 
 impl Store {
@@ -56,6 +65,20 @@ impl Store {
         }
     }
 
+    pub fn holds(&self, log: LogId) -> bool {
+        self.checkpoint.lock().logs.contains_key(&log)
+    }
+
+    pub fn outline(&self, log: LogId) -> StoredLog {
+        let sequencer = self.log_state(log).sequencer;
+        let open = sequencer.transactions.open().iter().map(|(&id, open)| (id, open.epoch));
+        StoredLog {
+            log,
+            leader_epoch: sequencer.epochs.current(),
+            open_transactions: open.collect(),
+        }
+    }
+
     pub fn logs(&self) -> Vec<LogId> {
         let logs = self.checkpoint.lock().logs.clone();
         logs.keys().copied().collect()
@@ -68,12 +91,12 @@ impl Store {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.failed.load(Ordering::Acquire)
+        self.health.has_failed()
     }
 
     /// Ends all writing: after a failed sync, Linux may let the next succeed without the data.
     pub fn fail(&self) {
-        self.failed.store(true, Ordering::Release);
+        self.health.fail();
     }
 
     /// Passes on the result of a sync, failing the disk if it failed.
@@ -97,6 +120,21 @@ impl Store {
         self.synced(self.fs.sync_dir(layout::logs(), SyncSite::here()))
     }
 
+    pub(super) fn sync_segment(&self, file: &dyn File, index: Option<&dyn File>) -> io::Result<()> {
+        self.synced(file.sync(SyncSite::here()))?;
+        index.map_or(Ok(()), |index| self.synced(index.sync(SyncSite::here())))
+    }
+
+    /// Syncs the whole file system.
+    pub(super) fn sync_all(&self) -> io::Result<()> {
+        self.sync_all_holding(&self.twins.lock())
+    }
+
+    /// Linux reports a write error to one sync only, so no checkpoint may be written until it is known.
+    fn sync_all_holding(&self, _: &Twins) -> io::Result<()> {
+        self.synced(self.fs.sync_everything(SyncSite::here()))
+    }
+
     /// Writes index entries and then the checkpoint. Unless `segments_synced`, it syncs the whole
     /// file system between the two.
     pub fn save(
@@ -116,22 +154,21 @@ impl Store {
             self.budget.note_stored(-(self.log_state(log).size_bytes() as i64));
             self.budget.ask_for_measuring();
         }
-        // Linux reports a write error to one sync only, so no other shard may save in between.
-        let mut copies = self.copies.lock();
+        let mut twins = self.twins.lock();
         if !segments_synced {
-            self.synced(self.fs.sync_everything(SyncSite::here()))?;
+            self.sync_all_holding(&twins)?;
         }
-        self.write_checkpoint(&mut copies, |checkpoint| checkpoint.apply(update))
+        self.write_checkpoint(&mut twins, |checkpoint| checkpoint.apply(update))
     }
 
     /// Records a stop in good order. Every shard must have saved all it has, and stopped.
     pub fn close(&self) -> io::Result<()> {
-        self.write_checkpoint(&mut self.copies.lock(), |checkpoint| checkpoint.clean = true)
+        self.write_checkpoint(&mut self.twins.lock(), |checkpoint| checkpoint.clean = true)
     }
 
     pub(super) fn write_checkpoint(
         &self,
-        copies: &mut Copies,
+        twins: &mut Twins,
         change: impl FnOnce(&mut Checkpoint),
     ) -> io::Result<()> {
         if self.has_failed() {
@@ -141,7 +178,7 @@ impl Store {
         change(&mut next);
         next.sequence += 1;
         next.timeline = Some(self.clock.moment().timeline());
-        let written = copies.write(&*self.fs, &next).inspect_err(|_| self.fail());
+        let written = twins.write(&*self.fs, next.sealed()).inspect_err(|_| self.fail());
         // One copy may hold it even after an error, so the next must build on it.
         *self.checkpoint.lock() = next;
         written?

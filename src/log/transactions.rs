@@ -66,6 +66,10 @@ impl Transactions {
         self.enlisted.contains_key(&producer_id) || self.open.contains_key(&producer_id)
     }
 
+    pub fn is_orphaned(&self, producer_id: i64) -> bool {
+        self.open.contains_key(&producer_id) && !self.enlisted.contains_key(&producer_id)
+    }
+
     pub fn open(&self) -> &BTreeMap<i64, OpenTransaction> {
         &self.open
     }
@@ -153,6 +157,22 @@ impl Transactions {
             std::mem::replace(&mut more, aborted.later_start < offsets.end)
         });
         candidates.filter(move |aborted| aborted.first_offset < offsets.end).copied()
+    }
+
+    /// An aborted transaction that has lost its marker is open again, to be aborted again.
+    pub(super) fn cut_at(&mut self, end: i64) {
+        let kept = self.aborted.partition_point(|aborted| aborted.marker_offset < end);
+        for Aborted { producer_id, first_offset, .. } in self.aborted.drain(kept..).rev() {
+            let open = OpenTransaction {
+                epoch: 0,
+                first_offset,
+                next_offset: end,
+                earlier_end: first_offset,
+            };
+            self.open.insert(producer_id, open);
+        }
+        self.open.retain(|_, open| open.first_offset < end);
+        self.uncommitted_from = None;
     }
 
     /// No aborted record is left below `offset`.

@@ -38,6 +38,8 @@ pub struct Tuning {
     pub upkeep_interval: Duration,
     /// Between steps a compaction waits for its budget, and can be stopped.
     pub compaction_step_bytes: u64,
+    /// What copying and scrubbing read at a time. A multiple of the block size.
+    pub transfer_step_bytes: u64,
 }
 
 impl Tuning {
@@ -66,6 +68,7 @@ impl Tuning {
             new_segments_max: reserve_bytes / 2 / shards / NEW_SEGMENT_BYTES,
             upkeep_interval: Duration::from_millis(500),
             compaction_step_bytes: 4 * MIB as u64,
+            transfer_step_bytes: MIB as u64,
         }
     }
 }

@@ -47,5 +47,5 @@ fn log_state(encoded: &[u8]) -> Option<Bytes> {
     let transactions = Default::default();
     let sequencer = Sequencer { start_offset, next_offset, epochs, producers, transactions };
     let segments = segments.into_iter().map(segment).collect();
-    Some(LogState { sequencer, segments, cleaning: Default::default() }.encoded())
+    Some(LogState { sequencer, segments, ..LogState::new(0) }.encoded())
 }

@@ -5,6 +5,7 @@ use crate::config::topic::Settings;
 
 /// However short a retention is, the active segment is not rolled more often than this for it.
 const ROLL_MS_MIN: i64 = 1000;
+const SQUEEZED_BYTES_MIN: u64 = 64 << 10;
 
 /// One copy of a log as it stands, with its topic's settings.
 pub struct Upkeep<'a> {
@@ -111,6 +112,16 @@ impl Upkeep<'_> {
         let tombstones =
             self.cleaning.first_expiry_ms(cleanable.last()?.end.offset, self.settings, self.moment);
         lagging.into_iter().chain(tombstones).min()
+    }
+
+    /// On a disk that is short of room: whether to roll for compaction, and whether to compact.
+    pub fn wants_squeezing(&self) -> (bool, bool) {
+        let least = (self.size_bytes / 16).max(SQUEEZED_BYTES_MIN);
+        let active = self.segments.last().filter(|_| self.settings.compact);
+        (
+            active.is_some_and(|active| active.end.position >= least),
+            bytes(self.dirty(self.cleanable())) >= least,
+        )
     }
 
     pub fn wants_compaction(&self) -> bool {

@@ -17,7 +17,7 @@ mod systemd;
 mod ticks;
 
 use std::cell::RefCell;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -31,7 +31,7 @@ use tokio::task::{JoinSet, LocalSet};
 use crate::broker::{self, AppendError, Broker, Shared};
 use crate::config::Config;
 use crate::disk::{FileSystem, RealFileSystem};
-use crate::log::{Clock, StartError, Tuning, Wall};
+use crate::log::{Clock, Tuning, Wall};
 use crate::stats::{EventKind, Stats};
 use reload::FileWatch;
 use settings::Settings;
@@ -53,10 +53,8 @@ pub enum NodeError {
     PortTaken(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
-    #[error("the data directory {0:?} is in use by another weirlog")]
-    Locked(PathBuf),
-    #[error("cannot use the data directory {0:?}: {1}")]
-    Data(PathBuf, StartError),
+    #[error(transparent)]
+    Boot(#[from] broker::BootError),
     #[error(
         "{mount_point:?} is not mounted, and the data directory {data_dir:?} was on it; \
          if that is meant, delete {note:?}"
@@ -156,21 +154,20 @@ async fn either([first, second]: &mut [Signal; 2]) {
     tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
 }
 
-fn open_data_dir(
-    dir: &Path,
-    config: &Config,
-    shards: usize,
-) -> Result<(Arc<dyn FileSystem>, Tuning), NodeError> {
-    let explain = |error: io::Error| match error.kind() {
-        ErrorKind::WouldBlock => NodeError::Locked(dir.into()),
-        ErrorKind::AlreadyExists => {
-            NodeError::Data(dir.into(), io::Error::other("it is a file").into())
-        }
-        _ => NodeError::Data(dir.into(), error.into()),
-    };
-    let fs = RealFileSystem::open(dir).map_err(explain)?;
-    let tuning = Tuning::new(fs.space().map_err(explain)?.total, config.limits.memory, shards);
-    Ok((Arc::new(fs), tuning))
+struct RealMounts;
+
+impl broker::Mounts for RealMounts {
+    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn FileSystem>> {
+        Ok(Arc::new(if create {
+            RealFileSystem::open(path)?
+        } else {
+            RealFileSystem::open_existing(path, true)?
+        }))
+    }
+
+    fn tuning(&self, fs: &dyn FileSystem, config: &Config, shards: usize) -> io::Result<Tuning> {
+        Ok(Tuning::new(fs.space()?.total, config.limits.memory / config.storage.dirs.len(), shards))
+    }
 }
 
 impl Node {
@@ -193,11 +190,11 @@ impl Node {
         let (dir, choice) = (config.storage.dirs[0].clone(), config.storage.io);
         let note = settings.source.mount_note.as_deref();
         note.map_or(Ok(()), |note| mount_note::check(note, &dir))?;
-        let (fs, tuning) = open_data_dir(&dir, &config, shard_count)?;
-        let unnoted = note.and_then(|note| mount_note::keep(note, &dir).err());
+        let mounts: Arc<dyn broker::Mounts> = Arc::new(RealMounts);
+        let survey = broker::survey(&mounts, &config, &[])?;
         let socket = socket.unwrap_or_else(|| dir.join(admin::SOCKET_NAME));
-        let (shared, seeds) = broker::boot(config, fs, tuning, Clock::new(Wall::now), stats)
-            .map_err(|error| NodeError::Data(dir, error))?;
+        let (shared, seeds) = broker::boot(config, mounts, survey, Clock::new(Wall::now), stats)?;
+        let unnoted = note.and_then(|note| mount_note::keep(note, &dir).err());
         let admin = admin::Socket::bind(socket)?;
         let shards = Shards::start(seeds, &cores, choice, &shared.stats[0])?;
         let node = Rc::new(Node {
@@ -233,12 +230,13 @@ impl Node {
     async fn stop(&self, shards: Shards) -> Result<(), NodeError> {
         let stop = async |broker: Rc<Broker>| broker.shard.stop().await;
         for stopped in self.shared.ask_each_shard(stop).await {
-            stopped
-                .unwrap_or(Err(AppendError::Stopping))
-                .map_err(|error| NodeError::Unclean(error.to_string()))?;
+            let saved = stopped.map_or(Err(AppendError::Stopping), |disks| {
+                disks.into_iter().try_for_each(|(_, saved)| saved)
+            });
+            saved.map_err(|error| NodeError::Unclean(error.to_string()))?;
         }
         shards.join().await;
-        for store in &self.shared.stores {
+        for store in self.shared.stores() {
             store.close().map_err(|error| NodeError::Unclean(error.to_string()))?;
         }
         self.report("stopped");

@@ -92,7 +92,7 @@ impl Node {
         };
         let changes: Vec<_> = KEYS.iter().filter_map(change).collect();
         (config.shards, config.storage.io) = (running.shards, running.storage.io);
-        config.storage.dirs = running.storage.dirs.clone();
+        config.storage.witness = running.storage.witness.clone();
         // Only this can fail, so it comes first.
         self.doors.open(self, &config).await.map_err(|error| error.to_string())?;
         host::fit_descriptors(&mut config.limits, self.shared.shard_count())

@@ -9,9 +9,9 @@ use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::lane::{BACKGROUND_WRITES_MAX, Lane, RETRY};
-use super::partition::Replica;
+use super::replica::Replica;
 use crate::disk::trim_pages;
-use crate::log::{AppendError, Extent, LogState, Store, Update};
+use crate::log::{AppendError, Extent, Store, Update};
 use crate::stats::Counter;
 
 /// What a directory, or a segment and its index, may take besides their bytes.
@@ -75,11 +75,11 @@ impl Lane {
         let (mut saved, mut indexes) = (Vec::new(), Vec::new());
 
         for replica in self.dirty.borrow().iter() {
-            let Some(partition) = replica.partition.upgrade() else { continue };
-            let (sequencer, copy) = (partition.sequencer.borrow(), replica.copy.borrow());
-            update
-                .logs
-                .push((replica.log, LogState::encode(&sequencer, copy.segments(), &copy.cleaning)));
+            let (partition, frozen, copy) =
+                (replica.partition.upgrade(), replica.frozen.borrow(), replica.copy.borrow());
+            let live = partition.as_ref().map(|partition| partition.sequencer.borrow());
+            let Some(sequencer) = frozen.as_deref().or(live.as_deref()) else { continue };
+            update.logs.push((replica.log, copy.encode(sequencer)));
             indexes.extend(copy.index_appends());
             saved.push((replica.clone(), sequencer.next_offset));
         }
@@ -103,8 +103,7 @@ impl Lane {
 
     fn settle(&self, saved: Vec<(Rc<Replica>, i64)>) {
         for (replica, through) in saved {
-            let high_watermark = replica.partition.upgrade().map_or(0, |p| p.high_watermark());
-            self.change(&replica, |copy| copy.settle(through, high_watermark));
+            self.change(&replica, |copy| copy.settle(through, replica.spare_below()));
             replica.dirty.set(replica.copy.borrow().changed_segments() > 0);
         }
         self.dirty.borrow_mut().retain(|replica| replica.dirty.get());

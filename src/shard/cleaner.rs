@@ -8,20 +8,21 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
-use super::lane::Lane;
-use super::partition::Replica;
+use super::joining::CopyError;
+use super::pacing::pace;
+use super::replica::{Replica, Role};
 use super::{Partition, Shard};
-use crate::log::{Amount, AppendError, Compaction, CompactionError, LogId, Step, Tally};
+use crate::log::{
+    Amount, AppendError, Compaction, CompactionError, LogId, Segment, Step, Tally, Upkeep,
+};
 use crate::stats::{Counter, EventKind};
 
 const RETRY_MS_MIN: i64 = 5_000;
 const RETRY_MS_MAX: i64 = 600_000;
-/// A run that waits for its budget notices a stop or a new budget this soon.
-const PAUSE_MAX: Duration = Duration::from_millis(200);
 
-/// The compactions of one lane that are waiting, running or failing.
+/// The compactions of one shard that are waiting, running or failing.
 #[derive(Default)]
 pub(super) struct Cleaner(RefCell<FxHashMap<LogId, CleanerFacts>>);
 
@@ -79,9 +80,24 @@ impl Cleaner {
     }
 }
 
+impl Partition {
+    pub(super) fn is_short_of_room(&self) -> bool {
+        self.replicas.borrow().iter().any(|replica| replica.lane.store.budget.is_short())
+    }
+
+    pub(super) fn wants_compaction(&self, log: &Upkeep) -> bool {
+        log.wants_compaction() || (self.is_short_of_room() && log.wants_squeezing().1)
+    }
+
+    /// The copies that lack no segment, and so must follow a compaction.
+    fn whole_copies(&self) -> impl Iterator<Item = Rc<Replica>> + use<> {
+        self.replicas().into_iter().filter(|replica| replica.role.get() > Role::Joining)
+    }
+}
+
 impl Shard {
     pub fn cleaner_facts(&self) -> Vec<(LogId, CleanerFacts)> {
-        self.lanes.iter().flat_map(|lane| lane.cleaner.0.borrow().clone()).collect()
+        self.cleaner.0.borrow().clone().into_iter().collect()
     }
 
     /// Starts a run if one is `wanted` and may start. Otherwise returns when it may.
@@ -89,20 +105,19 @@ impl Shard {
         self: &Rc<Self>,
         wanted: bool,
         partition: &Rc<Partition>,
-        replica: &Rc<Replica>,
         now_ms: i64,
     ) -> Option<i64> {
-        let cleaner = &self.lanes[replica.disk.0].cleaner;
-        let known = cleaner
+        let known = self
+            .cleaner
             .0
             .borrow()
-            .get(&replica.log)
+            .get(&partition.id)
             .map(|facts| (facts.runs, facts.failure.as_ref().map(|f| f.retry_ms)));
         match known {
             Some((1.., _)) => {}
-            Some(_) if !wanted => cleaner.forget(replica.log),
+            Some(_) if !wanted => self.cleaner.forget(partition.id),
             Some((_, Some(retry_ms))) if retry_ms > now_ms => return Some(retry_ms),
-            _ if wanted => drop(spawn_local(self.clean(partition, replica, false))),
+            _ if wanted => drop(spawn_local(self.clean(partition, false))),
             _ => {}
         }
         None
@@ -122,15 +137,15 @@ impl Shard {
                 partitions.extend((end_offset > 0).then(|| partition.clone()));
                 spawn_local(async move {
                     end.await?;
-                    shard.compact_copies(&partition, end_offset).await
+                    shard.compact_up_to(&partition, end_offset).await
                 })
             }));
         }
         let mut results = Vec::new();
         for run in runs {
             results.push(match run {
-                Some(task) => task.await.unwrap_or(Err(AppendError::Stopping.into())),
-                None => Err(AppendError::UnknownPartition.into()),
+                Ok(task) => task.await.unwrap_or(Err(AppendError::Stopping.into())),
+                Err(error) => Err(error.into()),
             });
         }
         let saved = self.retire(&partitions, false).await;
@@ -140,15 +155,12 @@ impl Shard {
             .collect()
     }
 
-    async fn compact_copies(
+    async fn compact_up_to(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
         end_offset: i64,
     ) -> Result<Compacted, CleanerError> {
-        let mut tally = Tally::default();
-        for replica in partition.replicas.iter().rev() {
-            tally = self.clean(partition, replica, true).await?;
-        }
+        let tally = self.clean(partition, true).await?;
         let clean_offset = partition.leader().copy.borrow().cleaning.clean_offset();
         let held = (end_offset - clean_offset.max(partition.start_offset())).max(0);
         let by_transaction = if partition.stable_offset() < end_offset { held } else { 0 };
@@ -165,33 +177,26 @@ impl Shard {
     fn clean(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
-        replica: &Rc<Replica>,
         forced: bool,
     ) -> impl Future<Output = Result<Tally, CleanerError>> + use<> {
-        let (shard, partition, replica) = (self.clone(), partition.clone(), replica.clone());
-        let lane = self.lanes[replica.disk.0].clone();
-        lane.cleaner.edit(replica.log, |facts| facts.runs += 1);
+        let (shard, partition) = (self.clone(), partition.clone());
+        self.cleaner.edit(partition.id, |facts| facts.runs += 1);
         async move {
-            let _disk_turn = lane.store.compaction_turn.lock().await;
-            let files_turn = replica.files_turn.lock().await;
+            let leader = partition.leader();
+            let _disk_turn = leader.lane.store.compaction_turn.lock().await;
+            let files_turn = partition.files_turn.lock().await;
             let started = Instant::now();
-            let result = shard.run_compaction(&lane, &partition, &replica, forced).await;
+            let result = shard.run_compaction(&partition, &leader, forced).await;
             drop(files_turn);
             // What it has replaced, or a draft that it has left, goes at the next look.
-            replica.unretired.set(true);
+            partition.replicas().iter().for_each(|replica| replica.unretired.set(true));
             shard.agenda.touch(&partition);
-            shard.conclude(&lane, replica.log, &result, started.elapsed());
+            shard.conclude(partition.id, &result, started.elapsed());
             result
         }
     }
 
-    fn conclude(
-        &self,
-        lane: &Lane,
-        log: LogId,
-        result: &Result<Tally, CleanerError>,
-        took: Duration,
-    ) {
+    fn conclude(&self, log: LogId, result: &Result<Tally, CleanerError>, took: Duration) {
         let (name, now_ms) = (self.directory.name(log), self.clock.now_ms());
         let cause = match result {
             Ok(Tally { before, after, total_bytes: 1.., .. }) => {
@@ -211,7 +216,9 @@ impl Shard {
             Ok(_)
             | Err(
                 CleanerError::NotCompacted
-                | CleanerError::Log(AppendError::Stopping | AppendError::UnknownPartition),
+                | CleanerError::Log(
+                    AppendError::Stopping | AppendError::UnknownPartition | AppendError::Busy,
+                ),
             ) => None,
             Err(error) => {
                 self.stats.add(Counter::FailedCompactions, 1);
@@ -222,7 +229,7 @@ impl Shard {
                 Some(error.to_string())
             }
         };
-        lane.cleaner.edit(log, |facts| {
+        self.cleaner.edit(log, |facts| {
             let attempts = facts.failure.as_ref().map_or(0, |failure| failure.attempts) + 1;
             let retry_ms = now_ms + (RETRY_MS_MIN << (attempts - 1).min(10)).min(RETRY_MS_MAX);
             let failure = cause.map(|cause| Failure { cause, attempts, retry_ms });
@@ -232,84 +239,116 @@ impl Shard {
 
     async fn run_compaction(
         &self,
-        lane: &Lane,
         partition: &Partition,
-        replica: &Rc<Replica>,
+        leader: &Rc<Replica>,
         forced: bool,
     ) -> Result<Tally, CleanerError> {
-        let Some(mut run) = self.plan_compaction(lane, partition, replica, forced).await? else {
+        let Some(mut run) = self.plan_compaction(partition, leader, forced).await? else {
             return Ok(Tally::default());
         };
         let show = |Tally { done_bytes, total_bytes, .. }| {
-            lane.cleaner.edit(replica.log, |facts| facts.progress = Some((done_bytes, total_bytes)))
+            self.cleaner
+                .edit(partition.id, |facts| facts.progress = Some((done_bytes, total_bytes)))
         };
         show(run.tally);
         let mut replaced_bytes = 0;
         loop {
             let (began, before, stats) = (Instant::now(), run.tally, self.stats.clone());
             let step;
-            (step, run) = lane.run_in_background(move |store| (run.step(store, &stats), run)).await;
+            (step, run) = leader
+                .lane
+                .attempt_in_background(move |store| (run.step(store, &stats), run))
+                .await?;
             show(run.tally);
-            self.may_clean(lane, replica)?;
+            self.may_clean(leader)?;
             match step? {
                 Step::Working => {}
                 Step::Replace(segment) => {
-                    replaced_bytes += lane.replace(replica, segment);
+                    replaced_bytes += self.replace_everywhere(partition, leader, segment).await?;
                     // Small ones wait for the keeper, whose one checkpoint serves many partitions.
-                    if replaced_bytes >= lane.store.tuning.journal_file_bytes {
+                    if replaced_bytes >= leader.lane.store.tuning.journal_file_bytes
+                        || partition.is_short_of_room()
+                    {
                         replaced_bytes = 0;
-                        lane.retire_compacted(replica).await?;
+                        self.retire_copies(std::iter::once((partition, true)), false, false)
+                            .await?;
                     }
                 }
                 Step::Done(cleaned) => {
-                    replica.copy.borrow_mut().cleaning.conclude(&cleaned, self.clock.now_ms());
+                    let now_ms = self.clock.now_ms();
+                    partition.whole_copies().for_each(|replica| {
+                        replica.copy.borrow_mut().cleaning.conclude(&cleaned, now_ms)
+                    });
                     return Ok(run.tally);
                 }
             }
-            let moved = (run.tally.moved_bytes - before.moved_bytes) as f64;
-            let due = || {
-                lane.knobs
-                    .get()
-                    .compaction_rate
-                    .map(|rate| began + Duration::from_secs_f64(moved / rate as f64))
-            };
-            while let Some(due) = due().filter(|&due| due > Instant::now()) {
-                sleep_until(due.min(Instant::now() + PAUSE_MAX)).await;
-                self.may_clean(lane, replica)?;
+            let moved = run.tally.moved_bytes - before.moved_bytes;
+            pace(began, moved, || self.knobs.get().compaction_rate, || self.may_clean(leader))
+                .await?;
+        }
+    }
+
+    /// The other copies are sent the leader's new segment, so that all stay the same. Returns the
+    /// size of what it replaces.
+    async fn replace_everywhere(
+        &self,
+        partition: &Partition,
+        leader: &Rc<Replica>,
+        segment: Segment,
+    ) -> Result<u64, CleanerError> {
+        for other in partition.whole_copies().filter(|other| !Rc::ptr_eq(other, leader)) {
+            match self.ship(leader, &other, &segment, |lane| lane.knobs.get().compaction_rate).await
+            {
+                Err(CopyError::Log(error)) if other.is_attached() => return Err(error.into()),
+                Err(CopyError::Io(error)) => return Err(CompactionError::Io(error).into()),
+                _ => self.may_clean(leader)?,
             }
         }
+        partition.edition.update(|edition| edition.wrapping_add(1));
+        let replace = |replica: Rc<Replica>| {
+            replica.copy.borrow_mut().cleaning.note_rewritten(segment.end.offset);
+            replica.lane.replace(&replica, segment.clone())
+        };
+        Ok(partition.whole_copies().map(replace).max().unwrap_or(0))
     }
 
     async fn plan_compaction(
         &self,
-        lane: &Lane,
         partition: &Partition,
-        replica: &Replica,
+        leader: &Rc<Replica>,
         forced: bool,
     ) -> Result<Option<Compaction>, CleanerError> {
-        self.may_clean(lane, replica)?;
-        let settings = self.directory.settings(replica.log).ok_or(AppendError::UnknownPartition)?;
-        let (moment, memory) = (self.clock.moment(), lane.knobs.get().compaction_memory);
-        let run = partition.upkeep(replica, &settings, &moment, |log| {
-            let new = || Compaction::new(replica.log, log, &partition.sequencer.borrow(), memory);
-            (forced || log.wants_compaction()).then(new).flatten()
+        self.may_clean(leader)?;
+        let mut settings =
+            self.directory.settings(partition.id).ok_or(AppendError::UnknownPartition)?;
+        settings.segment_bytes =
+            settings.segment_bytes.min(leader.lane.store.budget.small_segment_bytes());
+        let (moment, memory) = (self.clock.moment(), self.knobs.get().compaction_memory);
+        let run = partition.upkeep(&settings, &moment, |log| {
+            let new = || Compaction::new(partition.id, log, &partition.sequencer.borrow(), memory);
+            (forced || partition.wants_compaction(log)).then(new).flatten()
         });
-        if run.as_ref().is_some_and(|run| !replica.copy.borrow().is_settled_below(run.end_offset()))
-        {
-            lane.checkpoint().await?;
-            self.may_clean(lane, replica)?;
+        for replica in partition.whole_copies() {
+            while replica.is_attached()
+                && run
+                    .as_ref()
+                    .is_some_and(|run| !replica.copy.borrow().is_settled_below(run.end_offset()))
+            {
+                replica.lane.attempt_checkpoint().await?;
+                self.may_clean(leader)?;
+            }
         }
         Ok(run)
     }
 
-    fn may_clean(&self, lane: &Lane, replica: &Replica) -> Result<(), CleanerError> {
-        let settings = self.directory.settings(replica.log).filter(|_| !replica.deleted.get());
-        match settings {
+    fn may_clean(&self, leader: &Replica) -> Result<(), CleanerError> {
+        match self.directory.settings(leader.log).filter(|_| !leader.deleted.get()) {
             _ if self.stopping.get() => Err(AppendError::Stopping.into()),
-            _ if lane.store.has_failed() => {
-                Err(lane.trouble(std::io::Error::other("a write or a sync failed")).into())
+            _ if leader.lane.store.has_failed() => {
+                Err(leader.lane.trouble(std::io::Error::other("a write or a sync failed")).into())
             }
             None => Err(AppendError::UnknownPartition.into()),
+            Some(_) if !leader.is_attached() => Err(AppendError::Busy.into()),
             Some(settings) if !settings.compact => Err(CleanerError::NotCompacted),
             Some(_) => Ok(()),
         }

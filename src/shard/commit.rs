@@ -9,7 +9,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::lane::{GATHERED_ENOUGH, Lane, RETRY};
-use super::partition::{Direct, Replica};
+use super::replica::{Direct, Replica};
 use crate::disk::{Page, SyncSite};
 use crate::log::journal::{Entry, RoundWriter, Spare, round_bytes};
 use crate::log::{AppendError, Extent};
@@ -65,6 +65,8 @@ pub async fn run(lane: Rc<Lane>) {
         let mut sealed = true;
         loop {
             if !lane.queue.borrow().is_empty() {
+                committer.linger().await;
+                let _wait = lane.begin_wait();
                 committer.gather().await;
                 if !committer.round.entries.is_empty() {
                     committer.commit().await?;
@@ -72,7 +74,9 @@ pub async fn run(lane: Rc<Lane>) {
                 }
             } else if sealed {
                 lane.queued.notified().await;
+                sealed = !lane.probe_wanted.take();
             } else if timeout(SEAL_DELAY, lane.queued.notified()).await.is_err() {
+                let _wait = lane.begin_wait();
                 committer.commit().await?;
                 (sealed, committer.buffer) = (true, None);
             }
@@ -82,9 +86,8 @@ pub async fn run(lane: Rc<Lane>) {
 }
 
 impl Committer {
-    async fn gather(&mut self) {
-        let (lane, tuning) = (&self.lane, &self.lane.store.tuning);
-        let delay = lane.knobs.get().commit_delay;
+    async fn linger(&self) {
+        let (lane, delay) = (&self.lane, self.lane.knobs.get().commit_delay);
         if !delay.is_zero() {
             let enough = async {
                 while lane.gathered_bytes.get() < GATHERED_ENOUGH {
@@ -93,6 +96,10 @@ impl Committer {
             };
             let _ = timeout(delay, enough).await;
         }
+    }
+
+    async fn gather(&mut self) {
+        let (lane, tuning) = (&self.lane, &self.lane.store.tuning);
         if lane.tail_bytes.get() > lane.knobs.get().tail_bytes_max {
             lane.relieve().await;
         }
@@ -175,6 +182,7 @@ impl Committer {
             return Ok(None);
         }
         self.hurried = !fits && self.last_switch.is_some_and(|at| at.elapsed() < HURRIED);
+        let mut has_drawn = false;
         loop {
             self.prepare_spare();
             let prepared = match self.spare.take() {
@@ -191,7 +199,20 @@ impl Committer {
                 Err(AppendError::DiskFull) if fits => return Ok(None),
                 Err(AppendError::DiskFull) => {
                     self.lane.journal_starved.set(true);
-                    sleep(RETRY).await;
+                    // Even an offset commit or a deletion needs a journal file, so the reserve may go for one.
+                    if std::mem::replace(&mut has_drawn, true)
+                        || !self
+                            .lane
+                            .run(|store| {
+                                store.release_reserve(
+                                    store.tuning.journal_file_bytes + (64 << 10),
+                                    store.tuning.reserve_bytes / 2,
+                                )
+                            })
+                            .await
+                    {
+                        sleep(RETRY).await;
+                    }
                 }
                 Err(error) => return Err(error),
             }
@@ -217,6 +238,7 @@ impl Committer {
 
 /// Syncs a log's own segments, and leaves the next round only their last partial block.
 async fn commit_directly(lane: Rc<Lane>, replica: Rc<Replica>, through: i64) {
+    let _wait = lane.begin_wait();
     loop {
         match lane.write_out(&replica, through, Extent::WholeBlocks, true).await {
             Ok(()) => break,

@@ -9,13 +9,16 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::task::yield_now;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::partition::Replica;
 use super::{Partition, Shard};
+use crate::config::topic::Settings;
 use crate::log::{AppendError, DiskId, LogId, Moment};
 
 const PARTITIONS_PER_TURN: usize = 256;
+/// Letting go of segments writes the whole checkpoint. It may take a twentieth of the time, unless room is short.
+const REST_FACTOR: u32 = 20;
+const REST_MAX: Duration = Duration::from_secs(60);
 /// With a deadline ahead, the wall clock is asked this often whether time has passed unseen.
 const NAP_MS_MAX: i64 = 60_000;
 /// A quiet node saves its clock this often, so that power cuts cannot stop its records from aging.
@@ -65,10 +68,11 @@ impl Shard {
         self.agenda.changed.notify_one();
     }
 
-    pub(super) async fn keep(self: Rc<Self>) {
+    pub(super) async fn keep(self: Rc<Self>, interval: Duration) {
+        let mut rest = interval;
         let (agenda, mut unseen_ms, mut saved_ms) = (&self.agenda, None, self.clock.now_ms());
         loop {
-            sleep(self.lanes[0].store.tuning.upkeep_interval).await;
+            sleep(rest).await;
             let moment = self.clock.moment();
             let is_outdated = unseen_ms.replace(moment.unseen_ms()) != Some(moment.unseen_ms());
             if agenda.everything.take() || is_outdated {
@@ -77,7 +81,10 @@ impl Shard {
             }
             let save_clock = moment.now_ms - saved_ms >= CLOCK_SAVE_MS;
             saved_ms = if save_clock { moment.now_ms } else { saved_ms };
-            self.look_at_due(&moment, save_clock).await;
+            let spent = self.look_at_due(&moment, save_clock).await;
+            let is_short = self.lanes.borrow().values().any(|lane| lane.store.budget.is_short());
+            rest =
+                if is_short { interval } else { (spent * REST_FACTOR).min(REST_MAX).max(interval) };
             let deadline = agenda.deadlines.borrow().first().map(|&(deadline, _)| deadline);
             match deadline.map(|deadline| (deadline - self.clock.now_ms()).clamp(0, NAP_MS_MAX)) {
                 Some(nap_ms) => drop(
@@ -88,7 +95,8 @@ impl Shard {
         }
     }
 
-    async fn look_at_due(self: &Rc<Self>, moment: &Moment, save_clock: bool) {
+    /// Returns how long it has kept the disks busy.
+    async fn look_at_due(self: &Rc<Self>, moment: &Moment, save_clock: bool) -> Duration {
         for (_, log) in self.agenda.deadlines.borrow().range(..(moment.now_ms + 1, LogId::MIN)) {
             self.partitions.borrow().get(log).inspect(|partition| self.agenda.touch(partition));
         }
@@ -101,56 +109,53 @@ impl Shard {
             }
             yield_now().await;
         }
-        // What a full disk has held up is tried again at the next look.
-        if matches!(self.retire(&changed, save_clock).await, Ok(()) | Err(AppendError::DiskFull))
-            && !self.stopping.get()
-        {
+        if self.stopping.get() {
+            return Duration::ZERO;
+        }
+        let began = Instant::now();
+        let retired = self.retire(&changed, save_clock).await;
+        // What a disk has held up is tried again at the next look.
+        if retired != Err(AppendError::DiskFailed) {
             changed
                 .iter()
                 .filter(|partition| partition.wants_retiring())
                 .for_each(|partition| self.agenda.touch(partition));
         }
+        if retired.is_ok() { began.elapsed() } else { Duration::ZERO }
     }
 
     fn look_at(self: &Rc<Self>, partition: &Rc<Partition>, moment: &Moment) {
-        let Some(settings) = self
+        if self.stopping.get() || partition.is_deleted() {
+            return self.agenda.schedule(partition, None);
+        }
+        let kept_ms = self
             .directory
             .settings(partition.id)
-            .filter(|_| !self.stopping.get() && !partition.is_deleted())
-        else {
-            return self.agenda.schedule(partition, None);
-        };
-        let (start, wants_roll) = partition.upkeep(partition.leader(), &settings, moment, |log| {
-            (log.retained_from(), log.wants_roll())
+            .into_iter()
+            .flat_map(|settings| self.keep_within(partition, &settings, moment));
+        let deadline =
+            kept_ms.flatten().min().into_iter().chain(self.scrub_if_due(partition, moment)).min();
+        self.agenda.schedule(partition, deadline);
+    }
+
+    /// Returns when to look again.
+    fn keep_within(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        settings: &Settings,
+        moment: &Moment,
+    ) -> [Option<i64>; 2] {
+        let is_short = partition.is_short_of_room();
+        let (start, wants_roll) = partition.upkeep(settings, moment, |log| {
+            (log.retained_from(), log.wants_roll() || (is_short && log.wants_squeezing().0))
         });
         if wants_roll {
             partition.roll(moment.now_ms);
         }
         partition.start_at(start, moment.now_ms);
-        let deadlines = partition.replicas.iter().flat_map(|replica| {
-            let (wanted, next_ms) = partition
-                .upkeep(replica, &settings, moment, |log| (log.wants_compaction(), log.next_ms()));
-            [next_ms, self.clean_if(wanted, partition, replica, moment.now_ms)]
-        });
-        self.agenda.schedule(partition, deadlines.flatten().min());
-    }
-
-    /// Makes the partitions' starts and segments durable as they stand, and removes what is left over.
-    pub(super) async fn retire(
-        &self,
-        partitions: &[Rc<Partition>],
-        even_if_none: bool,
-    ) -> Result<(), AppendError> {
-        let mut result = Ok(());
-        for (disk, lane) in self.lanes.iter().enumerate() {
-            let all = partitions.iter().flat_map(|partition| &partition.replicas);
-            let here: Vec<Rc<Replica>> =
-                all.filter(|replica| replica.disk == DiskId(disk)).cloned().collect();
-            if (even_if_none || !here.is_empty()) && !self.stopping.get() {
-                result = result.and(lane.retire(&here).await);
-            }
-        }
-        result
+        let (wanted, next_ms) = partition
+            .upkeep(settings, moment, |log| (partition.wants_compaction(log), log.next_ms()));
+        [next_ms, self.clean_if(wanted, partition, moment.now_ms)]
     }
 
     /// Moves each log's start to an offset, or to its high watermark. The results are durable starts.
@@ -160,7 +165,7 @@ impl Shard {
     ) -> Vec<Result<i64, AppendError>> {
         let mut moved = Vec::new();
         let start = |(log, offset): (LogId, Option<i64>)| {
-            let partition = self.partition(log).ok_or(AppendError::UnknownPartition)?;
+            let partition = self.partition(log)?;
             let end = partition.high_watermark();
             let offset = offset.unwrap_or(end);
             if !(0..=end).contains(&offset) {
@@ -189,7 +194,7 @@ impl Shard {
         self.load_all().await;
         let mut found = Vec::new();
         for (&log, partition) in self.partitions.borrow().iter() {
-            let Some(replica) = partition.replicas.iter().find(|replica| replica.disk == disk)
+            let Some(replica) = partition.replica_on(disk).filter(|replica| replica.is_in_sync())
             else {
                 continue;
             };

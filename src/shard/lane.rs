@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Mutex, Notify, Semaphore};
-use tokio::task::spawn_local;
+use tokio::task::{AbortHandle, spawn_local};
 
-use super::cleaner::Cleaner;
 use super::keeper::Agenda;
-use super::partition::Replica;
+use super::replica::Replica;
+use super::stalls::Waits;
 use crate::disk::{File, Io, SyncSite, is_shortage};
 use crate::log::journal::Journal;
-use crate::log::{AppendError, LogCopy, Roll, Segment, Store};
+use crate::log::{AppendError, LogCopy, Segment, Store};
 use crate::record::Checked;
 use crate::stats::{Counter, EventKind, Stats};
 
@@ -28,6 +28,8 @@ pub const BACKGROUND_WRITES_MAX: usize = 4;
 /// A commit delay ends once this much waits. More would save little, and producers whose windows
 /// are full could send no more anyway.
 pub const GATHERED_ENOUGH: usize = 256 << 10;
+/// File reads at once, so that readers never take all the I/O threads.
+pub const FILE_READS_MAX: usize = 4;
 const UNBUDGETED_MAX: u64 = 64 << 10;
 /// A log that has rolled this often asks for a checkpoint.
 const CHANGED_SEGMENTS_MAX: usize = 16;
@@ -43,8 +45,13 @@ pub struct Knobs {
     /// For all tail buffers together.
     pub tail_bytes_max: usize,
     pub compaction_memory: usize,
-    /// Bytes a second.
+    /// Bytes a second. `None` is unlimited.
     pub compaction_rate: Option<u64>,
+    pub move_rate: Option<u64>,
+    pub scrub_rate: Option<u64>,
+    pub scrub_interval: Option<Duration>,
+    /// `None` while the node has one disk.
+    pub stall_timeout: Option<Duration>,
 }
 
 pub struct Lane {
@@ -83,7 +90,11 @@ pub struct Lane {
     pub reserve_wasted: Cell<bool>,
     /// Accepted, and not yet told to the budget that all shards share.
     unbudgeted: Cell<u64>,
-    pub cleaner: Cleaner,
+    pub file_reads: Semaphore,
+    pub waits: Waits,
+    /// An empty round is to show whether the disk still answers.
+    pub probe_wanted: Cell<bool>,
+    tasks: RefCell<Vec<AbortHandle>>,
     pub agenda: Rc<Agenda>,
 }
 
@@ -91,15 +102,15 @@ impl Lane {
     pub fn start(
         shard: u16,
         store: Arc<Store>,
-        io: Io,
+        io: &Io,
         stats: Arc<Stats>,
         knobs: Knobs,
         agenda: Rc<Agenda>,
     ) -> Rc<Lane> {
         let lane = Rc::new(Lane {
             journal: RefCell::new(Journal::new(&store, shard)),
+            io: io.on(&*store.fs),
             store,
-            io,
             stats,
             knobs: Cell::new(knobs),
             round_turn: Mutex::new(()),
@@ -122,13 +133,35 @@ impl Lane {
             journal_starved: Cell::new(false),
             reserve_wasted: Cell::new(false),
             unbudgeted: Cell::new(0),
-            cleaner: Cleaner::default(),
+            file_reads: Semaphore::new(FILE_READS_MAX),
+            waits: Waits::default(),
+            probe_wanted: Cell::new(false),
+            tasks: RefCell::default(),
             agenda,
         });
-        spawn_local(super::commit::run(lane.clone()));
-        spawn_local(lane.clone().run_checkpoints());
-        spawn_local(lane.clone().close_idle_files());
+        let tasks = [
+            spawn_local(super::commit::run(lane.clone())),
+            spawn_local(lane.clone().run_checkpoints()),
+            spawn_local(lane.clone().close_idle_files()),
+            spawn_local(lane.clone().watch_for_stalls()),
+        ];
+        lane.tasks.replace(tasks.iter().map(|task| task.abort_handle()).collect());
         lane
+    }
+
+    /// Lets go of all that keeps the disk's files open.
+    pub fn shut(&self) {
+        self.tasks.take().iter().for_each(AbortHandle::abort);
+        drop((self.queue.take(), self.dirty.take()));
+    }
+
+    fn is_shut(&self) -> bool {
+        self.tasks.borrow().is_empty()
+    }
+
+    pub fn probe(&self) {
+        self.probe_wanted.set(true);
+        self.queued.notify_one();
     }
 
     /// It refuses producers for want of space.
@@ -142,14 +175,16 @@ impl Lane {
             Err(AppendError::DiskFailed)
         } else if self.journal_starved.get() || (!own && self.is_full()) {
             Err(AppendError::DiskFull)
+        } else if !own && self.is_backed_up() {
+            Err(AppendError::DiskStalled)
         } else {
             Ok(())
         }
     }
 
-    pub fn append(&self, replica: &Rc<Replica>, batch: &Checked, roll: Roll, now_ms: i64) {
+    pub fn append(&self, replica: &Rc<Replica>, batch: &Checked, rolls: bool, now_ms: i64) {
         let changed_segments = self.change(replica, |copy| {
-            copy.append(batch, roll, now_ms);
+            copy.append(batch, rolls, now_ms);
             let is_first = |last: &Segment| last.end.position == batch.size() as u64;
             let is_new = copy.segments().last().is_some_and(is_first);
             self.new_segments.update(|count| count + usize::from(is_new));
@@ -191,7 +226,7 @@ impl Lane {
     }
 
     pub fn enqueue(&self, replica: &Rc<Replica>) {
-        if !replica.queued.replace(true) {
+        if !replica.queued.replace(true) && !self.is_shut() {
             let mut queue = self.queue.borrow_mut();
             if queue.is_empty() {
                 self.queued.notify_one();
@@ -201,7 +236,7 @@ impl Lane {
     }
 
     pub fn mark_dirty(&self, replica: &Rc<Replica>) {
-        if !replica.dirty.replace(true) {
+        if !replica.dirty.replace(true) && !self.is_shut() {
             self.dirty.borrow_mut().push(replica.clone());
             self.checkpointer.notify_one();
         }
@@ -217,8 +252,6 @@ impl Lane {
         self.tail_bytes.set(self.tail_bytes.get() - replica.copy.borrow().held_bytes());
         replica.deleted.set(true);
         self.store.budget.note_written(replica.copy.borrow().unwritten_bytes());
-
-        self.cleaner.forget(replica.log);
     }
 
     pub async fn write(
@@ -272,13 +305,13 @@ impl Lane {
             return AppendError::DiskFull;
         }
         self.store.fail();
-        let message = format!("{root} has failed, and takes no writes until a restart: {error}");
+        let message = format!("{root} has failed, and takes no more writes: {error}");
         self.stats.report(EventKind::DiskFailed, message);
         // Whoever waits for a commit waits on a dirty copy.
         for partition in
             self.dirty.borrow().iter().filter_map(|replica| replica.partition.upgrade())
         {
-            partition.close(AppendError::DiskFailed);
+            partition.close_if_all_failed();
         }
         AppendError::DiskFailed
     }

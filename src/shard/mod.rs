@@ -4,67 +4,94 @@
 mod checkpoint;
 mod cleaner;
 mod commit;
+mod in_sync;
+mod joining;
 mod keeper;
 mod lane;
+mod pacing;
 mod partition;
 mod reads;
+mod replica;
 mod retire;
+mod scrubber;
+mod seats;
+mod stalls;
 mod state_log;
 mod transactions;
 mod watch;
 mod write_out;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-use tokio::sync::Semaphore;
+use futures_util::future::join_all;
+use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
 use crate::config::topic::Settings;
 use crate::disk::Io;
-use crate::log::{Admission, AppendError, Clock, DiskId, LogId, Roll, Store};
+use crate::log::{Admission, AppendError, Clock, DiskId, DiskSet, LogId, Roll, Seats, Store};
 use crate::record::{Checked, HEADER_LEN};
 use crate::stats::{Counter, Stats};
+use cleaner::Cleaner;
 use keeper::Agenda;
-use lane::Lane;
+use lane::{FILE_READS_MAX, Lane};
 
 pub use cleaner::{CleanerError, CleanerFacts, Compacted, Failure};
 pub use keeper::Droppable;
 pub use lane::Knobs;
-pub use partition::{Commit, Intake, Partition, PartitionFacts};
+pub use partition::{Commit, CopyFacts, Intake, Partition, PartitionFacts};
 pub use reads::{Bounds, Fetched, OffsetQuery, Read};
+pub use replica::Role;
 pub use state_log::{Copies, StateLog};
 pub use watch::{Mailbox, Watch};
 
-/// File reads at once, so that readers never take all the I/O threads.
-const FILE_READS_MAX: usize = 4;
 const LOADS_PER_TURN: usize = 256;
 
-/// What a shard asks of the catalog.
+/// What a shard asks of the catalog and the roster.
 pub trait Directory {
-    /// The disks that hold a log's copies, the leading one first. `None` if the log does not exist.
-    fn disks(&self, log: LogId) -> Option<SmallVec<[DiskId; 2]>>;
+    /// `None` if the log does not exist.
+    fn seats(&self, log: LogId) -> Option<Seats>;
     /// `None` unless the log is a topic's partition on this shard.
     fn settings(&self, log: LogId) -> Option<Settings>;
     /// As an operator knows it.
     fn name(&self, log: LogId) -> String;
 }
 
+/// What a batch's topic asks of its log.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub roll: Roll,
+    /// Its segments are to make room on a full disk, by being dropped or compacted.
+    pub makes_room: bool,
+    /// `None` for the broker's own records and markers.
+    pub min_in_sync: Option<u8>,
+}
+
+impl Terms {
+    fn own(roll: Roll) -> Terms {
+        Terms { roll, makes_room: false, min_in_sync: None }
+    }
+}
+
 pub struct Shard {
+    index: u16,
     pub io: Io,
     pub stats: Arc<Stats>,
-    /// By disk.
-    lanes: Vec<Rc<Lane>>,
+    lanes: RefCell<BTreeMap<DiskId, Rc<Lane>>>,
     /// Each is loaded from its checkpoint when it is first used, or soon after the start.
     partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
+    /// To other shards. A request that is late must not load one again.
+    given_away: RefCell<FxHashSet<LogId>>,
     directory: Box<dyn Directory>,
     clock: Arc<Clock>,
+    knobs: Cell<Knobs>,
     agenda: Rc<Agenda>,
-    file_reads: Semaphore,
+    cleaner: Cleaner,
+    scrub_asked_ms: Cell<Option<i64>>,
+    scrubs: Cell<usize>,
     stopping: Cell<bool>,
     /// Every stored partition of this shard has been loaded.
     loaded_all: Cell<bool>,
@@ -80,36 +107,62 @@ impl Shard {
         knobs: Knobs,
         directory: Box<dyn Directory>,
     ) -> Rc<Shard> {
-        let agenda = Rc::<Agenda>::default();
-        let lane = |store: &Arc<Store>| {
-            Lane::start(index, store.clone(), io.clone(), stats.clone(), knobs, agenda.clone())
-        };
         let shard = Rc::new(Shard {
-            lanes: stores.iter().map(lane).collect(),
+            index,
             io,
             stats,
+            lanes: RefCell::default(),
             partitions: RefCell::default(),
+            given_away: RefCell::default(),
             directory,
             clock: stores[0].clock.clone(),
-            agenda,
-            file_reads: Semaphore::new(FILE_READS_MAX),
+            knobs: Cell::new(knobs),
+            agenda: Rc::default(),
+            cleaner: Cleaner::default(),
+            scrub_asked_ms: Cell::new(None),
+            scrubs: Cell::new(0),
             stopping: Cell::new(false),
             loaded_all: Cell::new(false),
         });
-        tokio::task::spawn_local(shard.clone().keep());
+        stores.iter().for_each(|store| shard.add_disk(store.clone()));
+        tokio::task::spawn_local(shard.clone().keep(stores[0].tuning.upkeep_interval));
         shard
     }
 
+    fn lane(&self, disk: DiskId) -> Option<Rc<Lane>> {
+        self.lanes.borrow().get(&disk).cloned()
+    }
+
+    fn lanes(&self) -> Vec<Rc<Lane>> {
+        self.lanes.borrow().values().cloned().collect()
+    }
+
     /// A partition that belongs to this shard.
-    pub fn partition(&self, log: LogId) -> Option<Rc<Partition>> {
+    pub fn partition(&self, log: LogId) -> Result<Rc<Partition>, AppendError> {
         if let Some(partition) = self.partitions.borrow().get(&log) {
-            return Some(partition.clone());
+            return Ok(partition.clone());
         }
-        let stores =
-            self.directory.disks(log)?.into_iter().map(|disk| (disk, &*self.lanes[disk.0].store));
-        let partition = Partition::load(log, stores);
+        let seats = self.directory.seats(log).ok_or(AppendError::UnknownPartition)?;
+        if self.given_away.borrow().contains(&log) {
+            return Err(AppendError::Stopping);
+        }
+        let lanes: Vec<_> = seats
+            .in_sync
+            .iter()
+            .map(|disk| self.lane(disk))
+            .collect::<Option<_>>()
+            .ok_or(AppendError::Offline)?;
+        // It may have been let go with more than its checkpoint has, which only recovery brings back.
+        if !log.is_state_log()
+            && seats.in_sync.len() > 1
+            && lanes.iter().all(|lane| lane.store.has_failed())
+        {
+            return Err(AppendError::Offline);
+        }
+        let copies = lanes.into_iter().map(|lane| (lane.clone(), lane.store.log_state(log)));
+        let partition = Partition::new(log, copies, seats, self.now_ms());
         self.partitions.borrow_mut().insert(log, partition.clone());
-        Some(partition)
+        Ok(partition)
     }
 
     /// The time that records arrive at and age by.
@@ -117,25 +170,34 @@ impl Shard {
         self.clock.now_ms()
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.get()
+    }
+
     /// Accepts a batch. It may be acknowledged, and read, once the commit resolves.
     pub fn append(
         &self,
         partition: Rc<Partition>,
         mut batch: Checked,
-        roll: Roll,
+        terms: Terms,
         now_ms: i64,
     ) -> Result<(Admission, Commit), AppendError> {
-        let room = self.admits(&partition, batch.verdict().is_some());
+        let room = self.admits(&partition, terms.min_in_sync, now_ms);
         let admission = partition.sequencer.borrow_mut().admit(&mut batch, room, now_ms)?;
         if admission.duplicate {
             self.stats.add(Counter::DuplicateBatches, 1);
         } else {
             self.count(&partition, &batch);
-            for replica in &partition.replicas {
-                self.lanes[replica.disk.0].append(replica, &batch, roll, now_ms);
+            let (replicas, mut roll) = (partition.replicas.borrow(), terms.roll);
+            for replica in replicas.iter().filter(|_| terms.makes_room) {
+                roll.bytes = roll.bytes.min(replica.lane.store.budget.small_segment_bytes());
             }
+            let rolls = replicas
+                .iter()
+                .all(|replica| replica.copy.borrow().must_roll(&batch, roll, now_ms));
+            replicas.iter().for_each(|replica| replica.lane.append(replica, &batch, rolls, now_ms));
         }
-        Ok((admission, Commit::new(partition, admission.next_offset)))
+        Ok((admission, Commit::new(partition, admission.next_offset).on_terms(terms.min_in_sync)))
     }
 
     fn count(&self, partition: &Partition, batch: &Checked) {
@@ -161,24 +223,29 @@ impl Shard {
         self.stats.add(Counter::PlainBytesIn, plain_bytes);
     }
 
-    fn admits(&self, partition: &Partition, is_marker: bool) -> Result<(), AppendError> {
+    fn admits(
+        &self,
+        partition: &Partition,
+        min_in_sync: Option<u8>,
+        now_ms: i64,
+    ) -> Result<(), AppendError> {
         if self.stopping.get() {
-            return Err(AppendError::Stopping);
+            Err(AppendError::Stopping)
+        } else {
+            partition.admits(min_in_sync, now_ms)
         }
-        partition.replicas.iter().try_for_each(|replica| {
-            self.lanes[replica.disk.0].admits(is_marker || partition.id.is_state_log())
-        })
     }
 
     pub fn set_knobs(&self, knobs: Knobs) {
-        self.lanes.iter().for_each(|lane| lane.knobs.set(knobs));
+        self.knobs.set(knobs);
+        self.lanes.borrow().values().for_each(|lane| lane.knobs.set(knobs));
     }
 
     async fn load_all(&self) {
         if self.loaded_all.get() {
             return;
         }
-        let stored: Vec<_> = self.lanes.iter().flat_map(|lane| lane.store.logs()).collect();
+        let stored: Vec<_> = self.lanes().iter().flat_map(|lane| lane.store.logs()).collect();
         for turn in stored.chunks(LOADS_PER_TURN) {
             let ours = turn.iter().filter(|&&log| self.directory.settings(log).is_some());
             ours.for_each(|&log| drop(self.partition(log)));
@@ -187,14 +254,12 @@ impl Shard {
         self.loaded_all.set(true);
     }
 
-    /// Of every partition that has been written or read.
+    /// Of every partition that has been written or read, and is not offline.
     pub async fn facts(&self) -> Vec<(LogId, PartitionFacts)> {
         self.load_all().await;
         let moment = self.clock.moment();
         let facts = |(&log, partition): (&LogId, &Rc<Partition>)| {
-            let dirty = |settings| {
-                partition.upkeep(partition.leader(), &settings, &moment, |log| log.dirty_bytes())
-            };
+            let dirty = |settings| partition.upkeep(&settings, &moment, |log| log.dirty_bytes());
             (
                 log,
                 PartitionFacts {
@@ -206,78 +271,138 @@ impl Shard {
         self.partitions.borrow().iter().map(facts).collect()
     }
 
-    /// For each disk, whether it refuses producers for want of space.
-    pub fn full_disks(&self) -> Vec<bool> {
-        self.lanes.iter().map(|lane| lane.is_full()).collect()
+    /// Of the same partitions: their bytes, and their bytes a second.
+    pub async fn loads(&self) -> Vec<(LogId, u64, f64)> {
+        self.load_all().await;
+        let now_ms = self.now_ms();
+        let load = |(&log, partition): (&LogId, &Rc<Partition>)| {
+            (log, partition.leader().copy.borrow().size_bytes(), partition.bytes_per_second(now_ms))
+        };
+        self.partitions.borrow().iter().map(load).collect()
     }
 
-    /// Lets go of deleted topics. When this returns, the shard will not touch their files again.
+    /// Those that refuse producers for want of space.
+    pub fn full_disks(&self) -> DiskSet {
+        self.lanes
+            .borrow()
+            .values()
+            .filter(|lane| lane.is_full())
+            .map(|lane| lane.store.disk)
+            .collect()
+    }
+
+    /// For a partition that is no longer in the shard's list. Its frozen copies are still saved.
+    fn let_go(&self, partition: &Partition, reason: AppendError) {
+        partition.deleted.set(true);
+        partition.close(reason);
+        self.agenda.schedule(partition, None);
+        self.cleaner.forget(partition.id);
+        partition
+            .replicas()
+            .iter()
+            .filter(|replica| replica.is_attached())
+            .for_each(|replica| replica.lane.forget(replica));
+    }
+
+    /// Lets go of deleted topics. When this returns, the shard will not touch their files again but
+    /// on a disk that has stalled.
     pub async fn drop_topics(&self, topics: &BTreeSet<Uuid>) -> Vec<LogId> {
         let is_deleted = |log: &LogId, _: &mut _| topics.contains(&log.topic);
         let dropped: Vec<_> = self.partitions.borrow_mut().extract_if(is_deleted).collect();
+        self.given_away.borrow_mut().retain(|log| !topics.contains(&log.topic));
+        dropped
+            .iter()
+            .for_each(|(_, partition)| self.let_go(partition, AppendError::UnknownPartition));
+        let mut replicas =
+            Vec::from_iter(dropped.iter().flat_map(|(_, partition)| partition.replicas()));
+        for lane in self.lanes() {
+            let dirty = Vec::from_iter(
+                lane.dirty
+                    .borrow_mut()
+                    .extract_if(.., |replica| topics.contains(&replica.log.topic)),
+            );
+            replicas.extend(
+                dirty
+                    .into_iter()
+                    .filter(|replica| !replica.deleted.get())
+                    .inspect(|detached| lane.forget(detached)),
+            );
+        }
         for (_, partition) in &dropped {
-            partition.close(AppendError::UnknownPartition);
-            self.agenda.schedule(partition, None);
-            for replica in &partition.replicas {
-                self.lanes[replica.disk.0].forget(replica);
-            }
+            drop(partition.files_turn.lock().await);
         }
-        for lane in &self.lanes {
-            lane.dirty.borrow_mut().retain(|replica| !replica.deleted.get());
-        }
-        // A reader may be rebuilding an index. The semaphore is fair, so this outlasts them all.
-        drop(self.file_reads.acquire_many(FILE_READS_MAX as u32).await);
-        for lane in &self.lanes {
-            drop(lane.checkpoint_turn.lock().await);
-        }
-        for replica in dropped.iter().flat_map(|(_, partition)| &partition.replicas) {
-            drop(replica.write_turn.lock().await);
-            drop(replica.files_turn.lock().await);
-            self.lanes[replica.disk.0].unbudget(replica);
+        for lane in self.lanes() {
+            let here =
+                Vec::from_iter(replicas.extract_if(.., |replica| Rc::ptr_eq(&replica.lane, &lane)));
+            let outlast = async move {
+                // A reader may be rebuilding an index. The semaphore is fair, so this outlasts them all.
+                let Some(lane) = here.first().map(|replica| &replica.lane) else { return };
+                drop(lane.file_reads.acquire_many(FILE_READS_MAX as u32).await);
+                drop(lane.checkpoint_turn.lock().await);
+                for replica in &here {
+                    drop(replica.write_turn.lock().await);
+                    lane.unbudget(replica);
+                }
+            };
+            // The disk counts as stalled until this ends, and nothing is removed from it meanwhile.
+            let _ = lane.unless_stalled(outlast).await;
         }
         dropped.into_iter().map(|(log, _)| log).collect()
     }
 
-    /// Moves all that has been accepted into the segments, and frees the journals.
-    pub async fn checkpoint(&self) -> Result<(), AppendError> {
-        for lane in &self.lanes {
-            lane.checkpoint().await?;
-        }
-        Ok(())
+    /// Moves all that `disks` have accepted into their segments, and frees their journals.
+    pub async fn checkpoint(&self, disks: DiskSet) -> Result<(), AppendError> {
+        let save =
+            async |disk| self.lane(disk).ok_or(AppendError::Offline)?.attempt_checkpoint().await;
+        join_all(disks.iter().map(save)).await.into_iter().collect()
     }
 
-    /// Runs blocking work on each disk in turn.
+    /// Runs blocking work on each of `disks` in turn.
     pub async fn on_each_disk(
         &self,
+        disks: DiskSet,
         work: impl Fn(&Store) -> std::io::Result<()> + Clone + Send + 'static,
     ) -> Result<(), AppendError> {
-        for lane in &self.lanes {
-            lane.run(work.clone()).await.map_err(|error| lane.trouble(error))?;
+        for disk in disks.iter() {
+            self.lane(disk).ok_or(AppendError::Offline)?.attempt_writing(work.clone()).await?;
         }
         Ok(())
     }
 
-    /// Refuses new batches, commits those in flight, and leaves nothing in the journals.
-    pub async fn stop(&self) -> Result<(), AppendError> {
+    /// Refuses new batches, commits those in flight, and leaves nothing in the journals. Returns how
+    /// that went on each disk.
+    pub async fn stop(&self) -> Vec<(DiskId, Result<(), AppendError>)> {
         self.stopping.set(true);
         let partitions: Vec<_> = self.partitions.borrow().values().cloned().collect();
-        let mut unretired = vec![Vec::new(); self.lanes.len()];
+        let mut unretired = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
-            // A failed disk shows again in the checkpoint.
-            let _ = partition.all_accepted().await;
-            for replica in &partition.replicas {
-                drop(replica.files_turn.lock().await);
-                if replica.unretired.get() {
-                    unretired[replica.disk.0].push(replica.clone());
-                }
+            // A disk that is down shows again in its checkpoint.
+            let _ = partition.all_accepted().on_terms(Some(1)).await;
+            drop(partition.files_turn.lock().await);
+            for replica in
+                partition.replicas().into_iter().filter(|replica| replica.unretired.get())
+            {
+                unretired.entry(replica.lane.store.disk).or_default().push((replica, true));
             }
         }
-        // A start after a clean stop looks for no stray files.
-        for (lane, replicas) in
-            self.lanes.iter().zip(unretired).filter(|(_, replicas)| !replicas.is_empty())
-        {
-            lane.retire(&replicas).await?;
-        }
-        self.checkpoint().await
+        let stop = |lane: Rc<Lane>| {
+            let replicas = unretired.remove(&lane.store.disk);
+            let save = async |lane: Rc<Lane>| {
+                // A start after a clean stop looks for no stray files.
+                if let Some(replicas) = replicas {
+                    lane.retire(replicas, true).await?;
+                }
+                lane.checkpoint().await
+            };
+            async move { (lane.store.disk, lane.attempt(save).await.flatten()) }
+        };
+        join_all(Vec::from_iter(self.lanes().into_iter().map(stop))).await
+    }
+}
+
+/// Lanes and their copies refer to each other.
+impl Drop for Shard {
+    fn drop(&mut self) {
+        self.lanes.get_mut().values().for_each(|lane| lane.shut());
     }
 }

@@ -2,30 +2,45 @@
 
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
 use tokio::sync::Mutex;
 
+use super::lane::Lane;
+use super::replica::{Replica, Role};
 use super::watch::{Watch, Watchers};
 use crate::config::topic::Settings;
-use crate::log::{AppendError, DiskId, LogCopy, LogId, LogState, Moment, Sequencer, Store, Upkeep};
+use crate::log::{
+    AppendError, DiskId, LogId, LogState, Moment, Seats, SegmentId, SegmentView, Sequencer, Upkeep,
+};
 use crate::stats::Pace;
 
 /// A partition counts as being read for this long after a read.
 const READER_MEMORY_MS: i64 = 5_000;
 
+pub(super) type Replicas = SmallVec<[Rc<Replica>; 2]>;
+
 pub struct Partition {
     pub id: LogId,
     pub(super) sequencer: RefCell<Sequencer>,
-    /// The leading copy comes first.
-    pub(super) replicas: SmallVec<[Rc<Replica>; 1]>,
-    /// Every copy has the offsets below this on its disk.
+    /// Those that are attached, of which at least one is in sync.
+    pub(super) replicas: RefCell<Replicas>,
+    pub(super) seats: Cell<Seats>,
+    /// A copy that cannot be dropped is down.
+    pub(super) held_up: Cell<Option<Outage>>,
+    /// Held while it is compacted or copied, and while its old files are removed.
+    pub(super) files_turn: Mutex<()>,
+    /// How often segments have gone or been replaced. Reads of different editions do not fit together.
+    pub(super) edition: Cell<u32>,
+    /// Every attached copy has the offsets below this on its disk.
     high_watermark: Cell<i64>,
     /// Why no further commit will come.
     closed: RefCell<Option<AppendError>>,
+    /// Its shard no longer looks after it.
+    pub(super) deleted: Cell<bool>,
     writers: RefCell<Vec<Waker>>,
     readers: RefCell<Watchers>,
     last_read_ms: Cell<i64>,
@@ -34,6 +49,21 @@ pub struct Partition {
     /// It is on the keeper's agenda, now and for later.
     pub(super) touched: Cell<bool>,
     pub(super) deadline_ms: Cell<Option<i64>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outage {
+    Stalled,
+    Failed,
+}
+
+impl From<Outage> for AppendError {
+    fn from(outage: Outage) -> AppendError {
+        match outage {
+            Outage::Stalled => AppendError::DiskStalled,
+            Outage::Failed => AppendError::DiskFailed,
+        }
+    }
 }
 
 /// What a partition has accepted since start.
@@ -47,8 +77,9 @@ pub struct Intake {
 }
 
 /// A partition as an operator sees it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct PartitionFacts {
+    /// Of the leading copy, which is the one that is read.
     pub disk: DiskId,
     pub start_offset: i64,
     pub end_offset: i64,
@@ -57,79 +88,51 @@ pub struct PartitionFacts {
     /// Of a compacted topic: what no compaction has been over.
     pub dirty_bytes: u64,
     pub intake: Intake,
+    /// Those that are in sync or catching up.
+    pub copies: SmallVec<[CopyFacts; 2]>,
 }
 
-/// One copy of a partition, and where it stands in its disk's commit loop.
-pub(super) struct Replica {
-    pub log: LogId,
+#[derive(Clone, Copy)]
+pub struct CopyFacts {
     pub disk: DiskId,
-    pub partition: Weak<Partition>,
-    pub copy: RefCell<LogCopy>,
-    pub durable_offset: Cell<i64>,
-    /// It waits for the next round.
-    pub queued: Cell<bool>,
-    /// It has changed since its last checkpoint.
-    pub dirty: Cell<bool>,
-    pub flushing: Cell<bool>,
-    pub deleted: Cell<bool>,
-    pub direct: Cell<Direct>,
-    /// One write to the segments at a time, so never two to one block.
-    pub write_turn: Mutex<()>,
-    /// Held while it is compacted, and while its old files are removed.
-    pub files_turn: Mutex<()>,
-    /// Its start or its settled segments differ from the checkpoint's, or it may have stray files.
-    pub unretired: Cell<bool>,
-}
-
-/// The state of a commit that skips the journal.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Direct {
-    Idle,
-    Syncing,
-    /// The segments have the offsets below this, but for a partial block. A round must say so.
-    Synced(i64),
+    pub role: Role,
+    /// Of what is durable. A copy that is catching up has the newest records, and lacks older ones.
+    pub end_offset: i64,
+    pub size_bytes: u64,
 }
 
 impl Partition {
-    pub(super) fn load<'a>(
+    /// `copies` are in sync, and equal.
+    pub(super) fn new(
         id: LogId,
-        stores: impl Iterator<Item = (DiskId, &'a Store)>,
+        copies: impl Iterator<Item = (Rc<Lane>, LogState)>,
+        seats: Seats,
+        now_ms: i64,
     ) -> Rc<Partition> {
-        Rc::new_cyclic(|partition| {
-            let mut leading = None;
-            let load = |(disk, store): (DiskId, &Store)| {
-                let LogState { sequencer, segments, cleaning } = store.log_state(id);
-                let durable_offset = Cell::new(sequencer.next_offset);
-                leading.get_or_insert(sequencer);
-                Rc::new(Replica {
-                    log: id,
-                    disk,
-                    partition: partition.clone(),
-                    copy: RefCell::new(LogCopy::new(
-                        id,
-                        segments,
-                        cleaning,
-                        store.tuning.index_interval,
-                    )),
-                    durable_offset,
-                    queued: Cell::new(false),
-                    dirty: Cell::new(false),
-                    flushing: Cell::new(false),
-                    deleted: Cell::new(false),
-                    direct: Cell::new(Direct::Idle),
-                    write_turn: Mutex::new(()),
-                    files_turn: Mutex::new(()),
-                    unretired: Cell::new(false),
-                })
-            };
-            let replicas = stores.map(load).collect();
-            let sequencer = leading.expect("a partition has a copy");
+        let partition = Rc::new_cyclic(|partition| {
+            let (mut replicas, mut shared) = (Replicas::new(), None);
+            for (lane, state) in copies {
+                let (replica, sequencer) =
+                    Replica::new(partition.clone(), id, lane, state, Role::InSync);
+                replicas.push(replica);
+                shared.get_or_insert(sequencer);
+            }
+            // So that reads are spread over the disks.
+            let first =
+                (id.topic.as_u128() as usize).wrapping_add(id.partition as usize) % replicas.len();
+            replicas.rotate_left(first);
+            let sequencer = shared.expect("a partition has a copy");
             Partition {
                 id,
                 high_watermark: Cell::new(sequencer.next_offset),
                 sequencer: RefCell::new(sequencer),
-                replicas,
+                replicas: RefCell::new(replicas),
+                seats: Cell::new(seats),
+                held_up: Cell::new(None),
+                files_turn: Mutex::new(()),
+                edition: Cell::new(0),
                 closed: RefCell::new(None),
+                deleted: Cell::new(false),
                 writers: RefCell::default(),
                 readers: RefCell::default(),
                 last_read_ms: Cell::new(-READER_MEMORY_MS),
@@ -138,7 +141,9 @@ impl Partition {
                 touched: Cell::new(false),
                 deadline_ms: Cell::new(None),
             }
-        })
+        });
+        partition.follow(seats, false, now_ms);
+        partition
     }
 
     pub fn high_watermark(&self) -> i64 {
@@ -157,12 +162,12 @@ impl Partition {
 
     pub(super) fn upkeep<T>(
         &self,
-        replica: &Replica,
         settings: &Settings,
         moment: &Moment,
         judge: impl FnOnce(&Upkeep) -> T,
     ) -> T {
-        let copy = replica.copy.borrow();
+        let leader = self.leader();
+        let copy = leader.copy.borrow();
         judge(&Upkeep {
             segments: copy.segments(),
             size_bytes: copy.size_bytes(),
@@ -174,8 +179,12 @@ impl Partition {
         })
     }
 
+    pub(super) fn view(&self, replica: &Replica, id: SegmentId) -> Option<SegmentView> {
+        replica.copy.borrow().view_of(id, &self.sequencer.borrow().epochs)
+    }
+
     pub(super) fn roll(&self, now_ms: i64) {
-        self.replicas.iter().for_each(|replica| replica.copy.borrow_mut().roll(now_ms));
+        self.replicas.borrow().iter().for_each(|replica| replica.copy.borrow_mut().roll(now_ms));
     }
 
     /// Moves the start on. The files go when the copies are retired.
@@ -187,16 +196,16 @@ impl Partition {
         if offset == self.sequencer.borrow().next_offset {
             self.roll(now_ms);
         }
-        self.replicas.iter().for_each(|replica| replica.unretired.set(true));
+        self.replicas.borrow().iter().for_each(|replica| replica.unretired.set(true));
         self.wake();
     }
 
     pub(super) fn wants_retiring(&self) -> bool {
-        self.replicas.iter().any(|replica| {
+        let wants = |replica: &Rc<Replica>| {
             let has_spare = replica.copy.borrow().has_segments_below(self.start_offset());
-            !replica.deleted.get()
-                && (replica.unretired.get() || (has_spare && replica.files_turn.try_lock().is_ok()))
-        })
+            replica.unretired.get() || (has_spare && self.files_turn.try_lock().is_ok())
+        };
+        !self.is_deleted() && self.replicas.borrow().iter().any(wants)
     }
 
     /// Forgets the aborted transactions of which no copy has a record.
@@ -207,25 +216,34 @@ impl Partition {
                 .purged_offset()
                 .max(copy.segments().first().map_or(0, |first| first.base_offset))
         };
-        let offset = self.replicas.iter().map(kept_from).min().unwrap_or(0);
+        let offset = self.replicas.borrow().iter().map(kept_from).min().unwrap_or(0);
         self.sequencer.borrow_mut().transactions.forget_below(offset);
     }
 
+    pub(super) fn bytes_per_second(&self, now_ms: i64) -> f64 {
+        let Intake { records, bytes, .. } = self.intake.get();
+        self.pace.get().per_second(now_ms) * bytes as f64 / records.max(1) as f64
+    }
+
     pub(super) fn facts(&self) -> PartitionFacts {
-        let copy = self.leader().copy.borrow();
+        let facts = |replica: &Rc<Replica>| CopyFacts {
+            disk: replica.lane.store.disk,
+            role: replica.role.get(),
+            end_offset: replica.durable_offset.get(),
+            size_bytes: replica.copy.borrow().size_bytes() + replica.received_bytes.get(),
+        };
+        let leader = self.leader();
+        let copy = leader.copy.borrow();
         PartitionFacts {
-            disk: self.leader().disk,
+            disk: leader.lane.store.disk,
             start_offset: self.start_offset(),
             end_offset: self.high_watermark(),
             size_bytes: copy.size_bytes(),
             dirty_bytes: 0,
             segments: copy.segments().len(),
             intake: self.intake.get(),
+            copies: self.replicas.borrow().iter().map(facts).collect(),
         }
-    }
-
-    pub(super) fn leader(&self) -> &Rc<Replica> {
-        &self.replicas[0]
     }
 
     /// Resolves when every batch accepted so far is durable.
@@ -233,9 +251,10 @@ impl Partition {
         Commit::new(self.clone(), self.sequencer.borrow().next_offset)
     }
 
-    /// Follows a rise in a copy's durable offset.
+    /// Follows a rise in a copy's durable offset, or the loss of a copy that lagged.
     pub(super) fn advance(&self, now_ms: i64) {
-        let durable = self.replicas.iter().map(|replica| replica.durable_offset.get()).min();
+        let durable =
+            self.replicas.borrow().iter().map(|replica| replica.durable_offset.get()).min();
         if let Some(durable) = durable.filter(|&durable| durable > self.high_watermark.get()) {
             self.high_watermark.set(durable);
             self.sequencer.borrow_mut().transactions.note_durable(durable);
@@ -251,11 +270,15 @@ impl Partition {
         self.wake();
     }
 
-    pub(super) fn is_deleted(&self) -> bool {
-        self.leader().deleted.get()
+    pub(super) fn check_open(&self) -> Result<(), AppendError> {
+        self.closed.borrow().clone().map_or(Ok(()), Err)
     }
 
-    fn wake(&self) {
+    pub(super) fn is_deleted(&self) -> bool {
+        self.deleted.get()
+    }
+
+    pub(super) fn wake(&self) {
         self.readers.borrow_mut().fire();
         self.writers.borrow_mut().drain(..).for_each(Waker::wake);
     }
@@ -277,11 +300,17 @@ impl Partition {
 pub struct Commit {
     partition: Rc<Partition>,
     offset: i64,
+    /// For a producer, who can send again and so is not kept waiting for a disk that is down.
+    min_in_sync: Option<u8>,
 }
 
 impl Commit {
     pub(super) fn new(partition: Rc<Partition>, offset: i64) -> Commit {
-        Commit { partition, offset }
+        Commit { partition, offset, min_in_sync: None }
+    }
+
+    pub(super) fn on_terms(self, min_in_sync: Option<u8>) -> Commit {
+        Commit { min_in_sync, ..self }
     }
 
     pub fn offset(&self) -> i64 {
@@ -295,10 +324,16 @@ impl Future for Commit {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let partition = &self.partition;
         if partition.high_watermark.get() >= self.offset {
-            return Poll::Ready(Ok(()));
+            let is_enough = self.min_in_sync.is_none_or(|least| partition.has_in_sync(least));
+            return Poll::Ready(if is_enough {
+                Ok(())
+            } else {
+                Err(AppendError::TooFewCopiesTookIt)
+            });
         }
-        if let Some(reason) = &*partition.closed.borrow() {
-            return Poll::Ready(Err(reason.clone()));
+        partition.check_open()?;
+        if let (Some(_), Some(outage)) = (self.min_in_sync, partition.held_up.get()) {
+            return Poll::Ready(Err(outage.into()));
         }
         let mut writers = partition.writers.borrow_mut();
         if !writers.last().is_some_and(|last| last.will_wake(context.waker())) {

@@ -1,16 +1,19 @@
 //! Reads and offset lookups. What a tail buffer holds is answered at once; files are read on an I/O
 //! thread, in one job for each disk.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::lane::Lane;
+use super::replica::Replica;
 use super::{Partition, Shard, Watch};
 use crate::log::{
-    Arrival, FoundOffset, Limit, LogId, LogPosition, ReadError, Records, SegmentView, Source,
-    Store, first_at_or_after,
+    AppendError, Arrival, DiskId, DiskSet, FoundOffset, Limit, LogId, LogPosition, ReadError,
+    Records, SegmentView, Source, Store, first_at_or_after,
 };
 use crate::record::{self, NO_TIMESTAMP};
 use crate::stats::{EventKind, Stats};
@@ -84,52 +87,55 @@ struct FileRead {
     max_bytes: u64,
 }
 
+/// The reads of one call that must go to files, by disk.
+type FileReads = BTreeMap<DiskId, (Rc<Lane>, Vec<FileRead>)>;
+
 impl Shard {
     /// Memory and each disk may all use up `total`, so the caller takes only what fits its reply.
-    pub async fn read(&self, reads: Vec<Read>, total: Limit) -> Vec<Result<Fetched, ReadError>> {
+    pub async fn read(
+        self: &Rc<Self>,
+        reads: Vec<Read>,
+        total: Limit,
+    ) -> Vec<Result<Fetched, ReadError>> {
         let mut memory = Budget(Limit { bytes: total.bytes.min(MEMORY_BYTES_MAX), ..total });
-        let mut by_disk: Vec<Vec<FileRead>> = self.lanes.iter().map(|_| Vec::new()).collect();
-        let now_ms = self.now_ms();
-        let plan = |(index, read): (usize, &Read)| {
-            let partition = self.partition(read.log).ok_or(ReadError::UnknownPartition)?;
-            let (start_offset, high_watermark) =
-                (partition.start_offset(), partition.high_watermark());
-            if !(start_offset..=high_watermark).contains(&read.offset) {
-                return Err(ReadError::OutOfRange);
-            }
+        let (mut files, now_ms) = (FileReads::new(), self.now_ms());
+        let first = |(index, read): (usize, &Read)| {
+            let partition = self.partition(read.log)?;
             partition.note_read(now_ms);
-            let bounds =
-                Bounds { start_offset, stable_offset: partition.stable_offset(), high_watermark };
-            let end = bounds.end_offset(read.committed);
-            let mut records = Records { next_offset: read.offset, ..Records::default() };
-            if read.offset < end && (total.bytes > 0 || total.first_batch_whole) {
-                let (leader, limit) = (partition.leader(), memory.limit(read.max_bytes));
-                let epochs = &partition.sequencer.borrow().epochs;
-                match leader.copy.borrow().locate(read.offset, end, limit, epochs) {
-                    Source::Memory(found) => records = found,
-                    Source::File(view) => {
-                        let (offsets, max_bytes) = (read.offset..end, read.max_bytes);
-                        by_disk[leader.disk.0].push(FileRead { index, view, offsets, max_bytes });
+            let is_wanted = total.bytes > 0 || total.first_batch_whole;
+            plan(
+                &partition,
+                &partition.leader(),
+                (index, read),
+                is_wanted.then_some(&mut memory),
+                &mut files,
+            )
+        };
+        let mut results: Vec<_> = reads.iter().enumerate().map(first).collect();
+        let mut tried = DiskSet::default();
+        while !files.is_empty() {
+            let jobs = std::mem::take(&mut files)
+                .into_values()
+                .map(|(lane, reads)| read_on(lane, reads, total));
+            for (disk, index, found) in join_all(jobs).await.into_iter().flatten() {
+                match (found, &mut results[index]) {
+                    (Ok(records), Ok(fetched)) => fetched.records = records,
+                    (Ok(_), Err(_)) => {}
+                    (Err(error), result) => {
+                        tried = tried.with(disk);
+                        let read = &reads[index];
+                        *result = match self.other_copy(read, disk, tried, &error) {
+                            Some((partition, other)) => plan(
+                                &partition,
+                                &other,
+                                (index, read),
+                                Some(&mut memory),
+                                &mut files,
+                            ),
+                            None => Err(self.explain(read.log, error)),
+                        }
                     }
                 }
-                memory.spend(&records);
-            }
-            if records.next_offset >= end {
-                partition.watch(&read.watch);
-            }
-            let edition = partition.leader().copy.borrow().edition();
-            Ok(Fetched { bounds, records, aborted: Vec::new(), edition })
-        };
-        let mut results: Vec<_> = reads.iter().enumerate().map(plan).collect();
-        let busy = by_disk.into_iter().enumerate().filter(|(_, reads)| !reads.is_empty());
-        let jobs = busy.map(|(disk, reads)| {
-            self.read_files(disk, move |store, stats| read_each(store, stats, reads, total))
-        });
-        for (index, found) in join_all(jobs).await.into_iter().flatten() {
-            match (found, &mut results[index]) {
-                (Ok(records), Ok(fetched)) => fetched.records = records,
-                (Err(error), result) => *result = Err(self.explain(reads[index].log, error)),
-                (Ok(_), Err(_)) => {}
             }
         }
         for (read, result) in reads.iter().zip(&mut results).filter(|(read, _)| read.committed) {
@@ -138,18 +144,41 @@ impl Shard {
         results
     }
 
+    /// After a read from `disk` has failed.
+    fn other_copy(
+        self: &Rc<Self>,
+        read: &Read,
+        disk: DiskId,
+        tried: DiskSet,
+        error: &ReadError,
+    ) -> Option<(Rc<Partition>, Rc<Replica>)> {
+        let partition = self.partition(read.log).ok()?;
+        if let (Some(replica), ReadError::Damaged | ReadError::Storage(_)) =
+            (partition.replica_on(disk), error)
+        {
+            self.mend_soon(&partition, &replica, read.offset);
+        }
+        let is_fit =
+            |other: &Rc<Replica>| other.is_in_sync() && !tried.contains(other.lane.store.disk);
+        partition.replicas().into_iter().find(is_fit).map(|other| (partition, other))
+    }
+
     fn list_aborted(&self, read: &Read, fetched: &mut Fetched) {
-        let Some(partition) = self.partition(read.log).filter(|_| fetched.records.bytes > 0) else {
+        if fetched.records.bytes == 0 {
             return;
-        };
-        let (copy, sequencer) = (partition.leader().copy.borrow(), partition.sequencer.borrow());
-        if copy.edition() != fetched.edition {
+        }
+        let Some(partition) = self
+            .partition(read.log)
+            .ok()
+            .filter(|partition| partition.edition.get() == fetched.edition)
+        else {
             // The list no longer fits what was read.
             fetched.records = Records { next_offset: read.offset, ..Records::default() };
             return;
-        }
+        };
+        let (leader, sequencer) = (partition.leader(), partition.sequencer.borrow());
         // A batch may have been widened over the start of a transaction that compaction has removed.
-        let purged = copy.cleaning.purged_offset();
+        let purged = leader.copy.borrow().cleaning.purged_offset();
         let overlapping =
             sequencer.transactions.aborted(read.offset.max(purged)..fetched.records.next_offset);
         fetched.aborted = overlapping
@@ -162,7 +191,7 @@ impl Shard {
         log: LogId,
         query: OffsetQuery,
     ) -> Result<Option<FoundOffset>, ReadError> {
-        let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
+        let partition = self.partition(log)?;
         let (start, end) = (partition.start_offset(), partition.high_watermark());
         let epochs = partition.sequencer.borrow().epochs.clone();
         let found =
@@ -177,15 +206,13 @@ impl Shard {
             OffsetQuery::Time(timestamp) => self.find_time(&partition, timestamp).await,
             OffsetQuery::HighestTimestamp => {
                 let highest = {
-                    let copy = partition.leader().copy.borrow();
+                    let leader = partition.leader();
+                    let copy = leader.copy.borrow();
                     let live = copy.segments().iter().filter(|segment| segment.end.offset > start);
                     live.map(|segment| segment.max_timestamp).max()
                 };
                 // The record with that time may still be in flight.
-                partition
-                    .all_accepted()
-                    .await
-                    .map_err(|error| self.explain(log, ReadError::Storage(error.to_string())))?;
+                partition.all_accepted().on_terms(Some(1)).await?;
                 match highest {
                     Some(timestamp) => self.find_time(&partition, timestamp).await,
                     None => Ok(None),
@@ -200,7 +227,7 @@ impl Shard {
         log: LogId,
         unread: Option<i64>,
     ) -> Result<LogPosition, ReadError> {
-        let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
+        let partition = self.partition(log)?;
         let (start_offset, end_offset) = (partition.start_offset(), partition.high_watermark());
         let rate = partition.pace.get().per_second(self.now_ms());
         let mut position = LogPosition { start_offset, end_offset, rate, ..LogPosition::default() };
@@ -208,22 +235,20 @@ impl Shard {
         let unread = unread.map(|offset| offset.max(start_offset));
         if let Some(offset) = unread.filter(|&offset| offset < position.records_end) {
             position.held_by = partition.sequencer.borrow().transactions.holder(offset);
-            let (leader, moment, intake) =
-                (partition.leader(), self.clock.moment(), partition.intake.get());
-            let bytes_rate = rate * intake.bytes as f64 / intake.records.max(1) as f64;
+            let (leader, moment) = (partition.leader(), self.clock.moment());
+            let bytes_rate = partition.bytes_per_second(moment.now_ms);
             position.unread_expires_ms = self.directory.settings(log).and_then(|settings| {
-                partition
-                    .upkeep(leader, &settings, &moment, |log| log.time_left_ms(offset, bytes_rate))
+                partition.upkeep(&settings, &moment, |log| log.time_left_ms(offset, bytes_rate))
             });
             let arrival =
                 leader.copy.borrow().arrival(offset, &partition.sequencer.borrow().epochs);
             let arrival_ms = match arrival {
                 Arrival::Known(ms) => Some(ms),
-                Arrival::InIndex(view) => self
-                    .read_files(leader.disk.0, move |store, stats| {
-                        view.arrival(store, stats, offset)
-                    })
+                Arrival::InIndex(view) => leader
+                    .lane
+                    .read_files(move |store, stats| view.arrival(store, stats, offset))
                     .await
+                    .flatten()
                     .ok(),
             };
             position.unread_age_ms = arrival_ms.map(|ms| moment.age_ms(ms));
@@ -233,10 +258,16 @@ impl Shard {
 
     /// The bytes of a log's batches. A partition that is not in use stays unloaded.
     pub fn size(&self, log: LogId) -> Result<u64, ReadError> {
-        let disks = self.directory.disks(log).ok_or(ReadError::UnknownPartition)?;
+        let in_sync = self.directory.seats(log).ok_or(ReadError::UnknownPartition)?.in_sync;
         Ok(match self.partitions.borrow().get(&log) {
-            Some(partition) => partition.facts().size_bytes,
-            None => self.lanes[disks[0].0].store.log_state(log).size_bytes(),
+            Some(partition) => partition.leader().copy.borrow().size_bytes(),
+            None => in_sync
+                .iter()
+                .find_map(|disk| self.lane(disk))
+                .ok_or(AppendError::Offline)?
+                .store
+                .log_state(log)
+                .size_bytes(),
         })
     }
 
@@ -245,8 +276,12 @@ impl Shard {
         partition: &Rc<Partition>,
         timestamp: i64,
     ) -> Result<Option<FoundOffset>, ReadError> {
-        let (leader, mut from) = (partition.leader(), partition.start_offset());
-        while from < partition.high_watermark() && !partition.is_deleted() {
+        let mut from = partition.start_offset();
+        while from < partition.high_watermark() {
+            let leader = partition.leader();
+            if partition.is_deleted() {
+                partition.check_open()?;
+            }
             let located = {
                 let (copy, sequencer) = (leader.copy.borrow(), partition.sequencer.borrow());
                 copy.locate_time(timestamp, from, partition.high_watermark(), &sequencer.epochs)
@@ -259,7 +294,7 @@ impl Shard {
                         .find_map(|batch| first_at_or_after(batch, timestamp, from))
                 }))
             };
-            match self.read_files(leader.disk.0, search).await {
+            match leader.lane.read_files(search).await.flatten() {
                 Ok(None) => from = next.max(partition.start_offset()),
                 found => return found.map_err(|error| self.explain(partition.id, error)),
             }
@@ -267,18 +302,9 @@ impl Shard {
         Ok(None)
     }
 
-    async fn read_files<T: Send + 'static>(
-        &self,
-        disk: usize,
-        work: impl FnOnce(&Store, &Stats) -> T + Send + 'static,
-    ) -> T {
-        let (_permit, stats) = (self.file_reads.acquire().await, self.stats.clone());
-        self.lanes[disk].run(move |store| work(store, &stats)).await
-    }
-
     /// A read can lose a race with the deletion of its topic, which is nobody's fault.
     fn explain(&self, log: LogId, error: ReadError) -> ReadError {
-        if self.directory.disks(log).is_none() {
+        if self.directory.seats(log).is_none() {
             return ReadError::UnknownPartition;
         }
         if let ReadError::Storage(_) = error {
@@ -286,6 +312,70 @@ impl Shard {
         }
         error
     }
+}
+
+impl Lane {
+    async fn read_files<T: Send + 'static>(
+        self: &Rc<Self>,
+        work: impl FnOnce(&Store, &Stats) -> T + Send + 'static,
+    ) -> Result<T, ReadError> {
+        let read = async |lane: Rc<Lane>| {
+            let (_permit, stats) = (lane.file_reads.acquire().await, lane.stats.clone());
+            lane.run(move |store| work(store, &stats)).await
+        };
+        Ok(self.attempt(read).await?)
+    }
+}
+
+/// Takes what memory holds, or else notes what to read from a file. Without a budget it only looks.
+fn plan(
+    partition: &Partition,
+    replica: &Replica,
+    (index, read): (usize, &Read),
+    memory: Option<&mut Budget>,
+    files: &mut FileReads,
+) -> Result<Fetched, ReadError> {
+    let (start_offset, high_watermark) = (partition.start_offset(), partition.high_watermark());
+    if !(start_offset..=high_watermark).contains(&read.offset) {
+        return Err(ReadError::OutOfRange);
+    }
+    let bounds = Bounds { start_offset, stable_offset: partition.stable_offset(), high_watermark };
+    let end = bounds.end_offset(read.committed);
+    let mut records = Records { next_offset: read.offset, ..Records::default() };
+    if let Some(memory) = memory.filter(|_| read.offset < end) {
+        let (lane, epochs) = (&replica.lane, &partition.sequencer.borrow().epochs);
+        match replica.copy.borrow().locate(read.offset, end, memory.limit(read.max_bytes), epochs) {
+            Source::Memory(found) => records = found,
+            Source::File(view) => {
+                let (_, reads) =
+                    files.entry(lane.store.disk).or_insert_with(|| (lane.clone(), Vec::new()));
+                reads.push(FileRead {
+                    index,
+                    view,
+                    offsets: read.offset..end,
+                    max_bytes: read.max_bytes,
+                });
+            }
+        }
+        memory.spend(&records);
+    }
+    if records.next_offset >= end {
+        partition.watch(&read.watch);
+    }
+    Ok(Fetched { bounds, records, aborted: Vec::new(), edition: partition.edition.get() })
+}
+
+async fn read_on(
+    lane: Rc<Lane>,
+    reads: Vec<FileRead>,
+    total: Limit,
+) -> impl Iterator<Item = (DiskId, usize, Result<Records, ReadError>)> {
+    let (disk, indexes) = (lane.store.disk, Vec::from_iter(reads.iter().map(|read| read.index)));
+    let results = lane.read_files(move |store, stats| read_each(store, stats, reads, total)).await;
+    let results = results.unwrap_or_else(|error| {
+        indexes.into_iter().map(|index| (index, Err(error.clone()))).collect()
+    });
+    results.into_iter().map(move |(index, result)| (disk, index, result))
 }
 
 fn read_each(

@@ -5,65 +5,104 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::lane::Lane;
-use super::partition::Replica;
+use super::replica::Replica;
+use super::{Partition, Shard};
 use crate::log::{AppendError, Segment};
 use crate::stats::Counter;
 
 /// Readers of old files nearly always finish while the checkpoint is written.
 const READER_POLL: Duration = Duration::from_millis(2);
 
+impl Shard {
+    /// Makes the partitions' starts and segments durable as they stand, and removes what is left over.
+    /// One whose files are in use has its start saved, and keeps its files for now.
+    pub(super) async fn retire(
+        &self,
+        partitions: &[Rc<Partition>],
+        even_if_none: bool,
+    ) -> Result<(), AppendError> {
+        let turns =
+            Vec::from_iter(partitions.iter().map(|partition| partition.files_turn.try_lock().ok()));
+        let chosen =
+            partitions.iter().zip(&turns).map(|(partition, turn)| (&**partition, turn.is_some()));
+        self.retire_copies(chosen, true, even_if_none).await
+    }
+
+    /// Each partition comes with whether its files may be touched. Without `trim`, it keeps the
+    /// segments below its start.
+    pub(super) async fn retire_copies(
+        &self,
+        partitions: impl Iterator<Item = (&Partition, bool)>,
+        trim: bool,
+        even_if_none: bool,
+    ) -> Result<(), AppendError> {
+        let all = partitions.flat_map(|(partition, free)| {
+            partition.replicas().into_iter().map(move |replica| (replica, free))
+        });
+        let mut all = Vec::from_iter(all);
+        let on_lane = |lane: Rc<Lane>| {
+            let here =
+                Vec::from_iter(all.extract_if(.., |(replica, _)| Rc::ptr_eq(&replica.lane, &lane)));
+            async move {
+                if here.is_empty() && !even_if_none {
+                    return Ok(());
+                }
+                let in_sync = Vec::from_iter(here.iter().map(|(replica, _)| replica.clone()));
+                let result =
+                    lane.attempt(async move |lane| lane.retire(here, trim).await).await.flatten();
+                // A copy that has been dropped meanwhile no longer matters.
+                let matters = |replica: &Rc<Replica>| replica.is_in_sync() && replica.is_attached();
+                if in_sync.iter().any(matters) { result } else { Ok(()) }
+            }
+        };
+        join_all(Vec::from_iter(self.lanes().into_iter().map(on_lane))).await.into_iter().collect()
+    }
+}
+
 impl Lane {
-    /// Puts a compacted segment in the place of its sources, and returns their size.
+    /// Puts a segment in the place of those that it overlaps, and returns their size.
     pub fn replace(&self, replica: &Replica, segment: Segment) -> u64 {
         let size = segment.end.position;
         let replaced = replica.copy.borrow_mut().replace(segment);
         self.store.budget.note_stored(size as i64 - replaced as i64);
+        self.store.budget.ask_for_measuring();
         replaced
     }
 
-    /// A copy that is being compacted has its start saved, and keeps its files until that ends.
-    pub async fn retire(&self, replicas: &[Rc<Replica>]) -> Result<(), AppendError> {
-        let turns: Vec<_> =
-            replicas.iter().map(|replica| replica.files_turn.try_lock().ok()).collect();
-        let chosen =
-            replicas.iter().zip(&turns).map(|(replica, turn)| (&**replica, turn.is_some()));
-        self.amend(chosen.collect(), true).await
-    }
-
-    /// For the compaction that holds the copy's turn, and still needs its other segments.
-    pub async fn retire_compacted(&self, replica: &Replica) -> Result<(), AppendError> {
-        self.amend(vec![(replica, true)], false).await
-    }
-
-    /// Each copy comes with whether its files may be touched.
-    async fn amend(
+    pub async fn retire(
         &self,
-        mut replicas: Vec<(&Replica, bool)>,
+        mut replicas: Vec<(Rc<Replica>, bool)>,
         trim: bool,
     ) -> Result<(), AppendError> {
         let turn = self.checkpoint_turn.lock().await;
         let start = |replica: &Replica| replica.partition.upgrade().map_or(0, |p| p.start_offset());
-        let is_held_up = |&(replica, free): &(&Replica, bool)| {
-            free && trim && !replica.copy.borrow().is_settled_below(start(replica))
+        let is_held_up = |(replica, free): &(Rc<Replica>, bool)| {
+            *free && trim && !replica.copy.borrow().is_settled_below(start(replica))
         };
         // If the disk is too full for this, the older segments can still go and make room.
         let settled = if replicas.iter().any(is_held_up) { self.save().await } else { Ok(()) };
-        replicas.retain(|(replica, _)| !replica.deleted.get());
+        replicas.retain(|(replica, _)| replica.is_attached());
         let (mut amendments, mut readers, mut swept) = (Vec::new(), Vec::new(), Vec::new());
-        for &(replica, free) in &replicas {
+        for (replica, free) in &replicas {
             let Some(partition) = replica.partition.upgrade() else { continue };
             let start_offset = partition.start_offset();
-            if free && trim {
+            if *free && trim {
                 let bytes = replica.copy.borrow_mut().trim(start_offset);
+                partition.edition.update(|edition| edition.wrapping_add(u32::from(bytes > 0)));
                 self.store.budget.note_stored(-(bytes as i64));
                 self.stats
                     .add(Counter::DeletedBytes, if replica.log.is_state_log() { 0 } else { bytes });
             }
             partition.forget_aborted();
             amendments.push(replica.copy.borrow().amendment(start_offset));
-            replica.unretired.set(false);
-            if free {
+            // Whoever has the files asks again when it is done with them.
+            if *free || partition.files_turn.try_lock().is_err() {
+                replica.unretired.set(false);
+            }
+            if *free {
                 readers.push(replica.copy.borrow_mut().take_readers());
                 swept.push(replica.log);
             }
@@ -75,7 +114,7 @@ impl Lane {
             while readers.iter().any(|readers| !readers.have_finished()) {
                 tokio::time::sleep(READER_POLL).await;
             }
-            self.run(move |store| swept.iter().try_for_each(|&log| store.sweep(log))).await
+            self.run(move |store| store.sweep(&swept)).await
         };
         let removed = removed.await.map_err(|error| self.trouble(error));
         self.store.budget.ask_for_measuring();

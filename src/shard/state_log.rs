@@ -6,11 +6,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::{Commit, Partition, Shard};
+use super::{Commit, Partition, Shard, Terms};
 use crate::disk::BLOCK;
-use crate::log::{AppendError, LogId, Recovery, Roll, StartError};
+use crate::log::{AppendError, LogId, Roll, StartError, Store};
 use crate::record::{self, Builder, Codec, Rules};
-use crate::stats::wall_clock_ms;
+use crate::stats::{Stats, wall_clock_ms};
 
 const BATCH_BYTES: usize = 64 << 10;
 
@@ -31,12 +31,13 @@ pub struct StateLog {
 impl StateLog {
     /// Shows each record once, in order. Applying a snapshot over its own history must be harmless.
     pub fn replay(
-        recovery: &mut Recovery,
+        store: &Store,
+        stats: &Stats,
         log: LogId,
         mut apply: impl FnMut(&[u8]) -> Result<(), StartError>,
     ) -> Result<(), StartError> {
         let mut applied = -1;
-        recovery.read(log, |record| {
+        store.read_records(log, stats, |record| {
             // A twin's key is the offset of its original.
             let twin_of = record.key.and_then(|key| key.try_into().ok()).map(i64::from_be_bytes);
             let original = twin_of.unwrap_or(record.offset);
@@ -60,7 +61,7 @@ impl StateLog {
 
     /// Whether an append would be accepted now.
     pub fn admits(&self) -> Result<(), AppendError> {
-        self.shard.admits(&self.partition, false)
+        self.shard.admits(&self.partition, None, self.shard.now_ms())
     }
 
     /// The offset after the last record accepted.
@@ -101,7 +102,12 @@ impl StateLog {
             }
             for builder in batches {
                 let batch = record::validate(&builder.finish(), &Rules::unlimited())?;
-                self.shard.append(self.partition.clone(), batch, roll, self.shard.now_ms())?;
+                self.shard.append(
+                    self.partition.clone(),
+                    batch,
+                    Terms::own(roll),
+                    self.shard.now_ms(),
+                )?;
                 roll = Roll::NEVER;
             }
         }
@@ -110,7 +116,7 @@ impl StateLog {
 
     pub fn wants_snapshot(&self) -> bool {
         let leader = self.partition.leader();
-        let least = self.shard.lanes[leader.disk.0].store.tuning.state_log_bytes;
+        let least = leader.lane.store.tuning.state_log_bytes;
         let newest = leader.copy.borrow().segments().last().map_or(0, |last| last.end.position);
         newest > least.max(2 * self.snapshot_bytes.get())
     }
@@ -133,6 +139,6 @@ impl StateLog {
     }
 
     fn size(&self) -> u64 {
-        self.partition.facts().size_bytes
+        self.partition.leader().copy.borrow().size_bytes()
     }
 }

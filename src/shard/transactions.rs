@@ -1,6 +1,6 @@
 //! A transaction's two messages to a partition: that its producer may write, and how it ends.
 
-use super::{Commit, Shard};
+use super::{Commit, Shard, Terms};
 use crate::log::{AppendError, LogId, ProducerFacts, ReadError, Roll};
 use crate::record::{self, Verdict};
 use crate::stats::wall_clock_ms;
@@ -9,7 +9,7 @@ impl Shard {
     /// The partition must durably be in the transaction. With `from_zero`, the producer is known to
     /// start its sequences anew with each transaction.
     pub fn enlist(&self, log: LogId, producer_id: i64, epoch: i16, from_zero: bool) {
-        if let Some(partition) = self.partition(log) {
+        if let Ok(partition) = self.partition(log) {
             partition.sequencer.borrow_mut().transactions.enlist(producer_id, epoch, from_zero);
         }
     }
@@ -22,16 +22,24 @@ impl Shard {
         epoch: i16,
         verdict: Verdict,
     ) -> Result<Commit, AppendError> {
-        let partition = self.partition(log).ok_or(AppendError::UnknownPartition)?;
+        let partition = self.partition(log)?;
         if !partition.sequencer.borrow().transactions.awaits_marker(producer_id) {
             return Ok(partition.all_accepted());
         }
         let marker = record::marker(producer_id, epoch, verdict, wall_clock_ms());
-        self.append(partition, marker, Roll::NEVER, self.now_ms()).map(|(_, commit)| commit)
+        self.append(partition, marker, Terms::own(Roll::NEVER), self.now_ms())
+            .map(|(_, commit)| commit)
+    }
+
+    /// Whether the producer has undecided records here, and has not been let in since the start.
+    pub fn is_orphaned(&self, log: LogId, producer_id: i64) -> bool {
+        self.partition(log).is_ok_and(|partition| {
+            partition.sequencer.borrow().transactions.is_orphaned(producer_id)
+        })
     }
 
     pub fn producers(&self, log: LogId) -> Result<Vec<ProducerFacts>, ReadError> {
-        let partition = self.partition(log).ok_or(ReadError::UnknownPartition)?;
+        let partition = self.partition(log)?;
         let sequencer = partition.sequencer.borrow();
         Ok(sequencer.producers.facts(&sequencer.transactions))
     }

@@ -10,7 +10,7 @@ use tokio::task::spawn_local;
 
 use super::Partition;
 use super::lane::{BACKGROUND_WRITES_MAX, Lane};
-use super::partition::{Direct, Replica};
+use super::replica::{Direct, Replica};
 use crate::disk::{BLOCK, SyncSite, block_floor};
 use crate::log::{AppendError, Extent, PlannedWrite};
 use crate::stats::Counter;
@@ -89,9 +89,9 @@ impl Lane {
     /// but would send a reader just behind the tail to the disk.
     fn split(&self, replica: &Replica, Range { start, end }: Range<u64>) -> [Range<u64>; 3] {
         let blocks = start.next_multiple_of(BLOCK as u64)..block_floor(end);
-        let is_read =
-            replica.partition.upgrade().is_some_and(|p| p.has_readers(self.store.clock.now_ms()));
-        if is_read || blocks.start + self.store.tuning.uncached_write_bytes > blocks.end {
+        if replica.is_read(self.store.clock.now_ms())
+            || blocks.start + self.store.tuning.uncached_write_bytes > blocks.end
+        {
             return [start..end, end..end, end..end];
         }
         [start..blocks.start, blocks.clone(), blocks.end..end]
@@ -103,7 +103,8 @@ impl Lane {
         partition: &Rc<Partition>,
         now_ms: i64,
     ) {
-        self.release(replica, partition, now_ms);
+        // A copy that was quicker has had to keep its batches until now.
+        partition.replicas.borrow().iter().for_each(|each| each.lane.release(each, now_ms));
         if !partition.id.is_state_log() {
             self.agenda.touch(partition);
         }
@@ -171,16 +172,14 @@ impl Lane {
     async fn flush(&self, replica: &Replica, extent: Extent) {
         let _permit = self.background_writes.acquire().await;
         let _ = self.write_out(replica, replica.durable_offset.get(), extent, false).await;
-        if let Some(partition) = replica.partition.upgrade() {
-            self.release(replica, &partition, self.store.clock.now_ms());
-        }
+        self.release(replica, self.store.clock.now_ms());
     }
 
-    fn release(&self, replica: &Replica, partition: &Partition, now_ms: i64) {
+    pub fn release(&self, replica: &Replica, now_ms: i64) {
         let tuning = &self.store.tuning;
-        let keep = partition.has_readers(now_ms)
-            && self.tail_bytes.get() < self.knobs.get().tail_bytes_max / 2;
+        let keep =
+            replica.is_read(now_ms) && self.tail_bytes.get() < self.knobs.get().tail_bytes_max / 2;
         let kept_bytes = if keep { tuning.tail_kept_bytes } else { 0 };
-        self.change(replica, |copy| copy.release(partition.high_watermark(), kept_bytes));
+        self.change(replica, |copy| copy.release(replica.spare_below(), kept_bytes));
     }
 }

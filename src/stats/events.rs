@@ -24,12 +24,16 @@ pub enum EventKind {
     /// Start-up dealt with what a crash left unfinished.
     Recovery,
     IndexRebuilt,
+    /// Damage was made good from another copy.
+    Mended,
     /// A client was turned away, or its request was.
     Refused,
     /// A transaction was aborted against its producer's will.
     Transaction,
     Rebalance,
     Compaction,
+    /// A disk has come or gone, or copies have caught up.
+    Copies,
     Topic,
     Node,
 }
@@ -57,8 +61,8 @@ impl EventKind {
         use EventKind::*;
         match self {
             Damage | DiskFailed | DiskFull | BadConfig | CompactionFailed => Urgency::Error,
-            Dropped | Recovery | IndexRebuilt | Refused | Transaction => Urgency::Warn,
-            Rebalance | Compaction | Topic | Node => Urgency::Info,
+            Dropped | Recovery | IndexRebuilt | Mended | Refused | Transaction => Urgency::Warn,
+            Rebalance | Compaction | Copies | Topic | Node => Urgency::Info,
         }
     }
 }

@@ -11,6 +11,7 @@ use super::*;
 
 /// For each transaction.
 const GROUPS_MAX: usize = 100;
+const EVICTED_IDLE_MS_MIN: i64 = 3_600_000;
 
 /// A record is an id and one of these. Its encoding counts variants, so new ones go last.
 #[derive(Serialize, Deserialize)]
@@ -98,10 +99,10 @@ impl Coordinator {
                 entry.connections = [0; 2];
                 next
             }
-            None if self.census.load(Relaxed) >= env.settings.max_ids => {
-                return Err(TxnError::TooManyIds);
+            None => {
+                self.make_room(env)?;
+                Transaction::new(timeout_ms, env)
             }
-            None => Transaction::new(timeout_ms, env),
         };
         self.store(id, Change::Set(next, Vec::new()), env);
         Ok((next.phase == Phase::Empty).then_some(next.producer))
@@ -274,6 +275,23 @@ impl Coordinator {
             .iter()
             .filter(move |(_, e)| wanted(e.transaction.producer, e.transaction.phase));
         chosen.map(move |(id, entry)| entry.describe(id, now_ms))
+    }
+
+    /// So that applications which take a new id at every start cannot lock others out for a week.
+    fn make_room(&mut self, env: &Env) -> Result<(), TxnError> {
+        if self.census.load(Relaxed) < env.settings.max_ids {
+            return Ok(());
+        }
+        let idle = self
+            .entries
+            .iter()
+            .filter_map(|(id, entry)| Some((entry.transaction.idle_ms(env)?, id)));
+        let (_, id) = idle
+            .max()
+            .filter(|&(idle_ms, _)| idle_ms >= EVICTED_IDLE_MS_MIN)
+            .ok_or(TxnError::TooManyIds)?;
+        self.store(&id.clone(), Change::Forgotten, env);
+        Ok(())
     }
 
     fn find(&self, id: &str) -> Result<&Entry, TxnError> {

@@ -149,6 +149,10 @@ impl Transaction {
         }
     }
 
+    pub fn idle_ms(&self, env: &Env) -> Option<i64> {
+        (!self.phase.is_open()).then_some(env.now_ms - self.changed_ms)
+    }
+
     /// When it times out, is owed its markers, or expires.
     pub fn deadline_ms(&self, env: &Env) -> i64 {
         match (self.phase, self.started) {

@@ -21,7 +21,7 @@ pub fn stored(stopped: bool) -> Image {
         let (topic, mut rng) = (node.create("t", 1).await, Rng::with_seed(1));
         for id in 0..BATCHES {
             if id == BATCHES - 6 {
-                node.broker().shard.checkpoint().await.unwrap();
+                node.broker().shard.checkpoint(node.broker().shared.disks_up()).await.unwrap();
             }
             let size = if id == 9 { 20_000 } else { rng.usize(..3000) / (1 + id as usize / 30) };
             node.append(&topic, 0, batch(id, size, None)).await.unwrap();

@@ -83,12 +83,19 @@ impl Ledger {
         }
         self.check_groups(node).await?;
         for topic in catalog.topics() {
-            for partition in 0..topic.partition_count() {
+            for partition in
+                (0..topic.partition_count()).filter(|&index| !node.is_offline(topic, index))
+            {
                 self.check_partition(node, topic, partition).await?;
             }
         }
         let alarms = [EventKind::Damage, EventKind::IndexRebuilt, EventKind::DiskFailed];
-        let alarm = alarms.into_iter().flat_map(|kind| node.events(kind)).next();
+        let is_expected = |kind: &EventKind| *kind == EventKind::DiskFailed && node.lacks_a_disk();
+        let alarm = alarms
+            .into_iter()
+            .filter(|kind| !is_expected(kind))
+            .flat_map(|kind| node.events(kind))
+            .next();
         alarm.map_or(Ok(()), |event| Err(event.message))
     }
 

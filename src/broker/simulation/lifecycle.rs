@@ -10,6 +10,8 @@ use bytes::Bytes;
 use fastrand::Rng;
 use tokio::time::sleep;
 
+use super::bay::Bay;
+use super::operator::{Operator, cut_power, empty_disks};
 use super::power_cuts::Campaign;
 use super::{KIB, Node, run};
 use crate::broker::{OffsetQuery, ReadError};
@@ -44,6 +46,8 @@ struct Model {
     last_batch: Option<(Bytes, i64)>,
     /// The latest that any run's clock has shown.
     latest_ms: i64,
+    /// Disks come and go, so reads meet errors, and work that a client can ask for again may fail.
+    troubled: bool,
 }
 
 pub struct Visible {
@@ -142,7 +146,8 @@ impl Model {
             }
         }
         let alarms = [EventKind::Damage, EventKind::IndexRebuilt, EventKind::CompactionFailed];
-        let alarm = alarms.into_iter().flat_map(|kind| node.events(kind)).next();
+        let alarm =
+            alarms.into_iter().filter(|_| !self.troubled).flat_map(|kind| node.events(kind)).next();
         alarm.map_or(Ok(visible), |event| Err(event.message))
     }
 
@@ -155,7 +160,7 @@ impl Model {
             ensure!(retried == Ok(offset), "the retry of {offset} got {retried:?}");
         }
         node.stop().await;
-        let state = node.broker().shared.stores[0]
+        let state = node.broker().shared.stores()[0]
             .log_state(crate::log::LogId { topic: topic.id, partition: 0 });
         let (image, id) = (disk.state().image.clone(), topic.id.simple().to_string());
         let is_data = |path: &str| path.contains(&id) && !path.ends_with(".idx");
@@ -166,8 +171,8 @@ impl Model {
             "{stored} bytes are stored for {}",
             state.size_bytes()
         );
-        let budgeted = node.broker().shared.stores[0].budget.stored_bytes();
-        let store = &node.broker().shared.stores[0];
+        let budgeted = node.broker().shared.stores()[0].budget.stored_bytes();
+        let store = &node.broker().shared.stores()[0];
         let all: u64 = store.logs().into_iter().map(|log| store.log_state(log).size_bytes()).sum();
         ensure!(budgeted == all, "the budget counts {budgeted} bytes for {all}");
         Ok(())
@@ -176,7 +181,7 @@ impl Model {
 
 struct Life<'a> {
     node: &'a Node,
-    disk: &'a SimulatedDisk,
+    operations: &'a dyn Fn() -> usize,
     topic: Arc<Topic>,
     rng: Rng,
     keys: u16,
@@ -193,7 +198,7 @@ impl Life<'_> {
             .last()
             .into_iter()
             .for_each(|(_, last)| last.latest_ms = self.model.latest_ms);
-        self.known.push((self.disk.state().history.len(), self.model.clone()));
+        self.known.push(((self.operations)(), self.model.clone()));
     }
 
     async fn run(&mut self) -> Result<(), String> {
@@ -238,7 +243,7 @@ impl Life<'_> {
         }
         self.note();
         let (batch, offset) = (builder.finish(), self.model.acknowledged as i64);
-        assert_eq!(self.node.append(&self.topic, 0, batch.clone()).await, Ok(offset));
+        assert_eq!(self.node.append_patiently(&self.topic, 0, batch.clone()).await, Ok(offset));
         (self.model.acknowledged, self.model.last_batch) =
             (self.model.log.len(), Some((batch, offset)));
         count
@@ -257,7 +262,7 @@ impl Life<'_> {
                 assert!(start >= offset);
                 self.model.start_promised = start;
             }
-            Err(_) => assert!(!self.topic.settings.delete),
+            Err(_) => assert!(self.model.troubled || !self.topic.settings.delete),
         }
     }
 
@@ -265,7 +270,7 @@ impl Life<'_> {
     async fn compact(&mut self) -> Result<(), String> {
         sleep(Duration::from_millis(LAG_MS as u64 + 10)).await;
         let compacted = self.node.broker().compact(&self.topic).await.remove(0);
-        assert_eq!(compacted.is_ok(), self.topic.settings.compact);
+        assert!(self.model.troubled || compacted.is_ok() == self.topic.settings.compact);
         let visible = self.model.check(self.node, 64 * KIB).await?;
         let latest = self.model.latest(visible.end);
         let stale = visible
@@ -298,22 +303,26 @@ impl Life<'_> {
     }
 }
 
+async fn create_topic(node: &Node, seed: u64) {
+    let policy = ["compact", "compact,delete", "compact", "delete"][seed as usize % 4];
+    let (retention, tombstone, lag) =
+        (RETENTION_MS.to_string(), TOMBSTONE_MS.to_string(), LAG_MS.to_string());
+    let settings = [
+        ("cleanup.policy", policy),
+        ("internal.segment.bytes", ["9000", "2500", "20000"][seed as usize % 3]),
+        ("retention.ms", &retention),
+        ("delete.retention.ms", &tombstone),
+        ("min.compaction.lag.ms", &lag),
+        ("max.compaction.lag.ms", "700"),
+    ];
+    node.create_with("t", 1, &settings).await;
+}
+
 impl Campaign {
     /// Three lives of one log. The power is cut after one in `odds` of their file operations.
     pub fn run_lifecycle(&mut self, odds: usize) -> Result<(), String> {
-        let policy = ["compact", "compact,delete", "compact", "delete"][self.seed as usize % 4];
-        let (retention, tombstone, lag) =
-            (RETENTION_MS.to_string(), TOMBSTONE_MS.to_string(), LAG_MS.to_string());
-        let settings = [
-            ("cleanup.policy", policy),
-            ("internal.segment.bytes", ["9000", "2500", "20000"][self.seed as usize % 3]),
-            ("retention.ms", &retention),
-            ("delete.retention.ms", &tombstone),
-            ("min.compaction.lag.ms", &lag),
-            ("max.compaction.lag.ms", "700"),
-        ];
         let disk = self.disk(Image::default());
-        run(&disk, self.seed, 1, async |node| drop(node.create_with("t", 1, &settings).await))?;
+        run(&disk, self.seed, 1, async |node| create_topic(node, self.seed).await)?;
         let (mut image, mut model) = (disk.state().image.clone(), Model::default());
         for life in 0..3 {
             let (disk, rng, shards) = (self.disk(image), self.rng.fork(), self.rng.usize(1..=2));
@@ -321,7 +330,7 @@ impl Campaign {
             let known = run(&disk, self.seed, shards, async |node| {
                 let mut run = Life {
                     node,
-                    disk: &disk,
+                    operations: &|| disk.state().history.len(),
                     topic: node.topic("t"),
                     rng,
                     keys,
@@ -364,5 +373,51 @@ impl Campaign {
 fn a_log_agrees_with_a_plain_one_through_retention_compaction_and_power_cuts() {
     for seed in 0..super::seeds(12) {
         Campaign::new(seed, None).run_lifecycle(if seed < 2 { 1 } else { 10 }).unwrap();
+    }
+}
+
+#[test]
+fn so_do_its_copies_while_disks_fail_and_it_is_moved() {
+    for seed in 0..super::seeds(8) {
+        let (mut rng, (dirs, images)) = (Rng::with_seed(seed), empty_disks(3));
+        let bay = Bay::with(seed, dirs, images);
+        let known = bay.run(2, &[], async |node| {
+            create_topic(node, seed).await;
+            let (model, operations) =
+                (Model { troubled: true, ..Model::default() }, || bay.operations());
+            let mut life = Life {
+                node,
+                operations: &operations,
+                topic: node.topic("t"),
+                rng: rng.fork(),
+                keys: 60,
+                model,
+                known: Vec::new(),
+            };
+            life.note();
+            Operator::new(node, &bay, seed)
+                .during(life.run())
+                .await
+                .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            node.check_copies_are_equal(&bay)
+                .await
+                .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            life.known
+        });
+        let known = known.unwrap();
+        for _ in 0..12 {
+            let at = rng.usize(known[0].0..bay.operations());
+            let model = known[known.partition_point(|&(since, _)| since < at).max(1) - 1].1.clone();
+            let model = Model { troubled: false, ..model };
+            let after = Bay::with(seed, dirs, cut_power(&bay.images_after(at), &mut rng));
+            let check = async |node: &Node| {
+                model.check(node, 8 * KIB).await?;
+                node.check_copies_are_equal(&after).await
+            };
+            after
+                .run(1, &[], check)
+                .flatten()
+                .unwrap_or_else(|error| panic!("seed {seed}, operation {at}: {error}"));
+        }
     }
 }

@@ -8,10 +8,14 @@ macro_rules! ensure {
     };
 }
 
+mod bay;
+mod copies;
 mod damage;
 mod faults;
 mod ledger;
 mod lifecycle;
+mod many_disks;
+mod operator;
 mod power_cuts;
 mod repair;
 mod transactions;
@@ -26,16 +30,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::{AppendError, Broker, Caller, ReadError, boot};
+use super::{AppendError, Broker, Caller, ReadError};
 use crate::catalog::{NewTopic, Topic};
-use crate::config::Config;
-use crate::disk::Io;
 use crate::disk::sim::SimulatedDisk;
 use crate::group::{Commit, GroupError, Identity, Offset};
-use crate::log::{Clock, Limit, LogId, Piece, Tuning, Wall};
+use crate::log::{Limit, LogId, Piece, Tuning};
 use crate::record::{self, Builder, Codec};
 use crate::shard::{Fetched, Read, Watch};
-use crate::stats::{Event, EventKind, Stats};
+use crate::stats::{Event, EventKind};
+
+use crate::disk::FileSystem;
+use bay::Bay;
 
 const KIB: u64 = 1 << 10;
 
@@ -59,6 +64,7 @@ fn tuning(seed: u64) -> Tuning {
         new_segments_max: [64, 6][seed as usize / 2 % 2],
         upkeep_interval: Duration::from_millis(40),
         compaction_step_bytes: 6 * KIB,
+        transfer_step_bytes: 8 * KIB,
     }
 }
 
@@ -79,23 +85,9 @@ fn run<T>(
     shards: usize,
     work: impl AsyncFnOnce(&Node) -> T,
 ) -> Result<T, String> {
-    let mut config = Config::default();
-    (config.topic_defaults.segment_size, config.storage.write_size) = (40 * KIB, 10 * KIB);
-    config.limits.memory = shards * (256 << 10);
-    (config.limits.open_segments, config.limits.index_maps) = (3, 2);
-    let stats = (0..shards).map(|_| Arc::new(Stats::new(None))).collect();
-
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    tokio::task::LocalSet::new().block_on(&runtime.unwrap(), async {
-        let booted = boot(config, disk.clone(), tuning(seed), Clock::new(Wall::default), stats);
-        let (_, seeds) = booted.map_err(|error| error.to_string())?;
-        let brokers: Vec<_> =
-            seeds.into_iter().map(|seed| seed.start(Io::simulated(disk.clone()))).collect();
-        let caller = brokers[0].connect(([127, 0, 0, 1], 0).into());
-        let node = Node { brokers, caller };
-        tokio::time::timeout(Duration::from_secs(600), work(&node)).await.or(Err("it hangs".into()))
-    })
+    let bay = Bay::new(seed, vec![disk.root().into()]);
+    bay.mount(disk.clone());
+    bay.run(shards, &[], work)
 }
 
 /// A batch of two records, both made from `id`.
@@ -162,6 +154,23 @@ impl Node {
         let mut appending = self.broker().begin_append(&self.caller, 1);
         appending.add(topic, partition, batch, true).await;
         appending.dispatch().await.await.remove(0).map(|appended| appended.base_offset)
+    }
+
+    /// As a client would, it sends again while a disk holds it up.
+    async fn append_patiently(
+        &self,
+        topic: &Topic,
+        partition: i32,
+        batch: Bytes,
+    ) -> Result<i64, AppendError> {
+        loop {
+            match self.append(topic, partition, batch.clone()).await {
+                Err(AppendError::DiskStalled) => {
+                    tokio::time::sleep(Duration::from_millis(20)).await
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// The bytes of one read, and the high watermark.
@@ -244,8 +253,8 @@ impl Node {
 
     async fn stop(&self) {
         for broker in &self.brokers {
-            broker.shard.stop().await.unwrap();
+            broker.shard.stop().await.into_iter().for_each(|(_, saved)| saved.unwrap());
         }
-        self.broker().shared.stores[0].close().unwrap();
+        self.broker().shared.stores().iter().for_each(|store| store.close().unwrap());
     }
 }

@@ -55,7 +55,7 @@ impl Campaign {
         for life in 0..3 {
             let (disk, seed, shards) = (self.disk(image), self.rng.u64(..), self.rng.usize(1..=3));
             run(&disk, self.seed, shards, async |node| {
-                Workload::new(node, &disk, &mut ledger, seed).run().await;
+                Workload::new(node, &|| disk.state().history.len(), &mut ledger, seed).run().await;
                 if life == 2 {
                     node.stop().await;
                 }

@@ -175,7 +175,7 @@ fn a_lost_abort_marker_is_put_back() {
     let disk = SimulatedDisk::new(Image::default(), 1);
     let begin = async |node: &Node| {
         node.append(&*node.create("t", 1).await, 0, batch(0, 10, None)).await.unwrap();
-        node.broker().shard.checkpoint().await.unwrap();
+        node.broker().shard.checkpoint(node.broker().shared.disks_up()).await.unwrap();
     };
     run(&disk, 0, 1, begin).unwrap();
     // Recovery takes in the sound batches that follow a log's end.

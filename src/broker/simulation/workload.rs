@@ -10,23 +10,28 @@ use futures_util::future::join_all;
 use super::ledger::{Fact, Ledger};
 use super::{KIB, Node, batch, batch_ids};
 use crate::catalog::{Growth, TopicRef};
-use crate::disk::sim::SimulatedDisk;
 
 const PRODUCERS: usize = 3;
 const BATCHES_EACH: usize = 22;
 
 pub struct Workload<'a> {
     node: &'a Node,
-    disk: &'a SimulatedDisk,
+    /// How many file operations there have been.
+    operations: &'a dyn Fn() -> usize,
     ledger: RefCell<&'a mut Ledger>,
     rng: RefCell<Rng>,
     producing: Cell<usize>,
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(node: &'a Node, disk: &'a SimulatedDisk, ledger: &'a mut Ledger, seed: u64) -> Self {
+    pub fn new(
+        node: &'a Node,
+        operations: &'a dyn Fn() -> usize,
+        ledger: &'a mut Ledger,
+        seed: u64,
+    ) -> Self {
         let (ledger, rng) = (RefCell::new(ledger), RefCell::new(Rng::with_seed(seed)));
-        Workload { node, disk, ledger, rng, producing: Cell::new(PRODUCERS) }
+        Workload { node, operations, ledger, rng, producing: Cell::new(PRODUCERS) }
     }
 
     pub async fn run(&self) {
@@ -42,7 +47,7 @@ impl<'a> Workload<'a> {
     }
 
     fn note(&self, fact: Fact) {
-        self.ledger.borrow_mut().0.push((self.disk.state().history.len(), fact));
+        self.ledger.borrow_mut().0.push(((self.operations)(), fact));
     }
 
     fn random(&self, range: std::ops::Range<u64>) -> u64 {
@@ -84,7 +89,9 @@ impl<'a> Workload<'a> {
             });
             // Now and then a retry overtakes the first attempt's reply.
             let attempts = (0..1 + self.random(0..5) / 4).map(|_| async {
-                if let Ok(offset) = self.node.append(topic, partition, batch.clone()).await {
+                if let Ok(offset) =
+                    self.node.append_patiently(topic, partition, batch.clone()).await
+                {
                     self.note(Fact::Stored { topic: topic.id, partition, offset, id });
                 }
             });

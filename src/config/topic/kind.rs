@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use Kind::{Boolean, GzipLevel, Int, List, Long, OneOf, Ratio, Replicas};
+use Kind::{Boolean, GzipLevel, Int, List, Long, Names, OneOf, Ratio, Replicas};
 
 use crate::config::shown::ValueType;
 
@@ -20,6 +20,7 @@ pub enum Kind {
     /// Any number of these words, with commas between them.
     List(&'static [&'static str]),
     Replicas,
+    Names,
 }
 
 impl Kind {
@@ -30,7 +31,7 @@ impl Kind {
             Long(_) => ValueType::Long,
             Ratio => ValueType::Double,
             OneOf(_) => ValueType::String,
-            List(_) | Replicas => ValueType::List,
+            List(_) | Replicas | Names => ValueType::List,
         }
     }
 
@@ -58,6 +59,8 @@ impl Kind {
                 list_items(value).try_for_each(|item| one_of(item, words))?;
                 Ok(joined(list_items(value)))
             }
+            Names => require(list_items(value).all(|item| !item.is_empty()), "A name is empty")
+                .map(|()| joined(list_items(value))),
             Replicas => require(
                 value == "*" || list_items(value).all(|item| item.is_empty() || is_replica(item)),
                 "Value must be the literal '*' or a list of replicas in the format \

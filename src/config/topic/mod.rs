@@ -39,6 +39,9 @@ pub struct Settings {
     pub retention_bytes: Option<u64>,
     pub retention_by_timestamp: bool,
     pub drop_oldest: bool,
+    pub copies: Option<usize>,
+    pub min_in_sync: u8,
+    pub unclean_election: bool,
     pub compact: bool,
     pub delete_retention_ms: i64,
     pub min_compaction_lag_ms: i64,
@@ -87,6 +90,10 @@ pub fn check(overrides: &Overrides) -> Result<(), SettingError> {
         return Err(SettingError::CompactionLags { min, max });
     }
     Ok(())
+}
+
+pub fn pins(overrides: &Overrides) -> impl Iterator<Item = &str> {
+    overrides.get("weirlog.disks").into_iter().flat_map(|names| kind::list_items(names))
 }
 
 /// Returns the value in its plain spelling.
@@ -183,7 +190,14 @@ impl Settings {
             retention_ms: retention("retention.ms"),
             retention_bytes: retention("retention.bytes").map(|most| most as u64),
             retention_by_timestamp: values.text("weirlog.retention.by").trim() == "timestamp",
-            drop_oldest: values.text("weirlog.disk.full").trim() == "drop_oldest",
+            drop_oldest: values.text("weirlog.disk.full").trim() == "drop_oldest"
+                && has_policy("delete"),
+            copies: values.text("weirlog.copies").trim().parse().ok(),
+            min_in_sync: values.number("min.insync.replicas").try_into().unwrap_or(u8::MAX),
+            unclean_election: values
+                .text("unclean.leader.election.enable")
+                .trim()
+                .eq_ignore_ascii_case("true"),
             compact: has_policy("compact"),
             delete_retention_ms: values.number("delete.retention.ms"),
             min_compaction_lag_ms: values.number("min.compaction.lag.ms"),

@@ -1,6 +1,6 @@
 //! Kafka 4.4's topic settings: each one's name, type, range and default, and what weirlog makes of it.
 
-use super::kind::Kind::{self, Boolean, GzipLevel, Int, List, Long, OneOf, Ratio, Replicas};
+use super::kind::Kind::{self, Boolean, GzipLevel, Int, List, Long, Names, OneOf, Ratio, Replicas};
 
 pub struct Definition {
     pub name: &'static str,
@@ -92,7 +92,7 @@ pub const TABLE: &[Definition] = &[
         .about("how long after its arrival a record is safe from compaction"),
     setting("min.insync.replicas", Int(1..=i32::MAX), "1")
         .shared_name()
-        .about("always met, since it is capped at the number of copies"),
+        .about("with fewer copies in sync, producers are refused; it is capped at the number of copies"),
     setting("preallocate", Boolean, "false")
         .from("log.preallocate")
         .fixed("a segment grows as it is written"),
@@ -113,8 +113,10 @@ pub const TABLE: &[Definition] = &[
         .about(HINT),
     setting("segment.jitter.ms", Long(0), "0").about(HINT),
     setting("segment.ms", Long(1), "604800000").about("the age at which a new segment starts"),
-    setting("unclean.leader.election.enable", Boolean, "false").shared_name().fixed(NO_REPLICATION),
+    setting("unclean.leader.election.enable", Boolean, "false").shared_name().about("whether a copy that is out of sync may lead when no other is left, which loses records"),
+    own("weirlog.copies", Int(1..=64)).about("how many disks hold each partition; it wins over the replication factor"),
     own("weirlog.disk.full", OneOf(&["refuse", "drop_oldest"])).about("whether a nearly full disk refuses producers, as by default, or drops this topic's oldest records"),
+    own("weirlog.disks", Names).about("the disks that may hold the topic, by their directories or the last parts of those"),
     own("weirlog.retention.by", OneOf(&["arrival", "timestamp"])).about("whether records age from their arrival, as by default, or from their own time, as in Kafka"),
 ];
 

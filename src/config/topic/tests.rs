@@ -72,6 +72,9 @@ fn the_topic_wins_over_the_broker_and_the_broker_over_the_table() {
     let defaults = TopicDefaults { retention: None, segment_size: 2 << 20, ..Default::default() };
     let own = overrides("cleanup.policy=delete, compact ;message.timestamp.type= LogAppendTime");
     let expected = Settings {
+        copies: None,
+        min_in_sync: 1,
+        unclean_election: false,
         segment_bytes: 2 << 20,
         segment_ms: 604_800_000,
         max_message_bytes: 1_048_588,

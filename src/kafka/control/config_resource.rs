@@ -47,7 +47,7 @@ pub fn running<'a>(context: &Context<'a>, config: &'a Config) -> Running<'a> {
         config,
         node_id: NODE_ID,
         shards: shared.shard_count(),
-        dirs: shared.stores.iter().map(|store| store.fs.root()).collect(),
+        dirs: shared.stores().iter().map(|store| store.fs.root().into()).collect(),
         advertised: (context.host, context.port),
     }
 }

@@ -36,7 +36,7 @@ pub async fn answer(context: &Context<'_>, request: CreateTopicsRequest) -> Crea
             .with_error_message(None)
             .with_topic_id(topic.id)
             .with_num_partitions(topic.partition_count())
-            .with_replication_factor(topic.replication_factor)
+            .with_replication_factor(topic.replication_factor.max(1))
     };
     CreateTopicsResponse::default().with_topics(outcomes.into_iter().map(result).collect())
 }

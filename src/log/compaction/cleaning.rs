@@ -7,7 +7,7 @@ use crate::log::Moment;
 
 const HORIZONS_MAX: usize = 16;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cleaning {
     /// The last whole run reached this offset.
     clean_offset: i64,

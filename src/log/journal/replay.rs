@@ -156,11 +156,9 @@ impl Replay<'_> {
         time_ms: i64,
         writes: &mut Writes,
     ) -> io::Result<()> {
-        if self
-            .checkpointed
-            .get(&log)
-            .is_some_and(|state| span.end.offset <= state.sequencer.next_offset)
-        {
+        if self.checkpointed.get(&log).is_some_and(|state| {
+            state.standing.joining || span.end.offset <= state.sequencer.next_offset
+        }) {
             return Ok(());
         }
         let committed = Committed { end: span.end, time_ms };

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::checkpoint::Copies;
+use super::checkpoint;
 use super::{Clock, Recovery, StartError, Store, Tuning, Wall, layout};
 use crate::config::{Config, Limits};
 use crate::disk::{FileSystem, Open};
@@ -50,7 +50,7 @@ pub struct Topics {
     pub deleted: BTreeSet<Uuid>,
 }
 
-type ReadTopics = fn(&mut Recovery) -> Result<Topics, StartError>;
+type ReadTopics = fn(&Store, &Stats) -> Result<Topics, StartError>;
 
 pub fn run(
     fs: Arc<dyn FileSystem>,
@@ -81,7 +81,7 @@ fn recover(
     mode: Mode,
     read_topics: ReadTopics,
 ) -> Result<(Store, Topics, Report), StartError> {
-    let loaded = Copies::load(&*fs)?;
+    let loaded = checkpoint::load(&*fs)?;
     if loaded.newest.is_none() && !holds_data(&*fs) {
         return Err(io::Error::other("it is not a weirlog data directory").into());
     }
@@ -105,8 +105,11 @@ fn recover(
     let mut recovery = Recovery::begin(fs, tuning, &limits, &stats, Clock::new(Wall::now))?;
     // Later reports are of segments, in which a pass finds the same.
     messages(EventKind::Damage).for_each(|message| report.add(Fault::of_journal(message)));
-    let topics = read_topics(&mut recovery)?;
-    let (store, _) = recovery.finish(&topics.deleted, usize::MAX)?;
+    recovery.store().clock.begin_if_new();
+    recovery.check(super::LogId::CATALOG)?;
+    let topics = read_topics(recovery.store(), &stats)?;
+    let first_epoch = recovery.store().first_epoch() + i32::from(recovery.has_lost_rounds());
+    let store = recovery.finish(&topics.deleted, usize::MAX, first_epoch)?;
     let when = if mode == Mode::Check { "at the next start" } else { "after a crash" };
     messages(EventKind::Recovery).for_each(|message| report.note(format!("{when}: {message}")));
     Ok((store, topics, report))

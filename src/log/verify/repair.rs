@@ -10,7 +10,9 @@ use std::path::Path;
 use super::stored::{Part, Stored};
 use crate::disk::{Open, if_found};
 use crate::log::recovery::set_aside_path;
-use crate::log::{LogId, Point, Segment, SegmentView, SegmentWriter, Store, Update, index, layout};
+use crate::log::{
+    LogId, Point, Segment, SegmentId, SegmentView, SegmentWriter, Store, Update, index, layout,
+};
 use crate::record::{self, NO_TIMESTAMP, Verdict};
 
 const COPY_BYTES: u64 = 1 << 20;
@@ -88,6 +90,7 @@ pub fn mend(stored: &Stored, cut: bool, rebuild_index: bool) -> io::Result<()> {
 pub struct Rewrite<'a> {
     stored: &'a Stored<'a>,
     writer: Option<SegmentWriter>,
+    id: SegmentId,
 }
 
 impl<'a> Rewrite<'a> {
@@ -95,7 +98,7 @@ impl<'a> Rewrite<'a> {
         let Stored { store, log, segment, sequencer, .. } = *stored;
         store.fs.create_dir(&layout::log_dir(log))?;
         let writer = SegmentWriter::create(store, log, segment, sequencer.epochs.clone())?;
-        Ok(Rewrite { stored, writer: Some(writer) })
+        Ok(Rewrite { stored, id: writer.id(), writer: Some(writer) })
     }
 
     pub fn take(&mut self, part: Part) -> io::Result<()> {
@@ -126,10 +129,9 @@ impl<'a> Rewrite<'a> {
 
 impl Drop for Rewrite<'_> {
     fn drop(&mut self) {
-        let Stored { store, log, segment, .. } = *self.stored;
-        let next = Segment { revision: segment.revision + 1, ..segment.clone() };
+        let Stored { store, log, .. } = *self.stored;
         // It would hold on to the space that it may have failed for. A finished one has no draft.
-        let _ = store.fs.remove_file(&layout::draft(log, next.id()));
+        let _ = store.fs.remove_file(&layout::draft(log, self.id));
     }
 }
 
@@ -170,6 +172,6 @@ impl<'a> Rewritten<'a> {
             self.store,
             Update { logs: vec![(self.log, state.encoded())], ..Update::default() },
         )?;
-        self.store.sweep(self.log)
+        self.store.sweep(&[self.log])
     }
 }

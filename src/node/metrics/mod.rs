@@ -96,7 +96,7 @@ async fn scrape(node: &Rc<Node>) -> String {
 }
 
 /// Which disks a shard finds full, or `None` if it does not answer.
-type Answer = Option<Vec<bool>>;
+type Answer = Option<crate::log::DiskSet>;
 
 async fn ask_shards(node: &Node) -> Vec<Answer> {
     let ask = async |shard: u16| {
@@ -113,12 +113,12 @@ fn hung_shards(answers: &[Answer]) -> impl Iterator<Item = String> {
 }
 
 fn is_full(answers: &[Answer], disk: usize) -> bool {
-    answers.iter().flatten().any(|full| full[disk])
+    answers.iter().flatten().any(|full| full.contains(crate::log::DiskId(disk)))
 }
 
 fn unusable_disks(node: &Node, answers: &[Answer]) -> impl Iterator<Item = String> {
-    node.shared.stores.iter().enumerate().filter_map(|(disk, store)| {
-        let full = is_full(answers, disk).then_some("is full");
+    node.shared.stores().into_iter().filter_map(|store| {
+        let full = is_full(answers, store.disk.0).then_some("is full");
         let state = store.has_failed().then_some("has failed").or(full)?;
         Some(format!("the disk of {:?} {state}", store.fs.root()))
     })

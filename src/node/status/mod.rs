@@ -191,7 +191,7 @@ impl Node {
                 .collect(),
             shards: readings.shards(shared, &survey.partitions_by_shard),
             apis: readings.apis(shared),
-            disks: readings.disks(shared, &survey.full_disks),
+            disks: readings.disks(shared, survey.full_disks),
             advice: Vec::new(),
             history: chosen(&readings.history, |sample| sample.time_ms > scope.after_ms),
             events: chosen(&self.events(), |event| event.time_ms > scope.after_ms),

@@ -49,7 +49,8 @@ pub struct Readings {
 
 impl Readings {
     pub fn new(shared: &Shared, threads: Vec<Thread>) -> Readings {
-        let mounts: Vec<_> = shared.stores.iter().map(|store| Mount::of(store.fs.root())).collect();
+        let mounts: Vec<_> =
+            shared.stores().iter().map(|store| Mount::of(store.fs.root())).collect();
         let room = vec![VecDeque::new(); mounts.len()];
         let mut readings =
             Readings { threads, mounts, recent: VecDeque::new(), room, history: VecDeque::new() };
@@ -85,7 +86,7 @@ impl Readings {
     pub fn take_sample(&mut self, shared: &Shared, totals: &Totals, maps: u64) {
         push_bounded(&mut self.recent, WINDOW + 1, None);
         self.recent.push_back(self.read(shared));
-        for (room, store) in self.room.iter_mut().zip(&shared.stores) {
+        for (room, store) in self.room.iter_mut().zip(&shared.stores()) {
             push_bounded(room, SPACE_WINDOW.end, Some(space(shared, store).1));
         }
         let span = self.span(1);
@@ -164,7 +165,7 @@ impl Readings {
         SERVED.iter().enumerate().map(api).collect()
     }
 
-    pub fn disks(&self, shared: &Shared, full: &[bool]) -> Vec<DiskStatus> {
+    pub fn disks(&self, shared: &Shared, full: crate::log::DiskSet) -> Vec<DiskStatus> {
         let span = self.span(WINDOW);
         let disk = |(index, store): (usize, &std::sync::Arc<Store>)| {
             let ((space, room_bytes), (open_segments, mapped_indexes)) =
@@ -174,7 +175,7 @@ impl Readings {
                 device: span.now.disks[index].as_ref().map(|device| device.name.clone()),
                 file_system: self.mounts[index].file_system.clone(),
                 failed: store.has_failed(),
-                full: full.get(index) == Some(&true),
+                full: full.contains(store.disk),
                 total_bytes: space.total,
                 free_bytes: space.free,
                 room_bytes,
@@ -184,7 +185,7 @@ impl Readings {
                 sync: span.now.sync.since(&span.before.sync).summary(),
             }
         };
-        shared.stores.iter().enumerate().map(disk).collect()
+        shared.stores().iter().take(self.mounts.len()).enumerate().map(disk).collect()
     }
 }
 

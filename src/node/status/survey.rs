@@ -32,7 +32,7 @@ pub struct Survey {
     pub time_ms: i64,
     pub totals: Totals,
     pub partitions_by_shard: Vec<usize>,
-    pub full_disks: Vec<bool>,
+    pub full_disks: crate::log::DiskSet,
     pub cleaner: CleanerStatus,
     pub transactions: TransactionsStatus,
     pub topics: Vec<TopicStatus>,
@@ -61,15 +61,14 @@ impl Survey {
             self.at.replace(now).map_or(f64::INFINITY, |at| (now - at).as_secs_f64().max(0.001));
         let (mut facts, mut clients, mut cleaning) = (FxHashMap::default(), Vec::new(), Vec::new());
         let (mut ids, mut open) = (0, Vec::new());
-        (self.time_ms, self.full_disks) = (time_ms, Vec::new());
+        (self.time_ms, self.full_disks) = (time_ms, Default::default());
         for (shard, census) in answers.shards.into_iter().enumerate() {
             facts.extend(census.partitions);
             cleaning.extend(census.cleaner);
             ids += census.transactional_ids;
             open.extend(census.open_transactions);
             clients.extend(census.clients.into_iter().map(|usage| (shard, usage)));
-            self.full_disks.resize(census.full_disks.len(), false);
-            self.full_disks.iter_mut().zip(census.full_disks).for_each(|(any, full)| *any |= full);
+            self.full_disks = self.full_disks | census.full_disks;
         }
         self.update_topics(facts, catalog, cores, seconds);
         self.cleaner = cleaner(cleaning, catalog, &self.topics);
@@ -121,7 +120,7 @@ impl Survey {
             for (index, placement) in (0..).zip(&topic.partitions) {
                 let log = LogId { topic: topic.id, partition: index };
                 let [now, before] =
-                    [&facts, &self.facts].map(|all| all.get(&log).copied().unwrap_or_default());
+                    [&facts, &self.facts].map(|all| all.get(&log).cloned().unwrap_or_default());
                 let partition = PartitionStatus {
                     topic: topic.name.clone(),
                     index,

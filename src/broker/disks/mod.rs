@@ -1,0 +1,140 @@
+//! The steward of a node's disks. It runs on the catalog's shard, and alone changes the roster.
+//!
+//! Whoever needs both locks takes the catalog's first. Nothing waits for a commit while it holds the
+//! roster's, since that commit may be waiting for a disk to be dropped.
+
+mod arrivals;
+mod converge;
+mod cores;
+mod health;
+mod operate;
+mod recover;
+mod survey;
+mod voters;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, Notify};
+use tokio::task::{AbortHandle, spawn_local};
+
+use super::group_log::STATE_LOGS;
+use super::{Broker, Shared};
+use crate::catalog::Topic;
+use crate::config::Config;
+use crate::disk::FileSystem;
+use crate::log::{DiskId, DiskSet, LogId, Store, Tuning};
+use crate::placement::{Roster, Wish};
+pub use operate::{DiskError, DiskReport, DiskState, Move, Order, Place};
+pub(super) use recover::{Recovered, recover};
+pub use survey::{BootError, Survey, survey};
+pub(super) use voters::Elector;
+use voters::Voter;
+
+/// Of each state log. With up to five disks, whatever majority can start has one.
+const STATE_COPIES: usize = 3;
+
+/// The machine's directories. Its methods block.
+pub trait Mounts: Send + Sync {
+    /// Locks the directory, and with `create` makes it if need be.
+    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn FileSystem>>;
+    fn tuning(&self, fs: &dyn FileSystem, config: &Config, shards: usize) -> io::Result<Tuning>;
+}
+
+pub(super) struct Steward {
+    /// The number of the last version that was tried, whether or not it counted.
+    tried: Mutex<(u32, u64)>,
+    voters: RefCell<BTreeMap<Option<DiskId>, Rc<Voter>>>,
+    /// What runs for each disk that is in use.
+    tasks: RefCell<BTreeMap<DiskId, [AbortHandle; 2]>>,
+    work: Notify,
+    dirs_changed: Notify,
+    /// Copying onto a disk, or removing from it, by each shard.
+    jobs: RefCell<BTreeMap<(u16, DiskId), converge::Job>>,
+    /// Why a configured directory is not in use.
+    notes: RefCell<BTreeMap<PathBuf, String>>,
+    /// How often each disk has lately been down, and when it last was.
+    downs: RefCell<BTreeMap<DiskId, (u32, i64)>>,
+    loads: Cell<Option<converge::Loads>>,
+}
+
+pub(super) fn state_logs() -> impl Iterator<Item = LogId> {
+    let numbered =
+        (0..STATE_LOGS).flat_map(|number| [LogId::groups(number), LogId::transactions(number)]);
+    std::iter::once(LogId::CATALOG).chain(numbered)
+}
+
+fn logs_of(topic: &Topic) -> impl Iterator<Item = LogId> + use<> {
+    let id = topic.id;
+    (0..topic.partition_count()).map(move |partition| LogId { topic: id, partition })
+}
+
+/// `None` stands for a state log.
+fn wish(roster: &Roster, topic: Option<&Topic>) -> Wish {
+    let Some(topic) = topic else {
+        return Wish { copies: STATE_COPIES, disks: DiskSet::default() };
+    };
+    let disks = topic.pins().fold(DiskSet::default(), |all, name| all | roster.named(name));
+    Wish { copies: topic.copies(), disks }
+}
+
+impl Shared {
+    /// The disks that are in use, in the order of their numbers.
+    pub fn stores(&self) -> Vec<Arc<Store>> {
+        self.stores.load().values().cloned().collect()
+    }
+
+    fn disks_that(&self, holds: impl Fn(&Store) -> bool) -> DiskSet {
+        self.stores.load().values().filter(|store| holds(store)).map(|store| store.disk).collect()
+    }
+
+    pub(super) fn disks_up(&self) -> DiskSet {
+        self.disks_that(|store| !store.health.is_down())
+    }
+}
+
+impl Steward {
+    pub fn start(broker: &Rc<Broker>, electors: Vec<Elector>, notes: Vec<(PathBuf, String)>) {
+        let steward = broker.steward.get_or_init(|| Steward {
+            tried: Mutex::new(broker.shared.roster.load().number),
+            voters: RefCell::new(
+                electors.into_iter().map(|elector| (elector.disk, Voter::new(elector))).collect(),
+            ),
+            tasks: RefCell::default(),
+            work: Notify::new(),
+            dirs_changed: Notify::new(),
+            jobs: RefCell::default(),
+            notes: RefCell::new(notes.into_iter().collect()),
+            downs: RefCell::default(),
+            loads: Cell::new(None),
+        });
+        broker.shared.stores().into_iter().for_each(|store| steward.watch(broker, store));
+        spawn_local(broker.clone().converge());
+        spawn_local(broker.clone().await_arrivals());
+    }
+
+    fn watch(&self, broker: &Rc<Broker>, store: Arc<Store>) {
+        let disk = store.disk;
+        let tasks = [
+            spawn_local(broker.clone().watch_space(store.clone())),
+            spawn_local(broker.clone().watch_health(store)),
+        ];
+        self.tasks.borrow_mut().insert(disk, tasks.map(|task| task.abort_handle()));
+    }
+
+    /// Settings have changed.
+    pub fn review(&self) {
+        self.work.notify_one();
+        self.dirs_changed.notify_one();
+    }
+}
+
+impl Broker {
+    pub(super) fn steward(&self) -> &Steward {
+        self.steward.get().expect("this is the catalog's shard")
+    }
+}

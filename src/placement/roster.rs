@@ -1,0 +1,224 @@
+//! The roster: a node's disks, and for every log which of them are in sync.
+//!
+//! Each version is numbered, and counts once enough voters hold it that any later start must meet
+//! one of them. The voters are the disks and, to break a tie, the witness.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::disk::FileSystem;
+use crate::log::{DiskId, DiskSet, LogId, Seats, StartError, Twins, envelope, sync_root};
+
+const KIND: &envelope::Kind = b"weirrost";
+const NAMES: [&str; 2] = ["roster.a", "roster.b"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Membership {
+    Active,
+    /// It is given nothing, and what it has is moved away.
+    Draining,
+    Forgotten,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub id: Uuid,
+    /// Where it was last seen.
+    pub path: PathBuf,
+    pub membership: Membership,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Roster {
+    /// The starts and returns of disks so far, and the versions since the last start.
+    pub number: (u32, u64),
+    pub node_id: Uuid,
+    /// The leader epoch of a log that was never written.
+    pub first_epoch: i32,
+    pub has_witness: bool,
+    /// By [`DiskId`].
+    pub members: Vec<Member>,
+    /// By topic and partition. A log that is not listed has the default.
+    seats: imbl::OrdMap<Uuid, Arc<Vec<Seats>>>,
+}
+
+/// Some of the voters.
+#[derive(Clone, Copy, Default)]
+pub struct Votes {
+    pub disks: DiskSet,
+    pub witness: bool,
+}
+
+impl Roster {
+    /// A node that has never had a second disk needs none.
+    pub fn is_stored(&self) -> bool {
+        self.members.len() > 1
+    }
+
+    pub fn disks_that(&self, holds: impl Fn(&Member) -> bool) -> DiskSet {
+        self.members
+            .iter()
+            .enumerate()
+            .filter(|(_, member)| holds(member))
+            .map(|(index, _)| DiskId(index))
+            .collect()
+    }
+
+    /// All but the forgotten.
+    pub fn disks(&self) -> DiskSet {
+        self.disks_that(|member| member.membership != Membership::Forgotten)
+    }
+
+    pub fn path(&self, disk: DiskId) -> &std::path::Path {
+        &self.members[disk.0].path
+    }
+
+    /// By its directory, or the last part of that.
+    pub fn named(&self, name: &str) -> DiskSet {
+        let name = std::path::Path::new(name);
+        self.disks()
+            & self.disks_that(|member| {
+                member.path == name || member.path.file_name() == Some(name.as_os_str())
+            })
+    }
+
+    /// How many of the voters are in `votes`, and how many there are.
+    fn count(&self, votes: Votes) -> (usize, usize) {
+        let witness_votes = self.has_witness && self.disks().len().is_multiple_of(2);
+        (
+            (votes.disks & self.disks()).len() + usize::from(witness_votes && votes.witness),
+            self.disks().len() + usize::from(witness_votes),
+        )
+    }
+
+    /// Whether a version counts once these hold it. Of two voters one is enough, so a start needs both.
+    pub fn is_carried_by(&self, votes: Votes) -> bool {
+        let (given, voters) = self.count(votes);
+        2 * given > voters || (given, voters) == (1, 2)
+    }
+
+    /// Whether one of these must hold the last version that counted, or a later one.
+    pub fn is_known_to(&self, votes: Votes) -> bool {
+        let (given, voters) = self.count(votes);
+        2 * given > voters
+    }
+
+    pub fn seats(&self, log: LogId) -> Seats {
+        self.seats
+            .get(&log.topic)
+            .and_then(|seats| seats.get(log.partition as usize))
+            .copied()
+            .unwrap_or_default()
+    }
+
+    /// Returns whether they differ from before.
+    pub fn seat(&mut self, log: LogId, seats: Seats) -> bool {
+        let differs = self.seats(log) != seats;
+        if differs {
+            let (all, index) =
+                (Arc::make_mut(self.seats.entry(log.topic).or_default()), log.partition as usize);
+            all.resize(all.len().max(index + 1), Seats::default());
+            all[index] = seats;
+        }
+        differs
+    }
+
+    pub fn forget_topic(&mut self, topic: Uuid) -> bool {
+        self.seats.remove(&topic).is_some()
+    }
+
+    /// The logs that have seats of their own.
+    pub fn listed(&self) -> impl Iterator<Item = (LogId, Seats)> {
+        self.seats.iter().flat_map(|(&topic, seats)| {
+            (0..)
+                .zip(seats.iter())
+                .map(move |(partition, &seats)| (LogId { topic, partition }, seats))
+        })
+    }
+
+    /// Takes `disks` out of sync wherever another copy is left. Returns whether any was.
+    pub fn drop_disks(&mut self, disks: DiskSet) -> bool {
+        let changed = Vec::from_iter(self.listed().filter(|(_, seats)| {
+            !(seats.in_sync & disks).is_empty() && !disks.covers(seats.in_sync)
+        }));
+        for &(log, seats) in &changed {
+            self.seat(log, Seats { in_sync: seats.in_sync - disks, ..seats });
+        }
+        !changed.is_empty()
+    }
+}
+
+/// What one voter holds.
+#[derive(Serialize, Deserialize)]
+pub struct Ballot {
+    /// The disk's id, so that it is known even without its checkpoints. Nil for the witness.
+    pub holder: Uuid,
+    pub roster: Roster,
+}
+
+/// A voter's files. Its methods block.
+pub struct RosterFile {
+    twins: Twins,
+    are_named: bool,
+}
+
+impl RosterFile {
+    pub fn load(fs: &dyn FileSystem) -> Result<(RosterFile, Option<Ballot>), StartError> {
+        let loaded = Twins::load(
+            fs,
+            NAMES,
+            |stored| envelope::open::<Ballot>(KIND, stored),
+            |ballot| ballot.roster.number,
+        )?;
+        Ok((RosterFile { twins: loaded.twins, are_named: false }, loaded.newest))
+    }
+
+    /// The inner error is from a write, which may be tried again. The outer is from a sync.
+    pub fn write(
+        &mut self,
+        fs: &dyn FileSystem,
+        holder: Uuid,
+        roster: &Roster,
+    ) -> io::Result<io::Result<()>> {
+        let written = self.twins.write(fs, envelope::seal(KIND, &(holder, roster)).into())?;
+        if written.is_ok() && !self.are_named {
+            sync_root(fs)?;
+            self.are_named = true;
+        }
+        Ok(written)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_start_meets_a_voter_of_every_version_that_counted() {
+        for (disks, has_witness) in (1..=5).flat_map(|disks| [(disks, false), (disks, true)]) {
+            let member =
+                Member { id: Uuid::nil(), path: PathBuf::new(), membership: Membership::Active };
+            let roster = Roster { members: vec![member; disks], has_witness, ..Roster::default() };
+            let votes = |bits: usize| Votes {
+                disks: (0..disks).filter(|disk| bits >> disk & 1 == 1).map(DiskId).collect(),
+                witness: bits >> disks == 1,
+            };
+            let all = || 0..2 << disks;
+            for (written, read) in all().flat_map(|written| all().map(move |read| (written, read)))
+            {
+                assert!(
+                    written & read != 0
+                        || !(roster.is_carried_by(votes(written))
+                            && roster.is_known_to(votes(read)))
+                );
+            }
+            let without_first = votes((2 << disks) - 2);
+            assert_eq!(roster.is_carried_by(without_first), disks > 1);
+            assert_eq!(roster.is_known_to(without_first), disks > 2 || (disks == 2 && has_witness));
+        }
+    }
+}
