@@ -22,6 +22,32 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} has failed"
           description: "It takes no writes until a restart. `weirlog status` shows the error."
+      - alert: WeirlogDiskDown
+        expr: weirlog_disk_state{state=~"missing|stalled"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} is {{ $labels.state }}"
+          description: "`weirlog disk list` says why. Bring it back, or replace or forget it."
+      - alert: WeirlogPartitionsOffline
+        expr: weirlog_partitions_offline > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partition(s) on {{ $labels.instance }} are offline"
+          description: "Their only complete copy is on a disk that is down. `weirlog doctor` says what to do."
+      - alert: WeirlogUnderReplicated
+        expr: weirlog_partitions_under_replicated > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partition(s) on {{ $labels.instance }} are short of copies in sync"
+          description: "See to any disk that is down. If copies are catching up, raise storage.move_rate."
+      - alert: WeirlogMended
+        expr: increase(weirlog_mended_bytes_total[1d]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} mended damage from another copy in the last day"
+          description: "Nothing was lost. The log names the disk, which may be wearing out."
       - alert: WeirlogDiskFull
         expr: weirlog_disk_full == 1
         labels: {severity: critical}

@@ -82,6 +82,8 @@ pub struct Census {
     pub transactional_ids: usize,
     pub open_transactions: Vec<txn::Description>,
     pub full_disks: crate::log::DiskSet,
+    /// Copies that are being scrubbed, or wait for their turn.
+    pub scrubs: usize,
 }
 
 impl Broker {
@@ -134,6 +136,7 @@ impl Broker {
                 .sum(),
             open_transactions: self.transactions_here(|_, phase| phase.is_open()),
             full_disks: self.shard.full_disks(),
+            scrubs: self.shard.scrubs(),
         }
     }
 }

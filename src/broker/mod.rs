@@ -48,7 +48,8 @@ pub use append::{Appended, Appending, Pending};
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
 pub use disks::{
-    BootError, DiskError, DiskReport, DiskState, Mounts, Move, Order, Place, Survey, survey,
+    Absence, BootError, DiskError, DiskReport, DiskState, Mounts, Move, Order, Place, Survey,
+    all_logs, survey,
 };
 pub use memory::{Memory, Reservation};
 pub use upkeep::NewStart;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::Broker;
+use super::{Broker, Shared};
 use crate::log::Store;
 use crate::shard::Droppable;
 use crate::stats::{Counter, EventKind};
@@ -16,6 +17,19 @@ use crate::stats::{Counter, EventKind};
 /// A disk that is in use, or full, is measured at least this often.
 const PERIOD: Duration = Duration::from_secs(1);
 const PERIOD_MIN: Duration = Duration::from_millis(10);
+
+/// How long a question about space waits for a disk before it makes do with the last answer.
+const MEASURING_TIME_MAX: Duration = Duration::from_millis(500);
+
+impl Shared {
+    /// Brings each budget up to date, since an idle disk is not measured.
+    pub async fn measure_disks(&self) {
+        let stores = self.stores();
+        let up = stores.iter().filter(|store| !store.health.is_down());
+        let _ = timeout(MEASURING_TIME_MAX, join_all(up.map(|store| store.budget.measured_anew())))
+            .await;
+    }
+}
 
 impl Broker {
     pub(super) async fn watch_space(self: Rc<Self>, store: Arc<Store>) {

@@ -93,6 +93,10 @@ fn data_dir(args: &Args) -> anyhow::Result<PathBuf> {
 
 /// `unseen` says why `status` is not a broker's.
 fn report(mut status: Status, unseen: Option<String>) -> Report {
+    if status.waiting.is_some() {
+        let workload = "not seen, as the broker has not started".into();
+        return Report { workload, advice: status.advice, ..Report::default() };
+    }
     let seen = || {
         let (totals, connections) = (&status.totals, status.process.connections);
         format!(
@@ -109,7 +113,7 @@ fn report(mut status: Status, unseen: Option<String>) -> Report {
     let mut obstacles = String::new();
     // An idle broker has no syncs to show either.
     for disk in status.disks.iter_mut().filter(|disk| disk.sync.count < advisor::SYNCS_MIN) {
-        if disk.failed || disk.full {
+        if !disk.state.is_up() || disk.full {
             continue;
         }
         match advisor::probe_sync(Path::new(&disk.path)) {

@@ -4,7 +4,9 @@ mod args;
 mod bench;
 mod config;
 mod consume;
+mod disk;
 mod doctor;
+mod gauge;
 mod group;
 mod interrupt;
 mod json;
@@ -57,6 +59,9 @@ enum Command {
     /// List, describe, reset or delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// List, drain, balance, replace or scrub disks, and move partitions
+    #[command(subcommand)]
+    Disk(disk::Command),
     /// Write lines to a topic, one record each
     Produce(produce::Args),
     /// Print a topic's records
@@ -81,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Topic(command) => topic::run(command),
         Command::Group(command) => group::run(command),
+        Command::Disk(command) => disk::run(command),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(*args),

@@ -11,7 +11,7 @@ pub struct Args {
     /// A TOML file of settings, applied whenever it is saved. Flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where to keep data [default: ./weirlog-data]
+    /// Where to keep data. Repeat it for each disk [default: ./weirlog-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Vec<PathBuf>,
     /// The address to listen on [default: port 9092 of both loopbacks]
@@ -23,7 +23,7 @@ pub struct Args {
     /// How many pinned threads serve [default: one for each core]
     #[arg(long, value_name = "N")]
     shards: Option<usize>,
-    /// Where to make the admin socket [default: admin.sock in the data directory]
+    /// Where to make the admin socket [default: admin.sock in the first data directory that is in use]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Keep the last config that applied in this file, and start on it if --config is bad

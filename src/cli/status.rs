@@ -7,11 +7,12 @@ use jiff::SignedDuration;
 
 use super::socket::Socket;
 use super::text::Escaped;
+use crate::broker::DiskState;
 use crate::node::admin::Request;
 use crate::node::status::{
     CleanerStatus, Diagnosis, DiskStatus, GroupStatus, Sample, Scope, Status, TransactionStatus,
 };
-use crate::stats::LatencySummary;
+use crate::stats::{Counter, LatencySummary};
 
 /// The most findings, groups and events that the summary lists.
 const LISTED_MAX: usize = 5;
@@ -35,17 +36,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         return super::output::json(&status);
     }
     let mut out = io::stdout().lock();
-    let sections = [
-        ("weirlog", vec![node(&status)]),
-        ("attention", attention(&status)),
-        ("traffic", traffic(&status)),
-        ("disks", status.disks.iter().map(disk).chain(dropped(&status)).collect()),
-        ("cleaner", cleaner(&status.cleaner)),
-        ("groups", groups(&status)),
-        ("txns", transactions(&status)),
-        ("config", config(&status)),
-        ("events", events(&status)),
-    ];
+    let disks = ("disks", status.disks.iter().map(disk).chain(dropped(&status)).collect());
+    let sections = match &status.waiting {
+        Some(why) => {
+            vec![("weirlog", vec![format!("{}, NOT STARTED: {why}", status.version)]), disks]
+        }
+        None => vec![
+            ("weirlog", vec![node(&status)]),
+            ("attention", attention(&status)),
+            ("traffic", traffic(&status)),
+            disks,
+            ("copies", copies(&status)),
+            ("cleaner", cleaner(&status.cleaner)),
+            ("groups", groups(&status)),
+            ("txns", transactions(&status)),
+            ("config", config(&status)),
+            ("events", events(&status)),
+        ],
+    };
     for (mut title, lines) in sections {
         for line in lines {
             writeln!(out, "{:11}{}", std::mem::take(&mut title), Escaped(line.as_bytes()))?;
@@ -103,14 +111,41 @@ fn traffic(status: &Status) -> Vec<String> {
 
 fn disk(disk: &DiskStatus) -> String {
     let state = match disk.full_in_s {
-        _ if disk.failed => "FAILED, ".into(),
-        _ if disk.full => "FULL, ".into(),
+        _ if disk.total_bytes == 0 && disk.file_system.is_none() => {
+            let why = disk.trouble.as_ref().map(|why| format!(", {why}")).unwrap_or_default();
+            return format!("{}: {}{why}", disk.path, disk.condition());
+        }
+        _ if disk.full || disk.state != DiskState::Online => format!("{}, ", disk.condition()),
         Some(seconds) => format!("full in {}, ", span(seconds as f64)),
         None => String::new(),
     };
     let [room, free, total] = [disk.room_bytes, disk.free_bytes, disk.total_bytes].map(ByteSize);
     let sync = slowest("sync", disk.sync);
     format!("{}: {state}room for {room}, {free} free of {total}{sync}", disk.path)
+}
+
+/// Nothing, on a node with one disk and no trouble.
+fn copies(status: &Status) -> Vec<String> {
+    let copies = &status.copies;
+    if status.disks.len() < 2 && copies.offline == 0 {
+        return Vec::new();
+    }
+    let (short, left) = (count(copies.under_replicated, "partition"), ByteSize(copies.bytes_left));
+    let mut lines = vec![format!(
+        "{short} short of copies, {} offline, {} catching up with {left} to go",
+        copies.offline, copies.catching_up
+    )];
+    lines.extend(copies.listed.iter().take(LISTED_MAX).map(|run| {
+        let (done, total) = (ByteSize(run.done_bytes), ByteSize(run.total_bytes));
+        format!("{}-{}: {done} of {total} copied to {}", run.topic, run.partition, run.to)
+    }));
+    let [scrubbed, mended] = [Counter::ScrubbedBytes, Counter::MendedBytes]
+        .map(|counter| ByteSize(status.counter(counter)));
+    lines.push(format!(
+        "{scrubbed} scrubbed and {mended} mended since start, {} waiting for a scrub",
+        copies.scrubs_left
+    ));
+    lines
 }
 
 fn dropped(status: &Status) -> Option<String> {

@@ -3,6 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::config::Storage;
@@ -25,6 +26,9 @@ pub struct Budget {
     used: AtomicBool,
     on_use: Notify,
     on_alarm: Notify,
+    /// As last measured.
+    space: Mutex<Space>,
+    on_measured: Notify,
 }
 
 impl Budget {
@@ -100,16 +104,25 @@ impl Budget {
         self.used.store(false, Relaxed);
         // Read first, so that a write in between counts twice and not never.
         let written = self.written.load(Relaxed);
-        let (limit, capacity) = self.limit_in(settings, space()?, written);
+        let space = space()?;
+        let (limit, capacity) = self.limit_in(settings, space, written);
         self.limit.store(limit, Relaxed);
         self.alarm.store(limit - self.room() / 2, Relaxed);
         self.capacity.store(capacity as i64, Relaxed);
+        *self.space.lock() = space;
+        self.on_measured.notify_waiters();
         Ok(())
     }
 
-    /// The room that a measurement would find, without the effects of one.
-    pub fn room_in(&self, settings: &Storage, space: Space) -> i64 {
-        self.limit_in(settings, space, self.written.load(Relaxed)).0 - self.accepted.load(Relaxed)
+    pub fn space(&self) -> Space {
+        *self.space.lock()
+    }
+
+    /// Has the watcher measure, and returns when it has. A disk that hangs never does.
+    pub async fn measured_anew(&self) {
+        let measured = self.on_measured.notified();
+        self.ask_for_measuring();
+        measured.await;
     }
 
     /// With the capacity.

@@ -100,6 +100,7 @@ impl<'a> Recovery<'a> {
             tuning,
             clock,
             budget: Budget::default(),
+            activity: Default::default(),
             disk: DiskId::default(),
             health: Arc::default(),
             compaction_turn: Default::default(),

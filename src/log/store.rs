@@ -17,6 +17,7 @@ use super::{
 };
 use crate::config::Storage;
 use crate::disk::{File, FileSystem, SyncSite, if_found, is_shortage};
+use crate::stats::Activity;
 
 /// What the rest of the broker must know of a log before it is loaded.
 pub struct StoredLog {
@@ -34,6 +35,7 @@ pub struct Store {
     pub files: Files,
     pub clock: Arc<Clock>,
     pub budget: Budget,
+    pub activity: Activity,
     /// One compaction at a time bounds their memory, and their share of the disk.
     pub compaction_turn: tokio::sync::Mutex<()>,
     pub transfer_turn: tokio::sync::Mutex<()>,

@@ -4,6 +4,9 @@
 pub mod admin;
 pub mod advisor;
 pub mod compactions;
+mod desk;
+mod directories;
+pub mod disks;
 mod host;
 mod listen;
 mod logging;
@@ -12,15 +15,16 @@ mod mount_note;
 mod reload;
 mod settings;
 mod shards;
+mod start;
 pub mod status;
 mod systemd;
 mod ticks;
+mod waiting;
 
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,14 +32,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::broker::{self, AppendError, Broker, Shared};
-use crate::config::Config;
-use crate::disk::{FileSystem, RealFileSystem};
-use crate::log::{Clock, Tuning, Wall};
-use crate::stats::{EventKind, Stats};
+use crate::broker::{self, Shared};
+use crate::stats::EventKind;
+use desk::Desk;
 use reload::FileWatch;
 use settings::Settings;
-use shards::Shards;
+use start::Start;
 
 pub use logging::journal_priority;
 pub use reload::Change;
@@ -122,10 +124,13 @@ async fn serve(
     let (hangup, watch) =
         (handle(SignalKind::hangup())?, source.file.as_deref().map(FileWatch::new));
     let ticks = ticks::Ticks::every(status::SAMPLE_PERIOD).map_err(NodeError::Host)?;
-    let (node, shards, admin) = Node::start(Settings::at_start(source)?, socket, log)?;
+    let (start, mut desk) = (Start::new(Settings::at_start(source)?, log), Desk::new(socket));
+    let Some((node, shards)) = start.run(&mut desk, either(&mut stop_signals)).await? else {
+        return Ok(());
+    };
     node.keep_applied().await;
     let mut tasks = JoinSet::new();
-    tasks.spawn_local(admin.serve(node.clone()));
+    tasks.spawn_local(node.clone().serve_desk(desk));
     tasks.spawn_local(node.clone().watch(ticks));
     tasks.spawn_local(node.clone().reload_on_hangup(hangup));
     match watch {
@@ -154,92 +159,12 @@ async fn either([first, second]: &mut [Signal; 2]) {
     tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
 }
 
-struct RealMounts;
-
-impl broker::Mounts for RealMounts {
-    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn FileSystem>> {
-        Ok(Arc::new(if create {
-            RealFileSystem::open(path)?
-        } else {
-            RealFileSystem::open_existing(path, true)?
-        }))
-    }
-
-    fn tuning(&self, fs: &dyn FileSystem, config: &Config, shards: usize) -> io::Result<Tuning> {
-        Ok(Tuning::new(fs.space()?.total, config.limits.memory / config.storage.dirs.len(), shards))
-    }
-}
-
 impl Node {
-    /// Recovers the disk and starts the shards. It blocks.
-    fn start(
-        mut settings: Settings,
-        socket: Option<PathBuf>,
-        log: &logging::Log,
-    ) -> Result<(Rc<Node>, Shards, admin::Socket), NodeError> {
-        let sockets = listen::bind_all(&settings.applied.config).or_else(|error| {
-            settings.fall_back(error)?;
-            listen::bind_all(&settings.applied.config)
-        })?;
-        let (started, mut config) = (Instant::now(), settings.applied.config.clone());
-        log.level.set(config.log_level);
-        let cores = host::cores().map_err(NodeError::Host)?;
-        let shard_count = config.shards.unwrap_or_else(|| host::usable_core_count(&cores));
-        let stats = (0..shard_count).map(|_| Arc::new(Stats::new(Some(log.sender())))).collect();
-        let lowered = host::fit_descriptors(&mut config.limits, shard_count);
-        let (dir, choice) = (config.storage.dirs[0].clone(), config.storage.io);
-        let note = settings.source.mount_note.as_deref();
-        note.map_or(Ok(()), |note| mount_note::check(note, &dir))?;
-        let mounts: Arc<dyn broker::Mounts> = Arc::new(RealMounts);
-        let survey = broker::survey(&mounts, &config, &[])?;
-        let socket = socket.unwrap_or_else(|| dir.join(admin::SOCKET_NAME));
-        let (shared, seeds) = broker::boot(config, mounts, survey, Clock::new(Wall::now), stats)?;
-        let unnoted = note.and_then(|note| mount_note::keep(note, &dir).err());
-        let admin = admin::Socket::bind(socket)?;
-        let shards = Shards::start(seeds, &cores, choice, &shared.stats[0])?;
-        let node = Rc::new(Node {
-            monitor: status::Monitor::new(&shared, shards.threads.clone()),
-            shared,
-            uses_uring: shards.use_uring,
-            uring_refusal: shards.uring_refusal.clone(),
-            started,
-            doors: listen::Doors::default(),
-            compactions: compactions::Jobs::default(),
-            settings: RefCell::new(settings),
-            reloading: Mutex::new(()),
-            log_level: log.level.clone(),
-        });
-        node.doors.accept_on(&node, sockets);
-        lowered.inspect(|message| node.report(message));
-        if let Some(error) = unnoted {
-            node.report(format_args!("cannot note which mount the data is on: {error}"));
-        }
-        node.settings.borrow().error.iter().for_each(|error| node.report_bad_config(error));
-        node.report(format_args!("serving with {shard_count} shard(s), on {}", node.io_name()));
-        Ok((node, shards, admin))
-    }
-
     fn io_name(&self) -> &'static str {
         if self.uses_uring { "io_uring" } else { "threads" }
     }
 
     fn report(&self, message: impl std::fmt::Display) {
         self.shared.stats[0].report(EventKind::Node, message);
-    }
-
-    async fn stop(&self, shards: Shards) -> Result<(), NodeError> {
-        let stop = async |broker: Rc<Broker>| broker.shard.stop().await;
-        for stopped in self.shared.ask_each_shard(stop).await {
-            let saved = stopped.map_or(Err(AppendError::Stopping), |disks| {
-                disks.into_iter().try_for_each(|(_, saved)| saved)
-            });
-            saved.map_err(|error| NodeError::Unclean(error.to_string()))?;
-        }
-        shards.join().await;
-        for store in self.shared.stores() {
-            store.close().map_err(|error| NodeError::Unclean(error.to_string()))?;
-        }
-        self.report("stopped");
-        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::NodeError;
 use super::settings::replace_file;
+use crate::config::absolute;
 use crate::disk::if_found;
 
 #[derive(Serialize, Deserialize)]
@@ -26,17 +27,16 @@ fn read(file: &Path) -> io::Result<Option<Note>> {
     Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
 }
 
-/// Fails if `dir` was last used on a mount that is not there now, or has been given up.
-pub fn check(file: &Path, dir: &Path) -> Result<(), NodeError> {
-    match read(file).map_err(|error| NodeError::MountNote(file.into(), error))? {
-        Some(Note { data_dir, left, .. }) if left.contains(dir) => {
-            Err(NodeError::MovedAway { from: dir.into(), to: data_dir, note: file.into() })
-        }
-        Some(Note { data_dir, mount_point, .. })
-            if data_dir == dir && !is_mount_point(&mount_point) =>
-        {
+/// Fails if one of `dirs` was last used on a mount that is not there now, or has been given up.
+pub fn check(file: &Path, dirs: &[PathBuf]) -> Result<(), NodeError> {
+    let note = read(file).map_err(|error| NodeError::MountNote(file.into(), error))?;
+    let Some(Note { data_dir, mount_point, left }) = note else { return Ok(()) };
+    let names = |noted: &PathBuf| dirs.iter().any(|dir| absolute(dir) == absolute(noted));
+    match (names(&data_dir), left.into_iter().find(names)) {
+        (true, _) if !is_mount_point(&mount_point) => {
             Err(NodeError::NotMounted { data_dir, mount_point, note: file.into() })
         }
+        (false, Some(from)) => Err(NodeError::MovedAway { from, to: data_dir, note: file.into() }),
         _ => Ok(()),
     }
 }

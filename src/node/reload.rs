@@ -13,6 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
+use super::disks::home;
 use super::{Node, host, systemd};
 use crate::config::Config;
 use crate::config::keys::KEYS;
@@ -21,6 +22,8 @@ use crate::stats::{EventKind, wall_clock_ms};
 /// A save may come in several steps. It is over when the file has been quiet this long.
 const QUIET: Duration = Duration::from_millis(250);
 const DIRECTORY_RETRY: Duration = Duration::from_secs(1);
+/// A disk that hangs must not hold up every later reload.
+const SAVE_TIME_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -84,6 +87,7 @@ impl Node {
         if trigger == Trigger::Saved {
             fresh.check_whole(&earlier)?;
         }
+        self.check_dirs(&fresh.config)?;
         let (running, mut config) = (self.shared.config.load_full(), fresh.config.clone());
         let change = |key: &crate::config::keys::Key| {
             let (from, to) =
@@ -99,6 +103,7 @@ impl Node {
             .inspect(|message| self.report(message));
         self.log_level.set(config.log_level);
         self.shared.reconfigure(config).await;
+        self.monitor.outdate();
         // A file that needs a restart has never run, so it is nothing to fall back on. The copy also
         // guards retention, though, and that comes first.
         let retentions =
@@ -121,10 +126,9 @@ impl Node {
     }
 
     pub(super) async fn keep_applied(&self) {
-        let save = self.settings.borrow().saver();
-        if let Err(error) =
-            tokio::task::spawn_blocking(save).await.unwrap_or_else(|error| Err(error.into()))
-        {
+        let save = self.settings.borrow().saver(&home(&self.shared).0);
+        let saved = async { timeout(SAVE_TIME_MAX, tokio::task::spawn_blocking(save)).await?? };
+        if let Err::<_, io::Error>(error) = saved.await {
             let message = format!("cannot keep a copy of the config that applied: {error}");
             self.shared.stats[0].report(EventKind::BadConfig, message);
         }

@@ -9,7 +9,7 @@ use super::status::ConfigStatus;
 use crate::config::{Config, Loaded, Overrides, keys};
 use crate::stats::wall_clock_ms;
 
-/// In the data directory, unless a fallback is named.
+/// In the first data directory that is in use, unless a fallback is named.
 const LAST_APPLIED: &str = "last-applied.toml";
 
 /// What `weirlog serve` was told.
@@ -23,6 +23,7 @@ pub struct Source {
     pub mount_note: Option<PathBuf>,
 }
 
+#[derive(Clone)]
 pub struct Settings {
     pub source: Source,
     /// The file as it was accepted. Keys that need a restart may differ from the running config.
@@ -30,7 +31,6 @@ pub struct Settings {
     pub applied_ms: i64,
     pub error: Option<String>,
     pub needs_restart: Vec<String>,
-    copy: PathBuf,
     /// What a start may still fall back on.
     spare: Option<Loaded>,
 }
@@ -38,6 +38,16 @@ pub struct Settings {
 impl Source {
     pub fn read(&self) -> Result<Loaded, String> {
         Config::read(self.file.as_deref(), &self.overrides).map_err(|error| error.to_string())
+    }
+
+    fn read_after(&self, earlier: Option<&Loaded>) -> Result<Loaded, String> {
+        let fresh = self.read()?;
+        if let Some(earlier) = earlier {
+            fresh.may_follow(earlier)?;
+            // A power cut during a save leaves such a file.
+            fresh.check_whole(earlier)?;
+        }
+        Ok(fresh)
     }
 
     /// As if it were the config file, so that relative paths mean what they did.
@@ -51,23 +61,8 @@ impl Source {
 
 impl Settings {
     pub fn at_start(source: Source) -> Result<Settings, NodeError> {
-        let fresh = source.read();
-        let beside_data =
-            || fresh.as_ref().ok().map(|fresh| fresh.config.storage.dirs[0].join(LAST_APPLIED));
-        let copy = source.fallback.clone().or_else(beside_data).unwrap_or_default();
-        let mut earlier = source.read_copy(&copy);
-        if let (Some(earlier), Ok(fresh), None) = (&mut earlier, &fresh, &source.fallback) {
-            // The copy was found in this directory, wherever that used to be.
-            earlier.config.storage.dirs = fresh.config.storage.dirs.clone();
-        }
-        let checked = fresh.and_then(|fresh| {
-            earlier.iter().try_for_each(|earlier| fresh.may_follow(earlier)).map(|()| fresh)
-        });
-        let mut spare = earlier.filter(|_| source.fallback.is_some());
-        // A power cut during a save leaves such a file.
-        let checked = checked.and_then(|fresh| {
-            spare.iter().try_for_each(|spare| fresh.check_whole(spare)).map(|()| fresh)
-        });
+        let mut spare = source.fallback.as_ref().and_then(|copy| source.read_copy(copy));
+        let checked = source.read_after(spare.as_ref());
         let (applied, error) = match (spare.take_if(|_| checked.is_err()), checked) {
             (_, Ok(fresh)) => (fresh, None),
             (Some(earlier), Err(error)) => (earlier, Some(error)),
@@ -79,15 +74,36 @@ impl Settings {
             applied_ms: wall_clock_ms(),
             error,
             needs_restart: Vec::new(),
-            copy,
             spare,
         })
     }
 
+    /// While the start waits, the file may be mended to name a disk. It blocks.
+    pub fn read_again(&mut self) {
+        let earlier = self.spare.as_ref().unwrap_or(&self.applied);
+        if let Ok(fresh) = self.source.read_after(Some(earlier)) {
+            (self.applied, self.error) = (fresh, None);
+        }
+    }
+
+    /// Without a fallback, checks the file against the copy in the first of `dirs` that has one.
+    pub fn check_succession(&self, dirs: &[PathBuf]) -> Result<(), NodeError> {
+        let mut dirs = dirs.iter().filter(|_| self.source.fallback.is_none());
+        let Some(mut earlier) = dirs.find_map(|dir| self.source.read_copy(&dir.join(LAST_APPLIED)))
+        else {
+            return Ok(());
+        };
+        // The copy was found in this directory, wherever that used to be.
+        earlier.config.storage.dirs = self.applied.config.storage.dirs.clone();
+        self.applied.may_follow(&earlier).map_err(NodeError::Config)
+    }
+
     /// For a file that reads well but cannot be put into effect. Data is never sought elsewhere.
     pub fn fall_back(&mut self, error: NodeError) -> Result<(), NodeError> {
-        let dirs = &self.applied.config.storage.dirs;
-        let Some(spare) = self.spare.take().filter(|spare| spare.config.storage.dirs == *dirs)
+        let places = |loaded: &Loaded| {
+            (loaded.config.storage.dirs.clone(), loaded.config.storage.witness.clone())
+        };
+        let Some(spare) = self.spare.take().filter(|spare| places(spare) == places(&self.applied))
         else {
             return Err(error);
         };
@@ -96,8 +112,9 @@ impl Settings {
     }
 
     /// Returns the blocking work that stores the applied text.
-    pub fn saver(&self) -> impl FnOnce() -> io::Result<()> + Send + use<> {
-        let (path, text) = (self.copy.clone(), self.applied.text.clone());
+    pub fn saver(&self, home: &Path) -> impl FnOnce() -> io::Result<()> + Send + use<> {
+        let path = self.source.fallback.clone().unwrap_or_else(|| home.join(LAST_APPLIED));
+        let text = self.applied.text.clone();
         move || replace_file(&path, &text)
     }
 

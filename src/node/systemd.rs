@@ -9,9 +9,16 @@ use super::Node;
 
 /// So a shard may be silent for three quarters of the watchdog's time.
 const FEEDS_PER_TIMEOUT: u32 = 4;
+/// Time for a look at a disk that hangs, and for a recovery after it.
+const NEXT_LOOK_US_MAX: u32 = 600_000_000;
 
 pub fn starting() {
     notify(&[], "Recovering the data directory");
+}
+
+/// Each time that it has looked in vain.
+pub fn waiting(why: &impl Display) {
+    notify(&[NotifyState::ExtendTimeoutUsec(NEXT_LOOK_US_MAX)], &format!("Not started: {why}"));
 }
 
 pub fn reloading() {

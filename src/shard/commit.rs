@@ -159,6 +159,8 @@ impl Committer {
         lane.stats.sync_latency.record(started.elapsed());
         lane.stats.add(Counter::JournalRounds, 1);
         lane.stats.add(Counter::JournalBytes, size as u64);
+        lane.store.activity.syncs.record(started.elapsed());
+        lane.store.activity.note_write(size as u64);
         self.round.bytes = 0;
         for (replica, entry) in self.round.entries.drain(..) {
             replica.durable_offset.set(entry.span.end.offset);

@@ -92,6 +92,12 @@ pub struct PartitionFacts {
     pub copies: SmallVec<[CopyFacts; 2]>,
 }
 
+impl PartitionFacts {
+    pub fn copy_on(&self, disk: DiskId) -> Option<&CopyFacts> {
+        self.copies.iter().find(|copy| copy.disk == disk)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct CopyFacts {
     pub disk: DiskId,

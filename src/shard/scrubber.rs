@@ -20,9 +20,13 @@ const MEND_PAUSE_MS: i64 = 2_000;
 
 impl Shard {
     /// Has every copy scrubbed now, whenever it last was.
-    pub fn scrub_all(&self) {
+    pub async fn scrub_all(self: &Rc<Self>) {
         self.scrub_asked_ms.set(Some(self.now_ms()));
-        self.review();
+        self.load_all().await;
+        let moment = self.clock.moment();
+        for partition in self.partitions.borrow().values() {
+            self.scrub_if_due(partition, &moment);
+        }
     }
 
     /// Copies that are being scrubbed or are waiting to be.

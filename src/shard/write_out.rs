@@ -65,6 +65,7 @@ impl Lane {
             self.write(target.unwrap_or(&file.cached), parts, range.start, None).await?;
             self.stats.add(Counter::SegmentWrites, 1);
             self.stats.add(Counter::SegmentBytes, range.end - range.start);
+            self.store.activity.note_write(range.end - range.start);
             if !uncached {
                 file.trust(range.clone());
                 if !sync && range.end - range.start >= self.store.tuning.uncached_write_bytes {

@@ -25,6 +25,26 @@ pub fn wall_clock_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }
 
+/// What all shards write to one disk: journal rounds and segment writes.
+#[derive(Default)]
+pub struct Activity {
+    writes: AtomicU64,
+    bytes: AtomicU64,
+    pub syncs: Latency,
+}
+
+impl Activity {
+    pub fn note_write(&self, bytes: u64) {
+        self.writes.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    /// The writes, and their bytes.
+    pub fn written(&self) -> (u64, u64) {
+        (self.writes.load(Relaxed), self.bytes.load(Relaxed))
+    }
+}
+
 #[repr(align(128))]
 pub struct Stats {
     counters: [AtomicU64; Counter::ALL.len()],

@@ -3,10 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod disks;
 mod doctor;
 mod metrics;
 mod reload;
 mod retention;
+mod start;
 mod status;
 mod systemd;
 mod top;

@@ -37,7 +37,7 @@ impl Endpoint {
         String::from_utf8(reply).unwrap()
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub fn get(&self, path: &str) -> (u16, String) {
         let reply = self.exchange(&format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"));
         let (head, body) = reply.split_once("\r\n\r\n").expect("a reply");
         (head[9..12].parse().unwrap(), body.to_owned())

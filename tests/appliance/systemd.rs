@@ -78,6 +78,23 @@ fn start_reload_and_stop_are_announced() {
 }
 
 #[test]
+fn a_start_that_waits_for_a_disk_says_so_and_asks_for_time() {
+    let (manager, disks) = (Manager::new(), Disks::new());
+    let mut broker = manager.service(&[]).own_dirs().config(disks.config("ab", "")).start();
+    broker.stop();
+    disks.unmount("b");
+    broker.spawn();
+    for _ in 0..2 {
+        let said = wait_for_some(|| {
+            Some(manager.next()).filter(|said| said.starts_with("EXTEND_TIMEOUT_USEC="))
+        });
+        assert!(said.contains("\nSTATUS=Not started: waiting for a missing disk"), "{said}");
+    }
+    disks.mount("b");
+    wait_for(|| manager.next().starts_with("READY=1"));
+}
+
+#[test]
 fn a_failed_start_gives_its_cause_on_one_line_and_is_never_ready() {
     let manager = Manager::new();
     let mut broker = manager.service(&[]).config("").start();

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
@@ -24,6 +24,7 @@ pub struct Builder {
     data_dir: Option<PathBuf>,
     flags: Vec<OsString>,
     own_listeners: bool,
+    own_dirs: bool,
 }
 
 impl Builder {
@@ -62,12 +63,19 @@ impl Builder {
         self
     }
 
+    /// Leaves the data directories to the config file or the flags, and keeps the admin socket off them.
+    pub fn own_dirs(mut self) -> Builder {
+        self.own_dirs = true;
+        self
+    }
+
     /// Returns once the broker serves.
     pub fn start(self) -> Broker {
         let scratch = tempfile::tempdir().expect("a temporary directory");
         let data_dir = self.data_dir.clone().unwrap_or_else(|| scratch.path().join("data"));
         let address = String::new();
-        let mut broker = Broker { options: self, scratch, data_dir, address, child: None };
+        let mut broker =
+            Broker { options: self, scratch, data_dir, address, child: None, lines: None };
         if let Some(text) = &broker.options.config {
             fs::write(broker.config_path(), text).unwrap();
         }
@@ -84,6 +92,8 @@ pub struct Broker {
     address: String,
     /// The broker or its wrapper.
     child: Option<Child>,
+    /// Its stdout, until it is ready.
+    lines: Option<Mutex<mpsc::Receiver<String>>>,
 }
 
 impl Broker {
@@ -109,7 +119,7 @@ impl Broker {
     }
 
     pub fn admin_socket(&self) -> PathBuf {
-        self.data_dir.join("admin.sock")
+        if self.options.own_dirs { self.scratch.path() } else { &self.data_dir }.join("admin.sock")
     }
 
     /// Of the broker itself, also under a wrapper.
@@ -193,8 +203,12 @@ impl Broker {
     fn command(&self) -> Command {
         let mut words = self.options.wrapper.iter().cloned().chain([BINARY.into()]);
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(["serve", "--data-dir"]);
-        command.arg(&self.data_dir).args(&self.options.flags);
+        command.args(words).arg("serve");
+        match self.options.own_dirs {
+            true => command.arg("--socket").arg(self.admin_socket()),
+            false => command.arg("--data-dir").arg(&self.data_dir),
+        };
+        command.args(&self.options.flags);
         if !self.options.own_listeners {
             command.args(["--listen", "127.0.0.1:0"]);
         }
@@ -212,6 +226,12 @@ impl Broker {
     }
 
     fn launch(&mut self) {
+        self.spawn();
+        self.await_ready();
+    }
+
+    /// Starts a broker that has been stopped, and does not wait for it.
+    pub fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
         let mut command = self.command();
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
@@ -225,6 +245,11 @@ impl Broker {
                 let _ = sender.send(line);
             }
         });
+        self.lines = Some(lines.into());
+    }
+
+    pub fn await_ready(&mut self) {
+        let lines = self.lines.take().expect("it has been spawned").into_inner().unwrap();
         let line = lines.recv_timeout(PATIENCE).expect("the broker did not become ready");
         let addresses = line.strip_prefix(READY).unwrap_or_else(|| panic!("it printed {line:?}"));
         self.address = addresses.split(", ").next().unwrap().to_owned();
@@ -254,7 +279,7 @@ impl Drop for Broker {
     }
 }
 
-fn pid(id: u32) -> Pid {
+pub fn pid(id: u32) -> Pid {
     Pid::from_raw(id as i32).expect("a process id is positive")
 }
 

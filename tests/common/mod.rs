@@ -6,14 +6,16 @@
 mod broker;
 mod cleanup;
 mod connection;
+mod disks;
 mod requests;
 mod transactions;
 
 use std::time::{Duration, Instant};
 
-pub use broker::{Broker, Builder};
+pub use broker::{Broker, Builder, pid};
 pub use cleanup::*;
 pub use connection::{Connection, request_frame};
+pub use disks::*;
 pub use requests::*;
 pub use transactions::*;
 

@@ -52,7 +52,7 @@ struct Tasks {
 }
 
 /// Every log, with its topic unless it is a state log, and its shard.
-pub(super) fn all_logs(
+pub fn all_logs(
     topics: &Snapshot,
     shards: usize,
 ) -> impl Iterator<Item = (LogId, Option<&Topic>, u16)> {
@@ -178,7 +178,7 @@ impl Broker {
     }
 
     /// Returns when there will be something to try again.
-    async fn converge_once(self: &Rc<Self>) -> Result<Option<i64>, DiskError> {
+    pub(super) async fn converge_once(self: &Rc<Self>) -> Result<Option<i64>, DiskError> {
         let mut catalog = self.admin().catalog.lock().await;
         self.elect_where_allowed(&mut catalog).await?;
         let (mut amending, topics, shards) =

@@ -29,9 +29,10 @@ use crate::config::Config;
 use crate::disk::FileSystem;
 use crate::log::{DiskId, DiskSet, LogId, Store, Tuning};
 use crate::placement::{Roster, Wish};
+pub use converge::all_logs;
 pub use operate::{DiskError, DiskReport, DiskState, Move, Order, Place};
 pub(super) use recover::{Recovered, recover};
-pub use survey::{BootError, Survey, survey};
+pub use survey::{Absence, BootError, Survey, survey};
 pub(super) use voters::Elector;
 use voters::Voter;
 
@@ -92,7 +93,7 @@ impl Shared {
         self.stores.load().values().filter(|store| holds(store)).map(|store| store.disk).collect()
     }
 
-    pub(super) fn disks_up(&self) -> DiskSet {
+    pub fn disks_up(&self) -> DiskSet {
         self.disks_that(|store| !store.health.is_down())
     }
 }

@@ -1,5 +1,6 @@
 //! What an operator asks about disks, and orders done to them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -31,10 +32,11 @@ pub enum DiskError {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
-    /// One partition or all. Without `from`, a partition that has no copy there moves its first.
+    /// Of these partitions, or with none of all. Without `from`, one that has no copy there moves
+    /// a copy that is not in sync, or else its first.
     Move {
         topic: String,
-        partition: Option<i32>,
+        partitions: Vec<i32>,
         from: Option<String>,
         to: Place,
     },
@@ -73,9 +75,10 @@ pub struct Move {
     pub to: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DiskState {
+    #[default]
     Online,
     Draining,
     Stalled,
@@ -84,6 +87,17 @@ pub enum DiskState {
     Missing,
     /// A configured directory that holds none of the node's disks.
     Unused,
+}
+
+impl DiskState {
+    pub fn is_up(self) -> bool {
+        matches!(self, DiskState::Online | DiskState::Draining)
+    }
+
+    /// Whether the node has its files open, and so has figures of it.
+    pub fn is_open(self) -> bool {
+        !matches!(self, DiskState::Missing | DiskState::Unused)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -143,6 +157,17 @@ impl Shared {
             .unwrap_or_default()
     }
 
+    pub fn disk_state(&self, disk: DiskId) -> DiskState {
+        let is_draining = self.roster.load().members[disk.0].membership == Membership::Draining;
+        match self.stores.load().get(&disk).map(|store| &store.health) {
+            None => DiskState::Missing,
+            Some(health) if health.has_failed() => DiskState::Failed,
+            Some(health) if health.is_stalled() => DiskState::Stalled,
+            Some(_) if is_draining => DiskState::Draining,
+            Some(_) => DiskState::Online,
+        }
+    }
+
     /// The first of a topic's pins that names no disk.
     pub fn unknown_pin<'a>(&self, topic: &'a Topic) -> Option<&'a str> {
         topic.pins().find(|name| self.roster.load().named(name).is_empty())
@@ -151,9 +176,11 @@ impl Shared {
 
 impl Broker {
     async fn carry_out(self: &Rc<Self>, order: Order) -> Result<Vec<Move>, DiskError> {
+        let changes_disks =
+            matches!(order, Order::Drain { .. } | Order::Forget { .. } | Order::Replace { .. });
         let done = match order {
-            Order::Move { topic, partition, from, to } => {
-                self.move_topic(&topic, partition, from, to).await
+            Order::Move { topic, partitions, from, to } => {
+                self.move_topic(&topic, partitions.into_iter().collect(), from, to).await
             }
             Order::Balance { dry_run } => self.balance(dry_run).await,
             Order::Drain { disk, undo } => self.drain(&disk, undo).await.map(|()| Vec::new()),
@@ -161,11 +188,15 @@ impl Broker {
             Order::Replace { dir } => self.replace(&absolute(&dir)).await.map(|()| Vec::new()),
             Order::Scrub => {
                 self.shared
-                    .ask_each_shard(async |broker: Rc<Broker>| broker.shard.scrub_all())
+                    .ask_each_shard(async |broker: Rc<Broker>| broker.shard.scrub_all().await)
                     .await;
                 Ok(Vec::new())
             }
         };
+        if changes_disks && done.is_ok() && self.shared.roster.load().is_stored() {
+            // So that whoever follows the order finds its copying in the roster. A failure is tried again.
+            let _ = self.converge_once().await;
+        }
         self.steward().review();
         done
     }
@@ -173,7 +204,7 @@ impl Broker {
     async fn move_topic(
         &self,
         name: &str,
-        partition: Option<i32>,
+        partitions: BTreeSet<i32>,
         from: Option<String>,
         to: Place,
     ) -> Result<Vec<Move>, DiskError> {
@@ -183,9 +214,10 @@ impl Broker {
             .cloned()
             .ok_or_else(|| refused(format!("there is no topic {name:?}")))?;
         let logs = Vec::from_iter(
-            logs_of(&topic).filter(|log| partition.is_none_or(|index| index == log.partition)),
+            logs_of(&topic)
+                .filter(|log| partitions.is_empty() || partitions.contains(&log.partition)),
         );
-        if logs.is_empty() {
+        if logs.len() < partitions.len() {
             return Err(refused(format!(
                 "topic {name:?} has partitions 0 to {}",
                 topic.partition_count() - 1
@@ -235,8 +267,8 @@ impl Broker {
         let mut moves = Vec::new();
         for log in logs {
             let seats = roster.seats(log);
-            let mut sources =
-                seats.wanted.iter().filter(|&disk| from.is_none_or(|from| from == disk));
+            let held = (seats.wanted - seats.in_sync).iter().chain(seats.wanted.iter());
+            let mut sources = held.filter(|&disk| from.is_none_or(|from| from == disk));
             if let Some(from) = sources.next().filter(|_| !seats.wanted.contains(to)) {
                 roster.seat(log, Seats { wanted: seats.wanted.without(from).with(to), ..seats });
                 moves.push(disk_move(roster, topic, log, from, to));
@@ -406,8 +438,7 @@ impl Broker {
     }
 
     fn report_disks(&self) -> Vec<DiskReport> {
-        let (roster, stores, steward) =
-            (self.shared.roster.load(), self.shared.stores.load(), self.steward());
+        let (roster, steward) = (self.shared.roster.load(), self.steward());
         let (notes, jobs) = (steward.notes.borrow(), steward.jobs.borrow());
         let blank = |number, path: &Path, state| DiskReport {
             number,
@@ -420,16 +451,7 @@ impl Broker {
             sole_copies: 0,
         };
         let report = |disk: DiskId| {
-            let state = match stores.get(&disk).map(|store| &store.health) {
-                None => DiskState::Missing,
-                Some(health) if health.has_failed() => DiskState::Failed,
-                Some(health) if health.is_stalled() => DiskState::Stalled,
-                Some(_) if roster.members[disk.0].membership == Membership::Draining => {
-                    DiskState::Draining
-                }
-                Some(_) => DiskState::Online,
-            };
-            let mut report = blank(Some(disk.0), roster.path(disk), state);
+            let mut report = blank(Some(disk.0), roster.path(disk), self.shared.disk_state(disk));
             report.trouble = report.trouble.or(jobs
                 .iter()
                 .filter(|(key, _)| key.1 == disk)

@@ -22,7 +22,17 @@ pub enum BootError {
     Data(PathBuf, StartError),
     /// It may pass by itself, when a disk is mounted.
     #[error("{0}")]
-    Waiting(String),
+    Waiting(Absence),
+}
+
+/// Why a start waits, and the directories of the disks that are there and that are not.
+#[derive(Clone, Debug, Default, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Absence {
+    message: String,
+    pub present: Vec<PathBuf>,
+    /// Each with why.
+    pub missing: Vec<(PathBuf, String)>,
 }
 
 /// What a directory holds. It stays locked for as long as this is kept.
@@ -196,9 +206,9 @@ impl Survey {
         self.roster.is_stored()
     }
 
-    /// The directories of the disks that are missing.
-    pub fn missing(roster: &Roster, present: DiskSet) -> Vec<PathBuf> {
-        (roster.disks() - present).iter().map(|disk| roster.path(disk).into()).collect()
+    /// The directories of the disks that are there, in the order of the config.
+    pub fn dirs(&self) -> Vec<PathBuf> {
+        self.present.iter().map(|(_, fs)| fs.root().into()).collect()
     }
 
     pub(super) fn disks(&self) -> DiskSet {
@@ -243,26 +253,28 @@ pub(super) fn waiting(
     notes: &[(PathBuf, String)],
     config: &Config,
 ) -> BootError {
-    let describe = |dir: &PathBuf| {
-        let why = notes
-            .iter()
-            .find(|(noted, _)| noted == dir)
-            .map_or("it is not in storage.dirs", |(_, why)| why.split(';').next().unwrap_or(why));
-        format!("{dir:?} ({why})")
+    let explain = |disk: DiskId| {
+        let (dir, unnamed) = (roster.path(disk), "it is not in storage.dirs");
+        let why =
+            notes.iter().find(|(noted, _)| noted == dir).and_then(|(_, why)| why.split(';').next());
+        (dir.to_owned(), why.unwrap_or(unnamed).to_owned())
     };
-    let missing = Survey::missing(roster, present);
-    let list = Vec::from_iter(missing.iter().map(describe)).join(", ");
+    let missing = Vec::from_iter((roster.disks() - present).iter().map(explain));
+    let list =
+        Vec::from_iter(missing.iter().map(|(dir, why)| format!("{dir:?} ({why})"))).join(", ");
     let remedy = match (present.is_empty(), &config.storage.witness, missing.first()) {
         (true, Some(witness), _) => {
             format!("to start anew without any of them, delete {witness:?}")
         }
-        (false, _, Some(dir)) => format!(
+        (false, _, Some((dir, _))) => format!(
             "to go on without what only it holds, run `weirlog disk forget {}`",
             dir.display()
         ),
         _ => "the node cannot start without one".into(),
     };
-    BootError::Waiting(format!(
+    let message = format!(
         "waiting for a missing disk, which may hold newer records than the others: {list}; {remedy}"
-    ))
+    );
+    let present = present.iter().map(|disk| roster.path(disk).into()).collect();
+    BootError::Waiting(Absence { message, present, missing })
 }

@@ -284,7 +284,7 @@ fn a_partition_changes_shard_under_a_producer_and_new_ones_go_where_there_is_lea
                 sleep(Duration::from_millis(30)).await;
                 node.order(Order::Move {
                     topic: "t".into(),
-                    partition: None,
+                    partitions: Vec::new(),
                     from: None,
                     to: Place::Shard(to),
                 })

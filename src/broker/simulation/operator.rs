@@ -169,7 +169,8 @@ impl<'a> Operator<'a> {
             .choice(Vec::from_iter(catalog.topics()))
             .map_or(String::new(), |topic| topic.name.to_string());
         let (disk, name) = (self.bay.disk(&dir), dir.display().to_string());
-        let moved = |to| Order::Move { topic: topic.clone(), partition: None, from: None, to };
+        let moved =
+            |to| Order::Move { topic: topic.clone(), partitions: Vec::new(), from: None, to };
         let order = match self.rng.usize(..9) {
             0 | 1 => {
                 disk.state().dead = true;

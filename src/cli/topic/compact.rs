@@ -4,20 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use uuid::Uuid;
 
+use crate::cli::gauge::{Gauge, pauses};
 use crate::cli::socket::Socket;
-use crate::cli::{args, note, output};
+use crate::cli::{args, output};
 use crate::client::Client;
 use crate::log::Amount;
 use crate::node::admin::Request;
 use crate::node::compactions::{Outcome, Progress, State};
 
-/// The pause between two questions doubles from the first to the second.
-const PAUSE: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_millis(250);
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
-const BAR: &str = "{elapsed_precise} {wide_bar} {percent:>3}% {msg}";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,47 +61,19 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn follow(admin: &Socket, id: Uuid, mut gauge: Option<Gauge>) -> Result<Outcome> {
-    let mut pause = PAUSE.start;
+    let mut pauses = pauses();
     loop {
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(PAUSE.end);
+        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
         match (admin.ask(&Request::Compaction { id })?, &mut gauge) {
             (State::Ended(outcome), _) => return Ok(outcome),
-            (State::Going(Some(progress)), Some(gauge)) => gauge.show(progress),
+            (
+                State::Going(Some(Progress { partitions_left, bytes_left, has_turn })),
+                Some(gauge),
+            ) => {
+                let waiting = if has_turn { "" } else { ", waiting for its turn" };
+                gauge.show(bytes_left, &format!("in {partitions_left} partition(s){waiting}"));
+            }
             (State::Going(_), _) => {}
-        }
-    }
-}
-
-/// A bar on a terminal, and otherwise a line for each tenth.
-struct Gauge {
-    bar: ProgressBar,
-    total_bytes: u64,
-    tenths_told: Option<u64>,
-}
-
-impl Gauge {
-    fn new() -> Result<Gauge> {
-        let bar = ProgressBar::new(100).with_style(ProgressStyle::with_template(BAR)?);
-        Ok(Gauge {
-            bar: bar.with_finish(ProgressFinish::AndClear),
-            total_bytes: 1,
-            tenths_told: None,
-        })
-    }
-
-    fn show(&mut self, Progress { partitions_left, bytes_left, has_turn }: Progress) {
-        self.total_bytes = self.total_bytes.max(bytes_left);
-        let percent = (self.total_bytes - bytes_left) * 100 / self.total_bytes;
-        let waiting = if has_turn { "" } else { ", waiting for its turn" };
-        let left =
-            format!("{} left in {partitions_left} partition(s){waiting}", ByteSize(bytes_left));
-        if !self.bar.is_hidden() {
-            self.bar.set_position(percent);
-            self.bar.set_message(left);
-        } else if self.tenths_told < Some(percent / 10) {
-            self.tenths_told = Some(percent / 10);
-            note(format_args!("{percent}% done, {left}"));
         }
     }
 }

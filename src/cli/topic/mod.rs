@@ -1,18 +1,19 @@
 //! `weirlog topic`.
 
 mod compact;
+mod describe;
 mod settings;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
 use serde::Serialize;
 
 use super::args::BrokerArgs;
-use super::output::{self, Confirmation, maybe};
-use super::{note, position};
-use crate::client::{Mode, NewTopic, Placement, Setting, Source};
+use super::note;
+use super::output::{self, Confirmation};
+use crate::client::{Mode, NewTopic};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,9 +21,9 @@ pub enum Command {
     List(List),
     /// Create a topic
     Create(Create),
-    /// Show a topic's partitions and settings
-    Describe(Describe),
-    /// Change a topic's settings, or add partitions
+    /// Show a topic's partitions, copies and settings
+    Describe(describe::Args),
+    /// Change a topic's settings or copies, or add partitions
     Alter(Alter),
     /// Keep only the latest record of each key, now. Run it on the broker's machine
     Compact(compact::Args),
@@ -56,25 +57,15 @@ pub struct Create {
 }
 
 #[derive(clap::Args)]
-pub struct Describe {
-    topic: String,
-    /// Show the settings that are at their defaults too
-    #[arg(short, long)]
-    all: bool,
-    #[command(flatten)]
-    broker: BrokerArgs,
-    /// Print JSON, with every setting
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Alter {
     topic: String,
     /// Add partitions until there are this many. Keys then go to other partitions
     #[arg(short, long, value_name = "N", group = "change", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
+    /// Keep each partition on this many disks, as far as there are any. It sets weirlog.copies
+    #[arg(short, long, value_name = "N", group = "change", value_parser = value_parser!(u8).range(1..=64))]
+    copies: Option<u8>,
     /// A new value, such as retention.ms=7d or retention.bytes=10GB
     #[arg(short, long, value_name = "NAME=VALUE", group = "change", value_parser = settings::assignment)]
     set: Vec<(String, String)>,
@@ -102,7 +93,7 @@ pub fn run(command: Command) -> Result<()> {
         match command {
             Command::List(args) => list(args).await,
             Command::Create(args) => create(args).await,
-            Command::Describe(args) => describe(args).await,
+            Command::Describe(args) => describe::run(args).await,
             Command::Alter(args) => alter(args).await,
             Command::Compact(args) => compact::run(args).await,
             Command::Delete(args) => delete(args).await,
@@ -130,7 +121,7 @@ async fn list(args: List) -> Result<()> {
     let row = |each: Listed| {
         vec![each.topic, each.partitions.to_string(), each.replication_factor.to_string()]
     };
-    output::table(&["TOPIC", ">PARTITIONS", ">COPIES"], listed.map(row))
+    output::table(&["TOPIC", ">PARTITIONS", ">BROKERS"], listed.map(row))
 }
 
 async fn create(args: Create) -> Result<()> {
@@ -145,66 +136,8 @@ async fn create(args: Create) -> Result<()> {
     output::line(format_args!("Created topic {:?} with {count} partition(s).", args.topic))
 }
 
-#[derive(Serialize)]
-struct Described<'a> {
-    topic: &'a str,
-    partitions: Vec<Partition>,
-    settings: BTreeMap<String, Setting>,
-}
-
-#[derive(Serialize)]
-struct Partition {
-    #[serde(flatten)]
-    placement: Placement,
-    /// Unknown while it has no leader.
-    start_offset: Option<i64>,
-    end_offset: Option<i64>,
-}
-
-async fn describe(args: Describe) -> Result<()> {
-    let mut client = args.broker.connect().await?;
-    let name = &args.topic;
-    let mut topic = client.topic(name, false).await?;
-    let placements = client.placements(Some(&[name.clone()].into())).await?.remove(name);
-    let led = (0..topic.partition_count()).filter(|&index| topic.leader(index).is_ok());
-    let led: Vec<_> = led.collect();
-    let bounds = position::bounds(&mut client, &mut topic, led).await?;
-    let partitions = placements.into_iter().flatten().map(|placement| {
-        let found = bounds.get(&placement.partition);
-        let (start_offset, end_offset) = found.map(|bounds| (bounds.first, bounds.end)).unzip();
-        Partition { placement, start_offset, end_offset }
-    });
-    let settings = client.settings(name).await?;
-    let described = Described { topic: name, partitions: partitions.collect(), settings };
-    if args.json { output::json(&described) } else { print(described, args.all) }
-}
-
-fn print(described: Described, all: bool) -> Result<()> {
-    let partitions = described.partitions.iter().map(|each| {
-        let Placement { partition, leader, replicas, in_sync } = &each.placement;
-        let (replicas, in_sync) = (output::list(replicas, ","), output::list(in_sync, ","));
-        let (start, end) = (maybe(each.start_offset), maybe(each.end_offset));
-        vec![partition.to_string(), maybe(*leader), replicas, in_sync, start, end]
-    });
-    output::table(&[">PARTITION", ">LEADER", "COPIES", "IN SYNC", ">START", ">END"], partitions)?;
-    output::line("")?;
-    let is_shown = |(name, setting): &(String, Setting)| {
-        all || setting.source != Source::Default || settings::decides_deletion(name)
-    };
-    let settings = described.settings.into_iter().filter(is_shown).map(|(name, setting)| {
-        let value = maybe(setting.value);
-        let meaning = maybe(settings::meaning(&name, &value));
-        let source = match setting.source {
-            Source::Topic => "topic",
-            Source::Broker => "broker",
-            Source::Default => "default",
-        };
-        vec![name, value, meaning, source.into()]
-    });
-    output::table(&["SETTING", "VALUE", "THAT IS", "SET BY"], settings)
-}
-
-async fn alter(args: Alter) -> Result<()> {
+async fn alter(mut args: Alter) -> Result<()> {
+    args.set.extend(args.copies.map(|copies| (settings::COPIES.into(), copies.to_string())));
     let changes = settings::changes(&args.set, &args.unset)?;
     let mut client = args.broker.connect().await?;
     let name = &args.topic;

@@ -12,6 +12,8 @@ use crate::config::units;
 
 const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const POLICY: &str = "cleanup.policy";
+pub const COPIES: &str = "weirlog.copies";
+const DISKS: &str = "weirlog.disks";
 /// A setting of weirlog's own, the value that lets more records go, and how.
 const OWN_DANGERS: [(&str, &str, &str); 2] = [
     ("weirlog.disk.full", "drop_oldest", "drop the oldest records when the disk is full"),
@@ -56,7 +58,7 @@ pub fn changes(set: &[(String, String)], unset: &[String]) -> Result<SettingChan
 
 /// Whether a topic has this setting though its description may leave it out.
 pub fn is_own(name: &str) -> bool {
-    OWN_DANGERS.iter().any(|(own, ..)| *own == name)
+    [COPIES, DISKS].contains(&name) || OWN_DANGERS.iter().any(|(own, ..)| *own == name)
 }
 
 pub fn decides_deletion(name: &str) -> bool {

@@ -63,7 +63,7 @@ pub fn check_host(status: &Status) -> Vec<Check> {
         remedy: "raise the sysctl vm.max_map_count to 262144, or lower limits.index_maps",
     };
     let mut checks = vec![io_uring(status), descriptors.check(), maps.check()];
-    for disk in &status.disks {
+    for disk in status.disks.iter().filter(|disk| disk.state.is_open()) {
         checks.extend([file_system(disk), sync_latency(disk), free_space(disk, status.uptime_s)]);
     }
     checks.push(clock(process.clock_synchronised));

@@ -2,6 +2,7 @@
 //! `docs/tuning.md` lists every code and threshold.
 
 mod clients;
+mod disks;
 mod groups;
 mod host;
 mod probe;
@@ -18,6 +19,7 @@ use bytesize::ByteSize;
 use super::status::{Advice, Sample, Severity, Status};
 use crate::stats::Event;
 
+pub(super) use disks::start_waits;
 pub use host::{Check, Reading, SYNCS_MIN, check_host};
 pub use probe::{probe_host, probe_sync};
 pub(super) use trouble::{SATURATED_PERCENT, SATURATED_WAIT_MS};
@@ -29,7 +31,8 @@ const SUSTAINED_SAMPLES: usize = 10;
 
 /// What needs attention in the process and its machine. `status` may lack its long parts.
 pub fn of_host(status: &Status, history: &VecDeque<Sample>, events: &[Event]) -> Vec<Advice> {
-    let mut all = trouble::find(status, &Recent::of(history), events);
+    let mut all = disks::find(status);
+    all.extend(trouble::find(status, &Recent::of(history), events));
     all.extend(check_host(status).into_iter().filter_map(Check::into_advice));
     all
 }

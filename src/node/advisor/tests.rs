@@ -31,6 +31,7 @@ fn node() -> Status {
         ..Sample::default()
     };
     let disk = DiskStatus {
+        number: Some(0),
         file_system: Some("ext4".into()),
         total_bytes: 1000,
         free_bytes: 500,
@@ -140,6 +141,46 @@ fn trouble_is_named() {
         edge("memory", [899, 900], |s, held| s.process.request_bytes = held),
     ];
     assert!(warnings.iter().all(|advice| advice.severity == Severity::Warning));
+}
+
+#[test]
+fn disks_that_are_down_and_their_copies_are_named() {
+    use crate::broker::DiskState::*;
+    for (code, state) in
+        [("disk_missing", Missing), ("disk_stalled", Stalled), ("disk_unused", Unused)]
+    {
+        edge(code, [Draining, state], |s, state| s.disks[0].state = state);
+    }
+    edge("copying_failing", [None, Some("it is full".into())], |s, why| s.disks[0].trouble = why);
+    edge("under_replicated", [0, 1], |s, count| s.copies.under_replicated = count);
+    let offline = edge("partitions_offline", [vec![], vec![("t".into(), 3)]], |s, listed| {
+        (s.copies.offline, s.copies.offline_listed) = (listed.len(), listed)
+    });
+    assert!(offline.severity == Severity::Critical && offline.evidence.contains("t-3"));
+}
+
+#[test]
+fn each_disk_and_the_witness_want_a_device_of_their_own() {
+    let lay_out = |status: &mut Status, (drives, witness): (&[&str], Option<&str>)| {
+        let disk = |(number, drive): (usize, &&str)| DiskStatus {
+            number: Some(number),
+            drive: Some(drive.to_string()),
+            ..status.disks[0].clone()
+        };
+        status.disks = drives.iter().enumerate().map(disk).collect();
+        status.witness = witness.map(|drive| WitnessStatus {
+            path: "/w".into(),
+            in_use: true,
+            drive: Some(drive.into()),
+        });
+    };
+    edge("shared_device", [(&["a", "b", "c"][..], None), (&["a", "b", "a"], None)], lay_out);
+    edge("no_witness", [(&["a", "b"][..], Some("c")), (&["a", "b"], None)], lay_out);
+    edge(
+        "witness_on_data_disk",
+        [(&["a", "b", "c"][..], Some("a")), (&["a", "b"], Some("b"))],
+        lay_out,
+    );
 }
 
 #[test]

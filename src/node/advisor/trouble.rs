@@ -23,9 +23,7 @@ pub fn find(status: &Status, recent: &Recent, events: &[Event]) -> Vec<Advice> {
     all.extend(restart_needed(status));
     all.extend(connections(status));
     all.extend(memory(status));
-    all.extend(worst_of(
-        disks().enumerate().filter_map(|(index, disk)| disk_saturated(index, disk, recent)),
-    ));
+    all.extend(worst_of(disks().filter_map(|disk| disk_saturated(disk, recent))));
     all.extend(shard_saturated(status, recent));
     all
 }
@@ -56,9 +54,9 @@ fn damage(status: &Status, events: &[Event]) -> Option<Advice> {
         Critical,
         "stored data is damaged",
         format!("{}, the latest: {}", counted(found.count() + 1, "report"), latest.message),
-        "check the disk (dmesg, smartctl), and move consumers past the damaged offsets; \
-         later records stay readable. With the broker stopped, `weirlog verify --repair` sets the \
-         damage aside",
+        "check the disk (dmesg, smartctl). `weirlog disk scrub` mends what another copy has. \
+         Otherwise move consumers past the damaged offsets; later records stay readable. With the \
+         broker stopped, `weirlog verify --repair` sets the damage aside",
     ))
 }
 
@@ -132,10 +130,10 @@ fn memory(status: &Status) -> Option<Advice> {
     })
 }
 
-fn disk_saturated(index: usize, disk: &DiskStatus, recent: &Recent) -> Option<(f64, Advice)> {
+fn disk_saturated(disk: &DiskStatus, recent: &Recent) -> Option<(f64, Advice)> {
     let sustained = |figure: fn(&KernelRates) -> f64| {
         recent.sustained(|sample| {
-            sample.disks.get(index).and_then(|rates| rates.kernel.as_ref()).map_or(0.0, figure)
+            sample.rates_of(disk).and_then(|rates| rates.kernel.as_ref()).map_or(0.0, figure)
         })
     };
     let busy = sustained(|rates| rates.busy_percent);
@@ -145,7 +143,7 @@ fn disk_saturated(index: usize, disk: &DiskStatus, recent: &Recent) -> Option<(f
     (busy >= SATURATED_PERCENT && wait_ms >= SATURATED_WAIT_MS).then(|| {
         let operations = sustained(|rates| rates.reads + rates.writes);
         let bytes = size(sustained(|rates| rates.read_bytes + rates.written_bytes));
-        let ours = size(recent.sustained(|sample| sample.disks.get(index).map_or(0.0, |rates| rates.own_bytes)));
+        let ours = size(recent.sustained(|sample| sample.rates_of(disk).map_or(0.0, |rates| rates.own_bytes)));
         let item = advice(
             "disk_saturated",
             Warning,

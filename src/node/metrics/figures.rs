@@ -47,6 +47,11 @@ const NODE: &[Figure<Status>] = &[
     ("topics", "Topics.", |s| s.totals.topics as f64),
     ("partitions", "Partitions over all topics.", |s| s.totals.partitions as f64),
     ("stored_bytes", "The size of all topics.", |s| s.totals.stored_bytes as f64),
+    ("partitions_under_replicated", "Partitions with fewer copies in sync than they have been given disks.", |s| s.copies.under_replicated as f64),
+    ("partitions_offline", "Partitions with no whole copy on a disk that is up.", |s| s.copies.offline as f64),
+    ("copies_catching_up", "Copies of partitions that are being made, for a move or after a fault.", |s| s.copies.catching_up as f64),
+    ("copies_lacking_bytes", "What those copies still lack.", |s| s.copies.bytes_left as f64),
+    ("scrubs_left", "Copies that are being scrubbed, or wait for their turn.", |s| s.copies.scrubs_left as f64),
     ("groups", "Consumer groups.", |s| s.totals.groups as f64),
     ("groups_rebalancing", "Groups that are rebalancing.", |s| s.totals.groups_rebalancing as f64),
     ("lag_records", "Unread records over all groups.", |s| s.totals.lag_records as f64),
@@ -71,8 +76,19 @@ const SHARD: &[Figure<ShardStatus>] = &[
 
 #[rustfmt::skip]
 const DISK: &[Figure<DiskStatus>] = &[
+    ("disk_up", "0 while the disk is stalled, failed or missing, or the directory is not in use.", |d| d.state.is_up().into()),
+    ("disk_copies_in_sync", "Copies of partitions and state logs that are in sync on the disk.", |d| d.copies_in_sync as f64),
+    ("disk_copies_arriving", "Copies that are wanted on the disk, and not in sync.", |d| d.copies_arriving as f64),
+    ("disk_copies_leaving", "Copies that are on the disk, and no longer wanted there.", |d| d.copies_leaving as f64),
+    ("disk_sole_copies", "Partitions of which the disk has the only copy in sync.", |d| d.sole_copies as f64),
     ("disk_failed", "1 if the disk has failed, and takes no writes until a restart.", |d| d.failed.into()),
     ("disk_full", "1 while producers are refused for want of space.", |d| d.full.into()),
+];
+
+/// A disk that is not open has none of these, so that no alert takes it for an empty one.
+#[rustfmt::skip]
+const OPEN_DISK: &[Figure<DiskStatus>] = &[
+    ("disk_stored_bytes", "The size of all copies on the disk.", |d| d.stored_bytes as f64),
     ("disk_size_bytes", "The size of the file system.", |d| d.total_bytes as f64),
     ("disk_free_bytes", "Space that the broker can still use.", |d| d.free_bytes as f64),
     ("disk_room_bytes", "What producers may write before they are refused.", |d| d.room_bytes as f64),
@@ -93,6 +109,8 @@ const DEVICE_COUNTERS: &[Figure<DiskStat>] = &[
 #[rustfmt::skip]
 const TOPIC: &[Figure<TopicStatus>] = &[
     ("topic_partitions", "The topic's partitions.", |t| t.partitions as f64),
+    ("topic_copies_asked", "The copies that the topic asks for, which may be more than there are disks.", |t| t.copies_asked as f64),
+    ("topic_copies_held", "The fewest copies that any of its partitions has in sync.", |t| t.copies_held as f64),
     ("topic_records", "Offsets that the topic spans, with those that compaction has removed.", |t| t.records as f64),
     ("topic_size_bytes", "The topic's size.", |t| t.size_bytes as f64),
     ("topic_dirty_bytes", "Bytes of a compacted topic that are not yet compacted.", |t| t.dirty_bytes as f64),
@@ -232,6 +250,16 @@ impl Scrape {
         let disks = self.status.disks.iter().map(|disk| (vec![("disk", label(&disk.path))], disk));
         let disks = Vec::from_iter(disks);
         add_gauges(page, DISK, &disks);
+        let with_state = |(labels, disk): &(Labels, &DiskStatus)| {
+            ([&labels[..], &[("state", word(disk.state))]].concat(), 1.0)
+        };
+        page.gauges(
+            "disk_state",
+            "Always 1. Its label is the disk's state.",
+            disks.iter().map(with_state),
+        );
+        let disks = Vec::from_iter(disks.into_iter().filter(|(_, disk)| disk.state.is_open()));
+        add_gauges(page, OPEN_DISK, &disks);
         let device = |disk: &DiskStatus| {
             self.devices.iter().find(|device| Some(&device.name) == disk.device.as_ref())
         };

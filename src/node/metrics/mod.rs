@@ -21,8 +21,9 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::Node;
-use super::status::Scope;
-use crate::broker::Broker;
+use super::status::{Layout, Scope};
+use crate::broker::{Broker, DiskState, all_logs};
+use crate::log::{DiskId, DiskSet};
 use crate::stats::{EventKind, Times};
 use crate::wire::api::SERVED;
 
@@ -82,7 +83,9 @@ async fn scrape(node: &Rc<Node>) -> String {
     let scope = Scope { topics: true, groups: true, ..Scope::default() };
     let (mut status, answers) = join(node.status(&scope), ask_shards(node)).await;
     // The status may rest on an older survey.
-    (0..).zip(&mut status.disks).for_each(|(index, disk)| disk.full = is_full(&answers, index));
+    for disk in &mut status.disks {
+        disk.full = disk.number.is_some_and(|number| is_full(&answers, number));
+    }
     let shards = || node.shared.stats.iter();
     let times = |key: i16| Times::read(shards().map(|stats| stats.requests(key)));
     let scrape = figures::Scrape {
@@ -96,7 +99,7 @@ async fn scrape(node: &Rc<Node>) -> String {
 }
 
 /// Which disks a shard finds full, or `None` if it does not answer.
-type Answer = Option<crate::log::DiskSet>;
+type Answer = Option<DiskSet>;
 
 async fn ask_shards(node: &Node) -> Vec<Answer> {
     let ask = async |shard: u16| {
@@ -113,15 +116,32 @@ fn hung_shards(answers: &[Answer]) -> impl Iterator<Item = String> {
 }
 
 fn is_full(answers: &[Answer], disk: usize) -> bool {
-    answers.iter().flatten().any(|full| full.contains(crate::log::DiskId(disk)))
+    answers.iter().flatten().any(|full| full.contains(DiskId(disk)))
 }
 
+/// Those that are full, and those that are down and have the only whole copy of some log.
 fn unusable_disks(node: &Node, answers: &[Answer]) -> impl Iterator<Item = String> {
-    node.shared.stores().into_iter().filter_map(|store| {
-        let full = is_full(answers, store.disk.0).then_some("is full");
-        let state = store.has_failed().then_some("has failed").or(full)?;
-        Some(format!("the disk of {:?} {state}", store.fs.root()))
-    })
+    let (layout, roster) = (Layout::of(&node.shared), node.shared.roster.load_full());
+    let (all, mut needed) = (roster.disks_that(|_| true), DiskSet::default());
+    if !layout.up.covers(all) {
+        let catalog = node.shared.catalog.load();
+        let holders = all_logs(&catalog, 1).map(|(log, ..)| layout.seats(log).in_sync);
+        needed = holders
+            .filter(|&holders| (holders & layout.up).is_empty())
+            .flat_map(DiskSet::iter)
+            .collect();
+    }
+    let fault = |disk: DiskId| {
+        let state = match node.shared.disk_state(disk) {
+            _ if !needed.contains(disk) => is_full(answers, disk.0).then_some("is full")?,
+            _ if !roster.disks().contains(disk) => "has been forgotten, and partitions are offline",
+            DiskState::Failed => "has failed",
+            DiskState::Stalled => "has stalled, and partitions are offline",
+            _ => "is missing, and partitions are offline",
+        };
+        Some(format!("the disk of {:?} {state}", roster.path(disk)))
+    };
+    Vec::from_iter(all.iter().filter_map(fault)).into_iter()
 }
 
 fn verdict(faults: Vec<String>) -> Response<Full<Bytes>> {

@@ -42,9 +42,11 @@ pub fn space(dir: &Path) -> (u64, u64) {
 }
 
 /// Where a directory lies.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mount {
     pub file_system: Option<String>,
+    /// What fails as one: the whole of a partitioned device, or else the device.
+    pub drive: Option<String>,
     /// Major and minor.
     device: Option<(u32, u32)>,
 }
@@ -62,18 +64,29 @@ impl Mount {
                 .map(|found| found.rdev())
                 .filter(|&number| number != 0)
                 .or(dir.metadata().ok().map(|found| found.dev()))?;
+            let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+            let drive =
+                drive(major, minor).unwrap_or_else(|| format!("{} {major}:{minor}", mount.fs_type));
             Some(Mount {
                 file_system: Some(mount.fs_type),
-                device: Some((rustix::fs::major(number), rustix::fs::minor(number))),
+                drive: Some(drive),
+                device: Some((major, minor)),
             })
         };
         find().unwrap_or_default()
     }
 
-    pub fn statistics(&self) -> Option<DiskStat> {
-        let is_ours = |disk: &DiskStat| Some((disk.major as u32, disk.minor as u32)) == self.device;
-        procfs::diskstats().ok()?.into_iter().find(is_ours)
+    pub fn among(&self, devices: &[DiskStat]) -> Option<DiskStat> {
+        let is_ours =
+            |disk: &&DiskStat| Some((disk.major as u32, disk.minor as u32)) == self.device;
+        devices.iter().find(is_ours).cloned()
     }
+}
+
+fn drive(major: u32, minor: u32) -> Option<String> {
+    let device = std::fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()?;
+    let whole = if device.join("partition").exists() { device.parent()? } else { &device };
+    Some(whole.file_name()?.to_string_lossy().into())
 }
 
 pub fn disk_rates(before: &DiskStat, now: &DiskStat, seconds: f64) -> KernelRates {

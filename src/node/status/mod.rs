@@ -1,26 +1,31 @@
 //! Watches the running node from the main thread, and keeps a bounded history.
 
+mod copies;
+mod disks;
 pub(super) mod kernel;
 mod model;
 mod readings;
 mod survey;
 mod transactions;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use super::directories::Directories;
 use super::shards::Thread;
 use super::ticks::Ticks;
 use super::{Node, advisor};
-use crate::broker::{Broker, Shared, clock_is_synchronised};
+use crate::broker::{Broker, DiskReport, Shared, clock_is_synchronised};
 use crate::stats::{Counter, wall_clock_ms};
 use readings::Readings;
 use survey::{Answers, Survey};
 
+pub use copies::*;
 pub use model::*;
 
 pub(super) const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
@@ -40,17 +45,28 @@ pub(super) struct Monitor {
     maps: Cell<(u64, u64)>,
     /// Held during a survey. It has the earliest time for the next.
     next_survey: Mutex<Instant>,
+    /// An operator has changed something, and should not have to wait to see it.
+    is_outdated: Cell<bool>,
 }
 
 impl Monitor {
-    pub fn new(shared: &Shared, threads: Vec<Thread>) -> Monitor {
+    pub fn new(shared: &Shared, directories: Arc<Directories>, threads: &[Thread]) -> Monitor {
         Monitor {
-            readings: RefCell::new(Readings::new(shared, threads)),
+            readings: RefCell::new(Readings::new(shared, directories, threads.into())),
             survey: RefCell::default(),
             advice: RefCell::default(),
             maps: Cell::new(kernel::maps()),
             next_survey: Mutex::new(Instant::now()),
+            is_outdated: Cell::new(false),
         }
+    }
+
+    pub fn outdate(&self) {
+        self.is_outdated.set(true);
+    }
+
+    pub fn surveyed(&self) -> Ref<'_, Survey> {
+        self.survey.borrow()
     }
 }
 
@@ -84,9 +100,11 @@ impl Node {
     async fn survey(self: Rc<Self>) {
         let mut next = self.monitor.next_survey.lock().await;
         let started = Instant::now();
-        if started < *next {
+        if !self.monitor.is_outdated.take() && started < *next {
             return;
         }
+        // A copy that this has in sync was in sync when the shards answered.
+        let (layout, disks) = (Layout::of(&self.shared), self.shared.report_disks().await);
         let shards =
             self.shared.ask_each_shard(async |broker: Rc<Broker>| broker.census().await).await;
         let groups =
@@ -96,7 +114,8 @@ impl Node {
         let last_known = || self.monitor.survey.borrow().group_details.clone();
         let groups = groups.await.ok().and_then(Result::ok).unwrap_or_else(last_known);
         let (cores, busy) = (self.monitor.readings.borrow().cores(), self.is_saturated());
-        let (answers, catalog) = (Answers { shards, groups }, self.shared.catalog.load());
+        let (answers, catalog) =
+            (Answers { shards, groups, disks, layout }, self.shared.catalog.load());
         self.monitor.survey.borrow_mut().update(
             answers,
             &catalog,
@@ -127,13 +146,17 @@ impl Node {
         history.iter().rev().take(10).map(busiest).sum::<f64>() / 10.0 > advisor::SATURATED_PERCENT
     }
 
-    pub(super) async fn status(self: &Rc<Self>, scope: &Scope) -> Status {
+    pub(super) async fn refresh_survey(self: &Rc<Self>) {
         // It goes on by itself if a shard keeps it waiting, and no others queue up behind it.
         let survey = async {
             drop(self.monitor.next_survey.lock().await);
             tokio::task::spawn_local(self.clone().survey()).await
         };
         let _ = timeout(SURVEY_PATIENCE, survey).await;
+    }
+
+    pub(super) async fn status(self: &Rc<Self>, scope: &Scope) -> Status {
+        tokio::join!(self.refresh_survey(), self.shared.measure_disks());
         let mut status = self.status_now(scope);
         status.advice =
             advisor::of_host(&status, &self.monitor.readings.borrow().history, &self.events());
@@ -142,7 +165,13 @@ impl Node {
         status
     }
 
-    fn total(&self, counter: Counter) -> u64 {
+    /// Without `reports`, those of the last survey are used.
+    pub(super) fn disks_now(&self, reports: Option<&[DiskReport]>) -> Vec<DiskStatus> {
+        let (readings, survey) = (self.monitor.readings.borrow(), self.monitor.survey.borrow());
+        readings.gauges.disks(&self.shared, reports.unwrap_or(&survey.disks), survey.full_disks)
+    }
+
+    pub(super) fn total(&self, counter: Counter) -> u64 {
         self.shared.stats.iter().map(|shard| shard.get(counter)).sum()
     }
 
@@ -178,6 +207,7 @@ impl Node {
             pid: std::process::id(),
             time_ms: wall_clock_ms(),
             uptime_s: self.started.elapsed().as_secs(),
+            waiting: None,
             io: self.io_name().to_owned(),
             uring_refusal: self.uring_refusal.clone(),
             listeners: self.doors.addresses(),
@@ -191,11 +221,13 @@ impl Node {
                 .collect(),
             shards: readings.shards(shared, &survey.partitions_by_shard),
             apis: readings.apis(shared),
-            disks: readings.disks(shared, survey.full_disks),
+            disks: self.disks_now(None),
+            witness: readings.gauges.witness(shared),
             advice: Vec::new(),
             history: chosen(&readings.history, |sample| sample.time_ms > scope.after_ms),
             events: chosen(&self.events(), |event| event.time_ms > scope.after_ms),
             surveyed_ms: survey.time_ms,
+            copies: survey.copies.clone(),
             cleaner: survey.cleaner.clone(),
             transactions: TransactionsStatus {
                 listed: chosen(&survey.transactions.listed, |_| scope.groups),

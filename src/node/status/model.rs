@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::broker::ClientUsage;
+use super::{CopiesStatus, CopyStatus};
+use crate::broker::{ClientUsage, DiskState};
 use crate::group::{GroupReport, Listing};
 use crate::record::Codec;
 use crate::stats::{Counter, Event, LatencySummary};
@@ -52,6 +53,8 @@ pub struct Status {
     pub pid: u32,
     pub time_ms: i64,
     pub uptime_s: u64,
+    /// Why it has not started. It then has only its disks and its advice.
+    pub waiting: Option<String>,
     /// `io_uring` or `threads`.
     pub io: String,
     /// Why io_uring is not used, unless that was chosen.
@@ -65,7 +68,9 @@ pub struct Status {
     pub counters: BTreeMap<String, u64>,
     pub shards: Vec<ShardStatus>,
     pub apis: Vec<ApiStatus>,
+    /// By number, and then the directories that are not in use.
     pub disks: Vec<DiskStatus>,
+    pub witness: Option<WitnessStatus>,
     /// The most urgent first.
     pub advice: Vec<Advice>,
     /// One for each second of the last ten minutes, oldest first.
@@ -74,6 +79,7 @@ pub struct Status {
     pub events: Vec<Event>,
     /// The shards are asked for the rest, as often as is cheap. A hung shard leaves this behind.
     pub surveyed_ms: i64,
+    pub copies: CopiesStatus,
     pub cleaner: CleanerStatus,
     pub transactions: TransactionsStatus,
     /// By name.
@@ -90,7 +96,11 @@ pub struct Status {
 impl Status {
     /// Deleted since start from topics that drop their oldest records when the disk is full.
     pub fn dropped_bytes(&self) -> u64 {
-        self.counters.get(Counter::DroppedBytes.name()).copied().unwrap_or(0)
+        self.counter(Counter::DroppedBytes)
+    }
+
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.counters.get(counter.name()).copied().unwrap_or(0)
     }
 
     /// The mean of a figure over the last `seconds` of the history.
@@ -160,15 +170,23 @@ pub struct Sample {
     pub maps: u64,
     /// Of one core, for each shard.
     pub cpu_percent: Vec<f64>,
-    /// For each disk.
+    /// For each disk that was in use.
     pub disks: Vec<DiskRates>,
+}
+
+impl Sample {
+    pub fn rates_of(&self, disk: &DiskStatus) -> Option<&DiskRates> {
+        self.disks.iter().find(|rates| Some(rates.number) == disk.number)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DiskRates {
+    pub number: usize,
     /// Journal rounds and segment writes, and their bytes.
     pub own_writes: f64,
     pub own_bytes: f64,
+    pub sync: LatencySummary,
     /// `None` where the file system has no block device of its own.
     pub kernel: Option<KernelRates>,
 }
@@ -187,8 +205,15 @@ pub struct KernelRates {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DiskStatus {
+    /// For life. A directory that is not in use has none.
+    pub number: Option<usize>,
     pub path: String,
+    pub state: DiskState,
+    /// Why it is not in use, or why copying onto it fails.
+    pub trouble: Option<String>,
     pub device: Option<String>,
+    /// What fails as one: the whole of a partitioned device, or else the device.
+    pub drive: Option<String>,
     pub file_system: Option<String>,
     pub failed: bool,
     /// It is refusing producers for want of space.
@@ -197,12 +222,44 @@ pub struct DiskStatus {
     pub free_bytes: u64,
     /// What producers may still write, under `storage.keep_free` and `storage.max_size`.
     pub room_bytes: u64,
+    pub stored_bytes: u64,
     /// Until there is no room, at the rate of the last few minutes. `None` if it is not shrinking.
     pub full_in_s: Option<u64>,
     pub open_segments: usize,
     pub mapped_indexes: usize,
     /// Over the last ten seconds.
     pub sync: LatencySummary,
+    /// Of partitions and state logs alike.
+    pub copies_in_sync: usize,
+    /// Wanted here, and not in sync.
+    pub copies_arriving: usize,
+    /// Still here, and no longer wanted.
+    pub copies_leaving: usize,
+    /// The partitions of which it has the only copy in sync.
+    pub sole_copies: usize,
+}
+
+impl DiskStatus {
+    /// Its state in a word, in capitals if it needs attention.
+    pub fn condition(&self) -> &'static str {
+        match self.state {
+            DiskState::Online if self.full => "FULL",
+            DiskState::Online => "online",
+            DiskState::Draining => "draining",
+            DiskState::Stalled => "STALLED",
+            DiskState::Failed => "FAILED",
+            DiskState::Missing => "MISSING",
+            DiskState::Unused => "UNUSED",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WitnessStatus {
+    pub path: String,
+    /// It is not while the node has only ever had one disk, or if it cannot be opened.
+    pub in_use: bool,
+    pub drive: Option<String>,
 }
 
 /// Compaction, over all shards.
@@ -291,6 +348,11 @@ pub struct ApiStatus {
 pub struct TopicStatus {
     pub name: Arc<str>,
     pub partitions: usize,
+    /// Of each partition: as asked, and the fewest that any has in sync.
+    pub copies_asked: usize,
+    pub copies_held: usize,
+    pub under_replicated: usize,
+    pub offline: usize,
     /// Its span of offsets, which includes those that compaction has removed.
     pub records: i64,
     pub size_bytes: u64,
@@ -312,8 +374,9 @@ pub struct PartitionStatus {
     pub topic: Arc<str>,
     pub index: i32,
     pub core: usize,
-    /// Its place in [`Status::disks`].
-    pub disk: usize,
+    pub copies: Vec<CopyStatus>,
+    /// No copy that has every record is on a disk that is up.
+    pub offline: bool,
     pub start_offset: i64,
     pub end_offset: i64,
     pub size_bytes: u64,

@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::readings::push_bounded;
 use super::*;
-use crate::broker::{Census, ClientUsage};
+use crate::broker::{Census, ClientUsage, DiskReport};
 use crate::catalog::Snapshot;
 use crate::group::{GroupReport, PartitionReport, State};
-use crate::log::LogId;
+use crate::log::{DiskSet, LogId};
 use crate::shard::{CleanerFacts, Failure, PartitionFacts};
 
 const TREND_STEP: Duration = Duration::from_secs(10);
@@ -25,6 +25,8 @@ const LAGGING_SECONDS: f64 = 15.0;
 pub struct Answers {
     pub shards: Vec<Census>,
     pub groups: Vec<GroupReport>,
+    pub disks: Vec<DiskReport>,
+    pub layout: Layout,
 }
 
 #[derive(Default)]
@@ -32,7 +34,9 @@ pub struct Survey {
     pub time_ms: i64,
     pub totals: Totals,
     pub partitions_by_shard: Vec<usize>,
-    pub full_disks: crate::log::DiskSet,
+    pub full_disks: DiskSet,
+    pub disks: Vec<DiskReport>,
+    pub copies: CopiesStatus,
     pub cleaner: CleanerStatus,
     pub transactions: TransactionsStatus,
     pub topics: Vec<TopicStatus>,
@@ -47,6 +51,10 @@ pub struct Survey {
 }
 
 impl Survey {
+    pub fn facts(&self, log: LogId) -> Option<&PartitionFacts> {
+        self.facts.get(&log)
+    }
+
     /// `busy` says that a shard or a disk is saturated.
     pub fn update(
         &mut self,
@@ -62,15 +70,17 @@ impl Survey {
         let (mut facts, mut clients, mut cleaning) = (FxHashMap::default(), Vec::new(), Vec::new());
         let (mut ids, mut open) = (0, Vec::new());
         (self.time_ms, self.full_disks) = (time_ms, Default::default());
+        (self.disks, self.copies) = (answers.disks, CopiesStatus::default());
         for (shard, census) in answers.shards.into_iter().enumerate() {
             facts.extend(census.partitions);
             cleaning.extend(census.cleaner);
             ids += census.transactional_ids;
+            self.copies.scrubs_left += census.scrubs;
             open.extend(census.open_transactions);
             clients.extend(census.clients.into_iter().map(|usage| (shard, usage)));
             self.full_disks = self.full_disks | census.full_disks;
         }
-        self.update_topics(facts, catalog, cores, seconds);
+        self.update_topics(facts, catalog, &answers.layout, cores, seconds);
         self.cleaner = cleaner(cleaning, catalog, &self.topics);
         self.update_clients(clients, seconds);
         self.transactions = transactions::summarise(ids, open, &answers.groups, catalog);
@@ -100,6 +110,7 @@ impl Survey {
         &mut self,
         facts: FxHashMap<LogId, PartitionFacts>,
         catalog: &Snapshot,
+        layout: &Layout,
         cores: &[usize],
         seconds: f64,
     ) {
@@ -108,10 +119,13 @@ impl Survey {
             earlier.iter().filter_map(|old| Some((&old.name, old.recompressed_ms?))).collect();
         self.partitions_by_shard = vec![0; cores.len()];
         self.partitions.clear();
+        let unused = PartitionFacts::default();
         for topic in catalog.topics() {
             let mut sum = TopicStatus {
                 name: topic.name.clone(),
                 partitions: topic.partitions.len(),
+                copies_asked: topic.copies(),
+                copies_held: usize::MAX,
                 codec: topic.settings.codec,
                 recompressed_ms: recompressed_ms.get(&topic.name).copied(),
                 ..TopicStatus::default()
@@ -120,12 +134,16 @@ impl Survey {
             for (index, placement) in (0..).zip(&topic.partitions) {
                 let log = LogId { topic: topic.id, partition: index };
                 let [now, before] =
-                    [&facts, &self.facts].map(|all| all.get(&log).cloned().unwrap_or_default());
+                    [&facts, &self.facts].map(|all| all.get(&log).unwrap_or(&unused));
+                let copies = layout.copies(log, facts.get(&log));
+                sum.count_copies(&copies);
+                self.copies.add(layout, &topic.name, log, Redundancy::of(&copies), facts.get(&log));
                 let partition = PartitionStatus {
                     topic: topic.name.clone(),
                     index,
                     core: cores[usize::from(placement.shard)],
-                    disk: now.disk.0,
+                    offline: held(&copies) == 0,
+                    copies,
                     start_offset: now.start_offset,
                     end_offset: now.end_offset,
                     size_bytes: now.size_bytes,
@@ -197,6 +215,14 @@ impl Survey {
             self.groups.push(group);
         }
         self.group_details = reports;
+    }
+}
+
+impl TopicStatus {
+    fn count_copies(&mut self, copies: &[CopyStatus]) {
+        self.copies_held = self.copies_held.min(held(copies));
+        self.under_replicated += usize::from(Redundancy::of(copies) == Redundancy::UnderReplicated);
+        self.offline += usize::from(held(copies) == 0);
     }
 }
 

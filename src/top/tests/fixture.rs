@@ -29,6 +29,7 @@ pub fn sample(second: i64) -> Sample {
         queue_depth: 0.4 * wave,
         ..KernelRates::default()
     };
+    let sync = LatencySummary { p99_us: (900.0 * wave) as u64, ..LATENCY };
     Sample {
         time_ms: NOW_MS + (second - 599) * 1000,
         bytes_in: 6e6 * wave,
@@ -37,12 +38,14 @@ pub fn sample(second: i64) -> Sample {
         records_out: 16e3 * wave,
         requests: 800.0 * wave,
         produce: LATENCY,
-        sync: LatencySummary { p99_us: (900.0 * wave) as u64, ..LATENCY },
+        sync,
         rebalances: u64::from(second % 97 == 0),
         lag_records: second * 70,
         maps: 214,
         cpu_percent: vec![20.0 * wave, 40.0 * wave],
         disks: vec![DiskRates {
+            number: 0,
+            sync,
             own_writes: 450.0 * wave,
             own_bytes: 12e6 * wave,
             kernel: Some(kernel),
@@ -55,12 +58,19 @@ pub fn event(kind: EventKind, message: &str, age_s: i64, count: u64) -> Event {
     Event { kind, message: message.into(), time_ms: NOW_MS - age_s * 1000, count }
 }
 
+pub fn copy(disk_number: usize, state: CopyState, end_offset: Option<i64>) -> CopyStatus {
+    let disk = ["/var/lib/weirlog", "/mnt/b/weirlog", "/mnt/c/weirlog"][disk_number].into();
+    let (size_bytes, complete) = (end_offset.map(|_| 36_000_000), state.is_in_sync());
+    CopyStatus { disk, disk_number, state, end_offset, size_bytes, wanted: true, complete }
+}
+
 pub fn partition(topic: &str, index: i32) -> PartitionStatus {
     let load = f64::from(index % 7 + 1);
     PartitionStatus {
         topic: topic.into(),
         index,
         core: index as usize % 2,
+        copies: vec![copy(0, CopyState::Leader, Some(50_000 + i64::from(index)))],
         end_offset: 50_000 + i64::from(index),
         size_bytes: 90_000_000 * load as u64,
         segments: 3,
@@ -216,6 +226,7 @@ fn host() -> Status {
     status.shards = (0..2).map(shard).collect();
     status.apis = [("Fetch", 300.0), ("Produce", 1200.0), ("Heartbeat", 2.0)].map(api).into();
     status.disks = vec![DiskStatus {
+        number: Some(0),
         path: "/var/lib/weirlog".into(),
         device: Some("nvme0n1".into()),
         file_system: Some("ext4".into()),

@@ -1,5 +1,6 @@
 //! Screens as text, and what keys and answers do to them.
 
+mod copies;
 mod fixture;
 mod history;
 

@@ -7,11 +7,10 @@ use crate::node::status::CleanerStatus;
 use crate::top::format::{Unit::*, counted, share};
 use crate::top::look::*;
 use crate::top::table::Facts;
-use crate::top::widgets::{boxed, fact_lines, panel, take_top};
 
 const LISTED_MAX: usize = 3;
 
-/// Takes no room while there is nothing to compact, and never more than half.
+/// Takes no room while there is nothing to compact.
 pub fn draw(canvas: &mut Canvas) {
     let cleaner = &canvas.data.status.cleaner;
     let (word, style) = match cleaner {
@@ -20,10 +19,11 @@ pub fn draw(canvas: &mut Canvas) {
         CleanerStatus { queued: 0, dirty_bytes: 0, .. } => return,
         _ => ("idle", GOOD),
     };
-    let lines = fact_lines(&facts(cleaner), canvas.area.width);
-    let height = (lines.len() + 2).min(usize::from(canvas.area.height / 2)) as u16;
-    let block = panel("Compaction").title(Span::styled(format!(" {word} "), style.not_dim()));
-    boxed(block, lines, take_top(&mut canvas.area, height), canvas.buffer);
+    canvas.notice(
+        "Compaction",
+        Span::styled(format!(" {word} "), style.not_dim()),
+        &facts(cleaner),
+    );
 }
 
 fn facts(cleaner: &CleanerStatus) -> Facts {

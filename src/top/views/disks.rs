@@ -2,7 +2,7 @@
 
 use ratatui::style::Color;
 
-use super::overview::latency;
+use crate::broker::DiskState;
 use crate::node::status::{DiskRates, DiskStatus, KernelRates, Sample};
 use crate::top::data::Data;
 use crate::top::format::{Unit::*, counted, share};
@@ -12,44 +12,67 @@ use crate::top::widgets::chart::Card;
 
 const FULL_SOON_S: u64 = 24 * 3600;
 
-pub fn table(data: &Data) -> Table<'_> {
-    let rates = |index: usize| data.history.last()?.disks.get(index);
-    let kernel = move |index| rates(index)?.kernel.as_ref();
-    Table::of("Disks", data.status.disks.iter().enumerate(), |(_, disk)| (&disk.path, 0))
-        .left("PATH", 12, |(_, disk)| text(&disk.path))
-        .left("DEVICE", 7, |(_, disk)| text(disk.device.as_deref().unwrap_or("-")))
-        .left("STATE", 6, |(_, disk)| match (disk.failed, disk.full) {
-            (true, _) => text("FAILED").styled(BAD),
-            (_, true) => text("FULL").styled(BAD),
-            _ => text("ok").styled(GOOD),
+pub fn table<'a>(data: &'a Data) -> Table<'a> {
+    let rates = |disk: &DiskStatus| data.history.last()?.rates_of(disk);
+    let kernel = move |disk: &DiskStatus| rates(disk)?.kernel.as_ref();
+    let if_open = |disk: &DiskStatus, figure: u64| disk.state.is_open().then_some(figure as f64);
+    let mut table = Table::of("Disks", &data.status.disks, |disk| (&disk.path, 0));
+    if data.status.disks.len() > 1 {
+        table = table.right("#", 2, |disk| number(Exact, disk.number.map(|number| number as f64)));
+    }
+    table
+        .left("PATH", 12, |disk| text(&disk.path))
+        .left("DEVICE", 7, |disk| text(disk.device.as_deref().unwrap_or("-")))
+        .left("STATE", 8, |disk| {
+            text(disk.condition()).styled(match disk.state {
+                DiskState::Online if !disk.full => GOOD,
+                DiskState::Draining | DiskState::Unused => WARN,
+                _ => BAD,
+            })
         })
-        .right("USED", 13, |(_, disk)| {
-            meter(share(disk.total_bytes.saturating_sub(disk.free_bytes), disk.total_bytes))
+        .right("USED", 13, |disk| match disk.state.is_open() {
+            true => {
+                meter(share(disk.total_bytes.saturating_sub(disk.free_bytes), disk.total_bytes))
+            }
+            false => number(Percent, None),
         })
-        .right("ROOM", 8, |(_, disk)| number(Bytes, disk.room_bytes as f64))
-        .right("FULL IN", 8, |(_, disk)| {
+        .right("ROOM", 8, move |disk| number(Bytes, if_open(disk, disk.room_bytes)))
+        .right("FULL IN", 7, |disk| {
             let is_soon = disk.full_in_s.is_some_and(|seconds| seconds < FULL_SOON_S);
             number(Seconds, disk.full_in_s.map(|seconds| seconds as f64)).styled_if(is_soon, WARN)
         })
-        .right("IOPS", 6, move |(index, _)| number(Count, kernel(index).map(operations)))
-        .right("BUSY", 5, move |(index, _)| {
-            number(Percent, kernel(index).map(|rates| rates.busy_percent))
-        })
-        .right("OUR WRITES", 11, move |(index, _)| {
-            number(Rate, rates(index).map(|rates| rates.own_writes))
+        .right("IOPS", 5, move |disk| number(Count, kernel(disk).map(operations)))
+        .right("BUSY", 5, move |disk| number(Percent, kernel(disk).map(|rates| rates.busy_percent)))
+        .optional()
+        .right("OUR WRITES", 11, move |disk| {
+            number(Rate, rates(disk).map(|rates| rates.own_writes))
         })
         .optional()
-        .right("SYNC P99", 9, |(_, disk)| number(Micros, disk.sync.p99_us as f64))
+        .right("SYNC P99", 9, move |disk| number(Micros, if_open(disk, disk.sync.p99_us)))
         .optional()
-        .facts(move |(index, disk)| facts(disk, rates(index), data.status.dropped_bytes()))
+        .facts(move |disk| {
+            let mut facts = Facts::from_iter(disk.trouble.clone().map(|why| ("Trouble", why)));
+            facts.extend((data.status.disks.len() > 1).then(|| ("Copies", copies(disk))));
+            if disk.state.is_open() {
+                facts.extend(figures(disk, rates(disk), data.status.dropped_bytes()));
+            }
+            facts
+        })
         .or_else("No disks.")
+}
+
+fn copies(disk: &DiskStatus) -> String {
+    let DiskStatus { copies_in_sync, copies_arriving, copies_leaving, sole_copies, .. } = disk;
+    format!(
+        "{copies_in_sync} in sync ({sole_copies} with no other), {copies_arriving} arriving, {copies_leaving} leaving"
+    )
 }
 
 fn operations(rates: &KernelRates) -> f64 {
     rates.reads + rates.writes
 }
 
-fn facts(disk: &DiskStatus, rates: Option<&DiskRates>, dropped_bytes: u64) -> Facts {
+fn figures(disk: &DiskStatus, rates: Option<&DiskRates>, dropped_bytes: u64) -> Facts {
     let kernel = match rates.and_then(|rates| rates.kernel.as_ref()) {
         Some(kernel) => format!(
             "{} writes/s ({}), {} reads/s ({}), {} flushes/s",
@@ -78,17 +101,18 @@ fn facts(disk: &DiskStatus, rates: Option<&DiskRates>, dropped_bytes: u64) -> Fa
 }
 
 /// A sample's figure for one disk, or its sum over all.
-fn sum(sample: &Sample, disk: Option<usize>, figure: impl Fn(&DiskRates) -> f64) -> f64 {
-    let chosen =
-        sample.disks.iter().enumerate().filter(|(index, _)| disk.is_none_or(|disk| disk == *index));
-    chosen.fold(0.0, |sum, (_, rates)| sum + figure(rates))
+fn sum(sample: &Sample, disk: Option<&DiskStatus>, figure: impl Fn(&DiskRates) -> f64) -> f64 {
+    match disk {
+        Some(disk) => sample.rates_of(disk).map_or(0.0, figure),
+        None => sample.disks.iter().fold(0.0, |sum, rates| sum + figure(rates)),
+    }
 }
 
-fn latest(data: &Data, disk: Option<usize>, figure: impl Fn(&DiskRates) -> f64) -> f64 {
+fn latest(data: &Data, disk: Option<&DiskStatus>, figure: impl Fn(&DiskRates) -> f64) -> f64 {
     data.history.last().map_or(0.0, |sample| sum(sample, disk, figure))
 }
 
-fn has_device(data: &Data, disk: Option<usize>) -> bool {
+fn has_device(data: &Data, disk: Option<&DiskStatus>) -> bool {
     latest(data, disk, |rates| f64::from(rates.kernel.is_some())) > 0.0
 }
 
@@ -103,10 +127,10 @@ pub fn iops(data: &Data) -> Card {
 }
 
 /// Two rows of charts for one disk.
-pub fn cards(data: &Data, disk: usize) -> [Vec<Card>; 2] {
+pub fn cards(data: &Data, disk: &DiskStatus) -> [Vec<Card>; 2] {
     let disk = Some(disk);
-    let own = |title, unit, figure: fn(&DiskRates) -> f64| {
-        Card::new(title, Color::Green, unit, data.series(|sample| sum(sample, disk, figure)))
+    let own = |title, colour, unit, figure: fn(&DiskRates) -> f64| {
+        Card::new(title, colour, unit, data.series(|sample| sum(sample, disk, figure)))
     };
     let kernel = |title, colour, unit, figure: fn(&KernelRates) -> f64| {
         let figure = |rates: &DiskRates| rates.kernel.as_ref().map_or(0.0, figure);
@@ -124,15 +148,10 @@ pub fn cards(data: &Data, disk: usize) -> [Vec<Card>; 2] {
         kernel("Queue depth", Color::Magenta, Count, |rates| rates.queue_depth),
     ];
     let ours = vec![
-        own("Our writes", Rate, |rates| rates.own_writes),
-        own("Our bytes", ByteRate, |rates| rates.own_bytes),
-        Card::new(
-            "Sync median",
-            Color::LightRed,
-            Micros,
-            data.series(|sample| sample.sync.p50_us as f64),
-        ),
-        latency(data, "Sync p99", |sample| sample.sync).note(""),
+        own("Our writes", Color::Green, Rate, |rates| rates.own_writes),
+        own("Our bytes", Color::Green, ByteRate, |rates| rates.own_bytes),
+        own("Sync median", Color::LightRed, Micros, |rates| rates.sync.p50_us as f64),
+        own("Sync p99", Color::LightRed, Micros, |rates| rates.sync.p99_us as f64),
     ];
     [device, ours]
 }

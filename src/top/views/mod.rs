@@ -3,6 +3,7 @@
 mod chrome;
 mod cleaner;
 mod clients;
+mod copies;
 mod disks;
 mod events;
 mod group;
@@ -17,9 +18,9 @@ use ratatui::prelude::*;
 use super::data::Data;
 use super::look::Look;
 use super::state::{App, Page, View};
-use super::table::Table;
+use super::table::{Facts, Table};
 use super::widgets::chart::{Card, draw_cards};
-use super::widgets::{table::draw_panes, take_bottom, take_top};
+use super::widgets::{boxed, fact_lines, panel, table::draw_panes, take_bottom, take_top};
 
 pub use chrome::help;
 pub use groups::{stuck_group, stuck_record};
@@ -91,8 +92,10 @@ struct Canvas<'a> {
 
 impl Canvas<'_> {
     fn draw_charts(&mut self, view: &mut View, tables: &[Table]) {
-        if view.page == Page::Topics {
-            cleaner::draw(self);
+        match view.page {
+            Page::Topics => cleaner::draw(self),
+            Page::Disks => copies::draw(self),
+            _ => {}
         }
         let (data, height) = (self.data, self.area.height);
         let usual = (height / 4).clamp(6, 14);
@@ -101,8 +104,13 @@ impl Canvas<'_> {
             _ if height < CHARTED_HEIGHT_MIN => {}
             Page::Disks => {
                 let disk = view.tables[0].arrange(&tables[0]).selected().unwrap_or(0);
-                let each = (height.saturating_sub(tables[0].length.min(8) as u16 + 9) / 2).max(5);
-                disks::cards(data, disk).into_iter().for_each(|row| self.cards(row, each));
+                let spare = height.saturating_sub(tables[0].length.min(8) as u16 + 9);
+                // With several disks their list matters more than a second row of charts.
+                let rows = if spare < 10 && tables[0].length > 1 { 1 } else { 2 };
+                let cards = data.status.disks.get(disk).map(|disk| disks::cards(data, disk));
+                for row in cards.into_iter().flatten().take(rows.into()) {
+                    self.cards(row, (spare / rows).max(5));
+                }
             }
             Page::Shards => {
                 let shard = view.tables[0].arrange(&tables[0]).selected().unwrap_or(0);
@@ -118,6 +126,13 @@ impl Canvas<'_> {
             }
             _ => {}
         }
+    }
+
+    /// A box at the top, which never takes more than half.
+    fn notice(&mut self, title: &str, state: Span<'static>, facts: &Facts) {
+        let lines = fact_lines(facts, self.area.width);
+        let height = (lines.len() + 2).min(usize::from(self.area.height / 2)) as u16;
+        boxed(panel(title).title(state), lines, take_top(&mut self.area, height), self.buffer);
     }
 
     fn cards(&mut self, cards: Vec<Card>, height: u16) {

@@ -133,7 +133,7 @@ pub fn traffic(data: &Data) -> [Card; 2] {
     ]
 }
 
-pub fn latency(data: &Data, title: &str, of: fn(&Sample) -> LatencySummary) -> Card {
+fn latency(data: &Data, title: &str, of: fn(&Sample) -> LatencySummary) -> Card {
     let series = data.series(|sample| of(sample).p99_us as f64);
     let card = Card::new(title, Color::LightRed, Unit::Micros, series);
     match data.history.last().map(of).filter(|latest| latest.count > 0) {

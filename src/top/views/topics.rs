@@ -1,6 +1,7 @@
 //! Topics, down to their partitions, down to their records.
 
-use crate::node::status::TopicStatus;
+use super::copies;
+use crate::node::status::{Redundancy, TopicStatus};
 use crate::top::data::Data;
 use crate::top::format::{Unit::*, safe};
 use crate::top::look::*;
@@ -28,11 +29,16 @@ pub fn glance(data: &Data) -> Table<'_> {
 
 pub fn topics(data: &Data) -> Table<'_> {
     let all: f64 = data.status.topics.iter().map(|topic| topic.bytes_rate).sum();
-    named(data)
+    let mut table = named(data);
+    if data.status.disks.len() > 1 {
+        table = table.left("COPIES", 6, held_of_asked);
+    }
+    table
         .right("RECORDS", 8, |topic| number(Count, topic.records as f64))
         .right("IN", 10, |topic| number(ByteRate, topic.bytes_rate))
         .right("RECORDS/S", 10, |topic| number(Count, topic.records_rate))
         .right("COMPRESSION", 12, |topic| number(Ratio, topic.compression_ratio))
+        .optional()
         .right("DIRTY", 8, |topic| number(Bytes, topic.dirty_bytes as f64))
         .optional()
         .right("SHARE OF IN", 14, move |topic| {
@@ -43,13 +49,22 @@ pub fn topics(data: &Data) -> Table<'_> {
         .or_else(NO_TOPICS)
 }
 
+fn held_of_asked<'a>(topic: &TopicStatus) -> Cell<'a> {
+    let worst = match (topic.offline, topic.under_replicated) {
+        (0, 0) => Redundancy::Whole,
+        (0, _) => Redundancy::UnderReplicated,
+        _ => Redundancy::Offline,
+    };
+    text(format!("{} of {}", topic.copies_held, topic.copies_asked)).styled(copies::style(worst))
+}
+
 pub fn partitions<'a>(data: &'a Data, topic: &str) -> Table<'a> {
     let rows = data.status.partitions.iter().filter(|partition| *partition.topic == *topic);
     let all: f64 = rows.clone().map(|partition| partition.bytes_rate).sum();
-    Table::of("Partitions", rows, |partition| ("", partition.index.into()))
+    let table = Table::of("Partitions", rows, |partition| ("", partition.index.into()))
         .right("PART", 5, |partition| number(Exact, f64::from(partition.index)))
         .right("CORE", 5, |partition| number(Exact, partition.core as f64))
-        .right("DISK", 5, |partition| number(Exact, partition.disk as f64))
+        .left("DISKS", 7, copies::disks)
         .right("START", 6, |partition| number(Exact, partition.start_offset as f64))
         .right("END", 9, |partition| number(Exact, partition.end_offset as f64))
         .right("SIZE", 8, |partition| number(Bytes, partition.size_bytes as f64))
@@ -63,7 +78,9 @@ pub fn partitions<'a>(data: &'a Data, topic: &str) -> Table<'a> {
         .opens(|partition| {
             let topic = partition.topic.to_string();
             Page::Records(Target { topic, partition: partition.index, from: None })
-        })
+        });
+    let has_several_disks = data.status.disks.len() > 1;
+    if has_several_disks { table.facts(copies::of_partition) } else { table }
         .or_else("This topic no longer exists.")
 }
 
