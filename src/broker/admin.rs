@@ -15,7 +15,7 @@ use super::{AppendError, Broker, CATALOG_SHARD, Caller};
 use crate::catalog::{
     Catalog, CatalogError, Change, Growth, NewTopic, Plan, Reconfiguration, Topic, TopicRef,
 };
-use crate::log::{DiskSet, LogId, Update};
+use crate::log::{DiskSet, LogId};
 use crate::shard::{Copies, StateLog};
 use crate::stats::EventKind;
 
@@ -197,25 +197,18 @@ impl Broker {
             let topics = dropped.clone();
             async move { broker.shard.drop_topics(&topics).await }
         };
-        let mut logs = Vec::from_iter(
-            self.shared.ask_each_shard(drop_topics).await.into_iter().flatten().flatten(),
-        );
-        let up = Vec::from_iter(stores.into_iter().filter(|store| !store.health.is_down()));
-        logs.extend(
-            up.iter().flat_map(|store| topics.iter().flat_map(|&topic| store.logs_of(topic))),
-        );
-        logs.sort_unstable();
-        logs.dedup();
-        let (removed, disks) =
-            (logs.clone(), DiskSet::from_iter(up.into_iter().map(|store| store.disk)));
-        self.shard.on_each_disk(disks, move |store| store.remove_logs(&removed)).await?;
+        self.shared.ask_each_shard(drop_topics).await;
+        let up = stores.into_iter().filter(|store| !store.health.is_down());
+        let (disks, removed, forgotten) =
+            (DiskSet::from_iter(up.map(|store| store.disk)), topics.clone(), topics.clone());
+        self.shard.on_each_disk(disks, move |store| store.remove_topics(&removed)).await?;
         let checkpoint =
             move |broker: Rc<Broker>| async move { broker.shard.checkpoint(disks).await };
         for saved in self.shared.ask_each_shard(checkpoint).await {
             saved.unwrap_or(Err(AppendError::Stopping))?;
         }
-        let update = move || Update { removed: logs.clone(), ..Update::default() };
-        self.shard.on_each_disk(disks, move |store| store.save(update(), &[], true)).await?;
+
+        self.shard.on_each_disk(disks, move |store| store.forget_topics(&forgotten)).await?;
         if !disks.covers(self.shared.roster.load().disks()) {
             return Err(AppendError::Offline);
         }

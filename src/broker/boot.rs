@@ -108,9 +108,10 @@ pub fn boot(
         large_check: Semaphore::new(1),
         connections: 0.into(),
         ends_within_epoch: 0.into(),
+        asked_dirs: Default::default(),
     });
     shared.share_out_memory();
-    shared.limit_files();
+
     let mut catalog = Some((catalog, electors, notes));
     let seed = |(index, inbox)| {
         let is_ours = |log: i32| shard_of(log, shared.shard_count()) == index;

@@ -44,16 +44,11 @@ impl Shared {
         })
         .await;
         self.review_partitions().await;
-        self.limit_files();
+        self.share_out_files();
     }
 
-    /// The disks share the limits.
-    pub(super) fn limit_files(&self) {
-        let (limits, stores) = (&self.config.load().limits, self.stores());
-        for store in &stores {
-            let share = |limit: usize| (limit / stores.len()).max(1);
-            store.files.set_limits(share(limits.open_segments), share(limits.index_maps));
-            store.budget.ask_for_measuring();
-        }
+    /// Each disk's watcher then also applies its share of the limits on open files.
+    pub(super) fn share_out_files(&self) {
+        self.stores.load().values().for_each(|store| store.budget.ask_for_measuring());
     }
 }

@@ -36,10 +36,18 @@ impl Broker {
         let (root, mut was_full, mut was_short) =
             (store.fs.root().display().to_string(), false, false);
         loop {
-            let (measured, config) = (store.clone(), self.config());
+            let (measured, config, disks) =
+                (store.clone(), self.config(), self.shared.stores.load().len().max(1));
+            let measure = move || {
+                let share = |limit: usize| (limit / disks).max(1);
+                measured.files.set_limits(
+                    share(config.limits.open_segments),
+                    share(config.limits.index_maps),
+                );
+                measured.measure(&config.storage)
+            };
             // If it fails, the last room stands and writes find out the rest.
-            let _ =
-                self.shard.io.on(&*store.fs).run(move || measured.measure(&config.storage)).await;
+            let _ = self.shard.io.on(&*store.fs).run(measure).await;
             let is_short = store.budget.is_short();
             if is_short && self.drop_oldest(&store).await {
                 continue;

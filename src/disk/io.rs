@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rustix::pipe::SpliceFlags;
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::ring::{self, Ring};
 use super::{File, SyncSite, background};
 
-/// The most I/O threads of one shard that has no ring. They start on demand and end when idle.
+/// The most I/O threads that one shard has at work on one disk. They start on demand and end when idle.
 const THREADS_MAX: usize = 32;
 
 /// A single-threaded runtime, for one shard.
@@ -31,22 +32,22 @@ impl Runtime {
 
     pub fn threads() -> Result<Runtime> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
-        builder.enable_all().max_blocking_threads(THREADS_MAX).thread_name("weirlog-io");
+        builder.enable_all().thread_name("weirlog-io");
         Ok(Runtime(Engine::Threads(builder.build()?)))
     }
 
     pub fn block_on<T>(self, main: impl AsyncFnOnce(Io) -> T) -> T {
         match self.0 {
-            Engine::Uring(runtime, ring) => runtime.block_on(main(Io(Backend::Uring(ring)))),
+            Engine::Uring(runtime, ring) => runtime.block_on(main(Io::new(Backend::Uring(ring)))),
             Engine::Threads(runtime) => {
-                tokio::task::LocalSet::new().block_on(&runtime, main(Io(Backend::Threads)))
+                tokio::task::LocalSet::new().block_on(&runtime, main(Io::new(Backend::Threads)))
             }
         }
     }
 }
 
 #[derive(Clone)]
-pub struct Io(Backend);
+pub struct Io(Backend, Arc<Semaphore>);
 
 #[derive(Clone)]
 enum Backend {
@@ -57,18 +58,22 @@ enum Backend {
 }
 
 impl Io {
-    #[cfg(test)]
-    pub fn simulated(disk: Arc<super::sim::SimulatedDisk>) -> Io {
-        Io(Backend::Simulated(disk))
+    fn new(backend: Backend) -> Io {
+        Io(backend, Arc::new(Semaphore::new(THREADS_MAX)))
     }
 
-    /// The same, for work on `fs`. Only a simulation tells one disk from another.
+    #[cfg(test)]
+    pub fn simulated(disk: Arc<super::sim::SimulatedDisk>) -> Io {
+        Io::new(Backend::Simulated(disk))
+    }
+
+    /// For work on `fs`, with threads of its own, so that a disk that hangs holds up no other.
     pub fn on(&self, #[cfg_attr(not(test), allow(unused))] fs: &dyn super::FileSystem) -> Io {
         #[cfg(test)]
         if let Some(disk) = fs.simulated() {
             return Io::simulated(disk);
         }
-        self.clone()
+        Io::new(self.0.clone())
     }
 
     pub fn is_uring(&self) -> bool {
@@ -100,6 +105,7 @@ impl Io {
             disk.delay().await;
             return result;
         }
+        let _thread = self.1.acquire().await;
         match spawn(work).await {
             Ok(result) => result,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
@@ -129,6 +135,8 @@ impl Io {
 
     pub async fn sync(&self, file: &Arc<dyn File>, site: SyncSite) -> Result<()> {
         if let Backend::Uring(ring) = self.0 {
+            // Each takes one of the kernel's threads.
+            let _thread = self.1.acquire().await;
             return ring.sync(file).await;
         }
         let file = file.clone();

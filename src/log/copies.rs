@@ -48,10 +48,11 @@ impl Store {
         self.sync_all()
     }
 
-    /// Makes a copy that is not in sync fit to lead. What it lacks is lost, and readers pass over that.
-    pub fn elect(&self, log: LogId, least_epoch: i32) -> io::Result<()> {
-        self.keep_only_listed(log)?;
-        self.edit_logs(&[log], |_, LogState { sequencer, segments, standing, .. }| {
+    /// Makes copies that are not in sync fit to lead. What they lack is lost, and readers pass over that.
+    pub fn elect(&self, logs: &[LogId], least_epoch: i32) -> io::Result<()> {
+        logs.iter().try_for_each(|&log| self.keep_only_listed(log))?;
+        self.sync_all()?;
+        self.edit_logs(logs, |log, LogState { sequencer, segments, standing, .. }| {
             let (now_ms, mut whole) = (self.clock.now_ms(), Vec::<Segment>::new());
             for segment in segments.drain(..).filter(|segment| !segment.is_empty()) {
                 if let Some(end) = whole

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::read::report_damage;
 use super::scan::{Scanner, Step};
-use super::{LogId, LogState, StartError, Store};
+use super::{LogId, LogState, Segment, StartError, Store};
 use crate::disk::{Open, if_found};
 use crate::record::{self, Record};
 use crate::stats::Stats;
@@ -18,7 +18,11 @@ impl Store {
         mut visit: impl FnMut(Record<'_>) -> Result<(), StartError>,
     ) -> Result<(), StartError> {
         let LogState { sequencer, segments, .. } = self.log_state(log);
-        for segment in segments.iter().filter(|segment| !segment.is_empty()) {
+        // A copy that has caught up may still have older segments, with gaps between them.
+        let is_live = |segment: &&Segment| {
+            segment.end.offset > sequencer.start_offset.max(segment.base_offset)
+        };
+        for segment in segments.iter().filter(is_live) {
             let id = segment.id();
             let Some(file) = if_found(self.open_segment((log, id), Open::Existing))? else {
                 report_damage(self, stats, log, id, segment.start()..segment.end);

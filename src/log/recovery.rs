@@ -106,6 +106,7 @@ impl<'a> Recovery<'a> {
             compaction_turn: Default::default(),
             transfer_turn: Default::default(),
             scrub_turn: Default::default(),
+            copy_left: Default::default(),
             reserve_short: false.into(),
             files: Files::new(limits.open_segments, limits.index_maps),
             checkpoint: Mutex::new(checkpoint),

@@ -40,6 +40,8 @@ pub struct Store {
     pub compaction_turn: tokio::sync::Mutex<()>,
     pub transfer_turn: tokio::sync::Mutex<()>,
     pub scrub_turn: tokio::sync::Mutex<()>,
+    /// The checkpoint has taken in a copy that no partition writes to any more.
+    pub copy_left: tokio::sync::Notify,
     pub(super) reserve_short: AtomicBool,
     /// The newest checkpoint. Held only for a moment, so shards may read it.
     pub(super) checkpoint: Mutex<Checkpoint>,
@@ -86,7 +88,7 @@ impl Store {
         logs.keys().copied().collect()
     }
 
-    pub fn logs_of(&self, topic: Uuid) -> Vec<LogId> {
+    fn logs_of(&self, topic: Uuid) -> Vec<LogId> {
         let logs = self.checkpoint.lock().logs.clone();
         let range = LogId { topic, partition: 0 }..=LogId { topic, partition: i32::MAX };
         logs.range(range).map(|(&log, _)| log).collect()
@@ -186,7 +188,23 @@ impl Store {
         written?
     }
 
-    /// Removes whole logs for good. The deletion of their topic must be durable.
+    /// Removes the topics' files. Their deletion must be durable. The checkpoint may not list them all.
+    pub fn remove_topics(&self, topics: &BTreeSet<Uuid>) -> io::Result<()> {
+        let stored = self
+            .fs
+            .list(layout::logs())?
+            .into_iter()
+            .filter_map(|name| layout::parse_log_dir(&name));
+        self.remove_logs(&Vec::from_iter(stored.filter(|log| topics.contains(&log.topic))))
+    }
+
+    /// Takes the topics out of the checkpoint. No journal may still speak of them.
+    pub fn forget_topics(&self, topics: &BTreeSet<Uuid>) -> io::Result<()> {
+        let removed = topics.iter().flat_map(|&topic| self.logs_of(topic)).collect();
+        self.save(Update { removed, ..Update::default() }, &[], true)
+    }
+
+    /// Removes the files of whole logs for good.
     pub fn remove_logs(&self, logs: &[LogId]) -> io::Result<()> {
         let doomed: FxHashSet<_> = logs.iter().collect();
         self.files.close(|(log, _), _| doomed.contains(log));

@@ -34,8 +34,12 @@ pub struct Member {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Roster {
-    /// The starts and returns of disks so far, and the versions since the last start.
+    /// Rises with each start, and with each version since.
     pub number: (u32, u64),
+    /// A start may have been given this number. Later ones take a higher.
+    pub promised: u32,
+    /// How often a disk has come back or a copy been elected, each of which raises leader epochs.
+    pub returns: u32,
     pub node_id: Uuid,
     /// The leader epoch of a log that was never written.
     pub first_epoch: i32,
@@ -43,7 +47,7 @@ pub struct Roster {
     /// By [`DiskId`].
     pub members: Vec<Member>,
     /// By topic and partition. A log that is not listed has the default.
-    seats: imbl::OrdMap<Uuid, Arc<Vec<Seats>>>,
+    pub(crate) seats: imbl::OrdMap<Uuid, Arc<Vec<Seats>>>,
 }
 
 /// Some of the voters.
@@ -172,7 +176,7 @@ impl RosterFile {
             fs,
             NAMES,
             |stored| envelope::open::<Ballot>(KIND, stored),
-            |ballot| ballot.roster.number,
+            |ballot| (ballot.roster.number, ballot.roster.promised),
         )?;
         Ok((RosterFile { twins: loaded.twins, are_named: false }, loaded.newest))
     }

@@ -80,6 +80,7 @@ impl Lane {
             let live = partition.as_ref().map(|partition| partition.sequencer.borrow());
             let Some(sequencer) = frozen.as_deref().or(live.as_deref()) else { continue };
             update.logs.push((replica.log, copy.encode(sequencer)));
+            replica.altered.set(false);
             indexes.extend(copy.index_appends());
             saved.push((replica.clone(), sequencer.next_offset));
         }
@@ -104,7 +105,12 @@ impl Lane {
     fn settle(&self, saved: Vec<(Rc<Replica>, i64)>) {
         for (replica, through) in saved {
             self.change(&replica, |copy| copy.settle(through, replica.spare_below()));
-            replica.dirty.set(replica.copy.borrow().changed_segments() > 0);
+            replica
+                .dirty
+                .set(replica.altered.get() || replica.copy.borrow().changed_segments() > 0);
+            if !replica.is_attached() {
+                self.store.copy_left.notify_one();
+            }
         }
         self.dirty.borrow_mut().retain(|replica| replica.dirty.get());
         if self.dirty.borrow().is_empty() {

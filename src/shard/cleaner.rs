@@ -239,7 +239,7 @@ impl Shard {
 
     async fn run_compaction(
         &self,
-        partition: &Partition,
+        partition: &Rc<Partition>,
         leader: &Rc<Replica>,
         forced: bool,
     ) -> Result<Tally, CleanerError> {
@@ -270,7 +270,7 @@ impl Shard {
                         || partition.is_short_of_room()
                     {
                         replaced_bytes = 0;
-                        self.retire_copies(std::iter::once((partition, true)), false, false)
+                        self.retire_copies(std::iter::once((&**partition, true)), false, false)
                             .await?;
                     }
                 }
@@ -314,7 +314,7 @@ impl Shard {
 
     async fn plan_compaction(
         &self,
-        partition: &Partition,
+        partition: &Rc<Partition>,
         leader: &Rc<Replica>,
         forced: bool,
     ) -> Result<Option<Compaction>, CleanerError> {
@@ -329,14 +329,10 @@ impl Shard {
             (forced || partition.wants_compaction(log)).then(new).flatten()
         });
         for replica in partition.whole_copies() {
-            while replica.is_attached()
-                && run
-                    .as_ref()
-                    .is_some_and(|run| !replica.copy.borrow().is_settled_below(run.end_offset()))
-            {
-                replica.lane.attempt_checkpoint().await?;
-                self.may_clean(leader)?;
-            }
+            partition
+                .settle_below(&replica, run.as_ref().map_or(i64::MIN, Compaction::end_offset))
+                .await?;
+            self.may_clean(leader)?;
         }
         Ok(run)
     }

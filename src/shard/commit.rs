@@ -66,8 +66,9 @@ pub async fn run(lane: Rc<Lane>) {
         loop {
             if !lane.queue.borrow().is_empty() {
                 committer.linger().await;
-                let _wait = lane.begin_wait();
+                let wait = lane.begin_wait();
                 committer.gather().await;
+                drop(wait);
                 if !committer.round.entries.is_empty() {
                     committer.commit().await?;
                     sealed = false;
@@ -76,7 +77,6 @@ pub async fn run(lane: Rc<Lane>) {
                 lane.queued.notified().await;
                 sealed = !lane.probe_wanted.take();
             } else if timeout(SEAL_DELAY, lane.queued.notified()).await.is_err() {
-                let _wait = lane.begin_wait();
                 committer.commit().await?;
                 (sealed, committer.buffer) = (true, None);
             }
@@ -134,7 +134,7 @@ impl Committer {
     async fn commit(&mut self) -> Result<(), AppendError> {
         let (lane, size) = (self.lane.clone(), round_bytes(self.round.bytes));
         let spare = self.spare_if_needed(size).await?;
-        let turn = lane.round_turn.lock().await;
+        let (_wait, turn) = (lane.begin_wait(), lane.round_turn.lock().await);
         if let Some(spare) = spare {
             lane.journal.borrow_mut().switch_to(spare);
         }
@@ -187,10 +187,13 @@ impl Committer {
         let mut has_drawn = false;
         loop {
             self.prepare_spare();
+            // A full disk is not a stalled one, so the wait for room does not count.
+            let wait = self.lane.begin_wait();
             let prepared = match self.spare.take() {
                 Some(task) => task.await.unwrap_or(Err(AppendError::Stopping)).map(Some),
                 None => self.lane.checkpoint().await.map(|()| None),
             };
+            drop(wait);
             match prepared {
                 Ok(None) => {}
                 Ok(Some(spare)) => {
@@ -240,9 +243,11 @@ impl Committer {
 
 /// Syncs a log's own segments, and leaves the next round only their last partial block.
 async fn commit_directly(lane: Rc<Lane>, replica: Rc<Replica>, through: i64) {
-    let _wait = lane.begin_wait();
     loop {
-        match lane.write_out(&replica, through, Extent::WholeBlocks, true).await {
+        let wait = lane.begin_wait();
+        let written = lane.write_out(&replica, through, Extent::WholeBlocks, true).await;
+        drop(wait);
+        match written {
             Ok(()) => break,
             // The journal's blocks are already its own, and the next round takes whatever is not synced.
             Err(AppendError::DiskFull)

@@ -115,8 +115,8 @@ impl Partition {
         };
         let stalled = any(|health| health.is_stalled()).then_some(Outage::Stalled);
         let outage = any(|health| health.has_failed()).then_some(Outage::Failed).or(stalled);
+        self.close_if_all_failed();
         if self.held_up.replace(outage) != outage {
-            self.close_if_all_failed();
             self.wake();
         }
     }
@@ -126,7 +126,7 @@ impl Partition {
             .replicas
             .borrow()
             .iter()
-            .all(|replica| !replica.is_in_sync() || replica.lane.store.has_failed())
+            .all(|replica| replica.role.get() < Role::CaughtUp || replica.lane.store.has_failed())
         {
             self.close(AppendError::DiskFailed);
         }

@@ -12,7 +12,7 @@ use super::lane::Lane;
 use super::pacing::pace;
 use super::replica::{Replica, Role};
 use super::{Partition, Shard};
-use crate::log::{AppendError, DiskId, LogId, Segment, Transfer, Update};
+use crate::log::{AppendError, DiskId, Epochs, LogId, Segment, Transfer, Update};
 use crate::stats::Counter;
 
 const POLL: Duration = Duration::from_millis(5);
@@ -42,7 +42,11 @@ impl Lane {
 
 impl Shard {
     /// Those that succeed stay attached, and have every record that the leading copy has.
-    pub async fn join(&self, disk: DiskId, logs: Vec<LogId>) -> Vec<(LogId, Result<(), String>)> {
+    pub async fn join(
+        self: &Rc<Self>,
+        disk: DiskId,
+        logs: Vec<LogId>,
+    ) -> Vec<(LogId, Result<(), String>)> {
         let partitions = Vec::from_iter(logs.iter().filter_map(|&log| self.partition(log).ok()));
         let (lane, mut results) = (self.lane(disk), Vec::new());
         let mut shared =
@@ -85,6 +89,7 @@ impl Shard {
         logs.retain(|log| {
             partitions
                 .get(log)
+                .filter(|partition| partition.check_open().is_ok())
                 .and_then(|partition| partition.replica_on(disk))
                 .is_some_and(|replica| replica.role.get() == Role::CaughtUp)
         });
@@ -92,7 +97,7 @@ impl Shard {
     }
 
     async fn attach(
-        &self,
+        self: &Rc<Self>,
         lane: &Rc<Lane>,
         partitions: &[Rc<Partition>],
     ) -> Result<(), AppendError> {
@@ -106,21 +111,43 @@ impl Shard {
         };
         let leaders =
             Vec::from_iter(new.iter().filter(|partition| !partition.is_deleted()).map(standing));
-        lane.attempt_writing(move |store| store.begin_joining(&leaders)).await?;
+        self.begin_joining(lane, leaders).await?;
         if self.stopping.get() {
             return Err(AppendError::Stopping);
         }
         for partition in new.into_iter().filter(|partition| !partition.is_deleted()) {
-            lane.mark_dirty(&partition.attach(lane, self.now_ms()));
+            partition.attach(lane, self.now_ms()).mark_altered();
         }
         for partition in partitions {
             // One that fails shows again when it is filled.
-            let _ = partition.all_accepted().await;
+            let _ = partition.all_accepted().on_terms(Some(1)).await;
         }
         lane.attempt_checkpoint().await
     }
 
-    async fn fill(&self, partition: &Partition, replica: &Rc<Replica>) -> Result<(), CopyError> {
+    async fn begin_joining(
+        self: &Rc<Self>,
+        lane: &Rc<Lane>,
+        mut logs: Vec<(LogId, Option<(Epochs, i64)>)>,
+    ) -> Result<(), AppendError> {
+        let shard = self.clone();
+        let in_turn = async move |lane: Rc<Lane>| {
+            lane.outlast_readers().await;
+            let _turn = lane.checkpoint_turn.lock().await;
+            // The checkpoint may have let go of a deleted topic for good.
+            logs.retain(|&(log, _)| shard.directory.seats(log).is_some());
+            lane.run(move |store| store.begin_joining(&logs))
+                .await
+                .map_err(|error| lane.trouble(error))
+        };
+        lane.attempt(in_turn).await?
+    }
+
+    async fn fill(
+        &self,
+        partition: &Rc<Partition>,
+        replica: &Rc<Replica>,
+    ) -> Result<(), CopyError> {
         let (mut from, mut edition) = (0, partition.edition.get());
         while replica.role.get() == Role::Joining {
             // One at a time bounds what copying takes of the disk.
@@ -144,17 +171,19 @@ impl Shard {
                 (ours.cleaning, ours.standing.joining) = (theirs.cleaning.clone(), false);
                 replica.role.set(Role::Filled);
                 replica.unretired.set(true);
-                replica.lane.mark_dirty(replica);
+                replica.mark_altered();
                 self.agenda.touch(&replica.partition.upgrade().expect("the caller holds it"));
                 break;
             };
             for copy in [&source, replica] {
-                while !copy.copy.borrow().is_settled_below(end) {
-                    copy.lane.attempt_checkpoint().await?;
-                    self.may_copy(replica)?;
-                }
+                partition.settle_below(copy, end).await?;
+                self.may_copy(replica)?;
             }
             let segment = source.copy.borrow().sealed_from(end - 1)[0].clone();
+            // The copy that could mend it may be the one that this is to replace.
+            if partition.replicas().iter().filter(|other| other.is_in_sync()).count() > 1 {
+                self.scrub_segment(partition, &source, segment.base_offset, false).await?;
+            }
             self.ship(&source, replica, &segment, |lane| lane.knobs.get().move_rate).await?;
             replica.lane.replace(replica, segment);
             replica.unretired.set(true);
@@ -215,7 +244,11 @@ impl Shard {
     }
 
     /// Removes the disk's copies of `logs`, but for those that are attached.
-    pub async fn discard(&self, disk: DiskId, mut logs: Vec<LogId>) -> Result<(), AppendError> {
+    pub async fn discard(
+        self: &Rc<Self>,
+        disk: DiskId,
+        mut logs: Vec<LogId>,
+    ) -> Result<(), AppendError> {
         let lane = self.lane(disk).ok_or(AppendError::Offline)?;
         logs.retain(|log| {
             self.partitions
@@ -226,7 +259,7 @@ impl Shard {
         lane.finish_detached().await?;
         // In this order a crash leaves nothing that looks like damage, and no round brings a copy back.
         let emptied = Vec::from_iter(logs.iter().map(|&log| (log, None)));
-        lane.attempt_writing(move |store| store.begin_joining(&emptied)).await?;
+        self.begin_joining(&lane, emptied).await?;
         lane.attempt_checkpoint().await?;
         lane.attempt_writing(move |store| {
             store.remove_logs(&logs)?;

@@ -29,7 +29,7 @@ pub const BACKGROUND_WRITES_MAX: usize = 4;
 /// are full could send no more anyway.
 pub const GATHERED_ENOUGH: usize = 256 << 10;
 /// File reads at once, so that readers never take all the I/O threads.
-pub const FILE_READS_MAX: usize = 4;
+const FILE_READS_MAX: usize = 4;
 const UNBUDGETED_MAX: u64 = 64 << 10;
 /// A log that has rolled this often asks for a checkpoint.
 const CHANGED_SEGMENTS_MAX: usize = 16;
@@ -159,6 +159,11 @@ impl Lane {
         self.tasks.borrow().is_empty()
     }
 
+    /// A reader may be rebuilding an index, or mending. The semaphore is fair, so this outlasts them all.
+    pub async fn outlast_readers(&self) {
+        drop(self.file_reads.acquire_many(FILE_READS_MAX as u32).await);
+    }
+
     pub fn probe(&self) {
         self.probe_wanted.set(true);
         self.queued.notify_one();
@@ -268,6 +273,7 @@ impl Lane {
 
     /// Leaves the budget with what the checkpoint holds of a deleted copy, which goes with that.
     pub fn unbudget(&self, replica: &Replica) {
+        self.tell_budget();
         let checkpointed = self.store.log_state(replica.log).size_bytes();
         self.store
             .budget

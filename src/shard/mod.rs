@@ -37,7 +37,7 @@ use crate::record::{Checked, HEADER_LEN};
 use crate::stats::{Counter, Stats};
 use cleaner::Cleaner;
 use keeper::Agenda;
-use lane::{FILE_READS_MAX, Lane};
+use lane::Lane;
 
 pub use cleaner::{CleanerError, CleanerFacts, Compacted, Failure};
 pub use keeper::Droppable;
@@ -306,7 +306,7 @@ impl Shard {
 
     /// Lets go of deleted topics. When this returns, the shard will not touch their files again but
     /// on a disk that has stalled.
-    pub async fn drop_topics(&self, topics: &BTreeSet<Uuid>) -> Vec<LogId> {
+    pub async fn drop_topics(&self, topics: &BTreeSet<Uuid>) {
         let is_deleted = |log: &LogId, _: &mut _| topics.contains(&log.topic);
         let dropped: Vec<_> = self.partitions.borrow_mut().extract_if(is_deleted).collect();
         self.given_away.borrow_mut().retain(|log| !topics.contains(&log.topic));
@@ -334,20 +334,17 @@ impl Shard {
         for lane in self.lanes() {
             let here =
                 Vec::from_iter(replicas.extract_if(.., |replica| Rc::ptr_eq(&replica.lane, &lane)));
-            let outlast = async move {
-                // A reader may be rebuilding an index. The semaphore is fair, so this outlasts them all.
-                let Some(lane) = here.first().map(|replica| &replica.lane) else { return };
-                drop(lane.file_reads.acquire_many(FILE_READS_MAX as u32).await);
+            let outlast = |lane: Rc<Lane>| async move {
+                lane.outlast_readers().await;
                 drop(lane.checkpoint_turn.lock().await);
-                for replica in &here {
+                for replica in here {
                     drop(replica.write_turn.lock().await);
-                    lane.unbudget(replica);
+                    lane.unbudget(&replica);
                 }
             };
             // The disk counts as stalled until this ends, and nothing is removed from it meanwhile.
-            let _ = lane.unless_stalled(outlast).await;
+            let _ = lane.unless_stalled(outlast(lane.clone())).await;
         }
-        dropped.into_iter().map(|(log, _)| log).collect()
     }
 
     /// Moves all that `disks` have accepted into their segments, and frees their journals.

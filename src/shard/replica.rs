@@ -22,6 +22,8 @@ pub(super) struct Replica {
     pub queued: Cell<bool>,
     /// It has changed since its last checkpoint.
     pub dirty: Cell<bool>,
+    /// It has changed by other means than appends since a checkpoint last looked at it.
+    pub altered: Cell<bool>,
     pub flushing: Cell<bool>,
     /// Its shard no longer looks after it.
     pub deleted: Cell<bool>,
@@ -80,6 +82,7 @@ impl Replica {
             durable_offset: Cell::new(sequencer.next_offset),
             queued: Cell::new(false),
             dirty: Cell::new(false),
+            altered: Cell::new(false),
             flushing: Cell::new(false),
             deleted: Cell::new(false),
             direct: Cell::new(Direct::Idle),
@@ -108,9 +111,16 @@ impl Replica {
         self.partition.upgrade().is_some_and(is_read)
     }
 
+    pub fn mark_altered(self: &Rc<Self>) {
+        self.altered.set(true);
+        self.lane.mark_dirty(self);
+    }
+
     /// It is given no more batches, and its lane finishes with those that it has.
-    pub fn freeze(&self, partition: &Partition) {
+    pub fn freeze(self: &Rc<Self>, partition: &Partition) {
         self.frozen.replace(Some(Box::new(partition.sequencer.borrow().clone())));
+        self.mark_altered();
+        self.lane.want_checkpoint();
     }
 
     /// The batches below this need no longer be in memory, once they are written.

@@ -62,6 +62,22 @@ impl Shard {
     }
 }
 
+impl Partition {
+    /// Returns once the copy's checkpoint has its segments below `offset` as they are, or it is detached.
+    pub(super) async fn settle_below(
+        self: &Rc<Self>,
+        replica: &Replica,
+        offset: i64,
+    ) -> Result<(), AppendError> {
+        while replica.is_attached() && !replica.copy.borrow().is_settled_below(offset) {
+            // A checkpoint settles only what every copy has.
+            self.all_accepted().on_terms(Some(1)).await?;
+            replica.lane.attempt_checkpoint().await?;
+        }
+        Ok(())
+    }
+}
+
 impl Lane {
     /// Puts a segment in the place of those that it overlaps, and returns their size.
     pub fn replace(&self, replica: &Replica, segment: Segment) -> u64 {

@@ -7,16 +7,36 @@ use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use super::joining::CopyError;
+use super::lane::Lane;
 use super::pacing::pace;
 use super::replica::Replica;
 use super::{Partition, Shard};
-use crate::log::{AppendError, Moment, Point, SegmentId};
+use crate::log::{AppendError, Moment, Point, SegmentId, Store};
 use crate::stats::{Counter, EventKind};
 
 /// After a scrub that a disk's trouble has cut short.
 const RETRY_MS: i64 = 600_000;
 /// Damage that a reader meets is looked into at most this often.
 const MEND_PAUSE_MS: i64 = 2_000;
+
+impl Replica {
+    /// Only while the copy is attached, since after that its files may go.
+    async fn attempt_on_files<T: Send + 'static>(
+        self: &Rc<Self>,
+        work: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> Result<T, AppendError> {
+        let replica = self.clone();
+        let in_turn = async move |lane: Rc<Lane>| {
+            let _permit = lane.file_reads.acquire().await;
+            if replica.is_attached() {
+                Ok(lane.run_in_background(work).await)
+            } else {
+                Err(AppendError::Busy)
+            }
+        };
+        self.lane.attempt(in_turn).await?
+    }
+}
 
 impl Shard {
     /// Has every copy scrubbed now, whenever it last was.
@@ -121,7 +141,7 @@ impl Shard {
     }
 
     /// Scrubs what the file holds of the segment with `offset`. Returns where that segment ends.
-    async fn scrub_segment(
+    pub(super) async fn scrub_segment(
         &self,
         partition: &Partition,
         replica: &Rc<Replica>,
@@ -152,10 +172,8 @@ impl Shard {
             may_go_on()?;
             let (began, from, stats) = (Instant::now(), at, self.stats.clone());
             let damage;
-            (at, damage) = replica
-                .lane
-                .attempt_in_background(move |store| view.scrub(store, &stats, from))
-                .await??;
+            (at, damage) =
+                replica.attempt_on_files(move |store| view.scrub(store, &stats, from)).await??;
             self.stats.add(Counter::ScrubbedBytes, at.position - from.position);
             if let Some(damaged) = damage {
                 self.mend(partition, replica, id, damaged).await?;
@@ -184,16 +202,13 @@ impl Shard {
                     (partition.view(&other, id), partition.view(replica, id))
             {
                 let wanted = left.clone();
-                let read = other
-                    .lane
-                    .attempt_in_background(move |store| theirs.sound_bytes(store, wanted))
-                    .await;
+                let read =
+                    other.attempt_on_files(move |store| theirs.sound_bytes(store, wanted)).await;
                 let Ok(Ok(Some((bytes, reached)))) = read else { break };
                 let position = std::mem::replace(&mut left.start, reached).position;
                 self.stats.add(Counter::MendedBytes, bytes.len() as u64);
                 let written = replica
-                    .lane
-                    .attempt_in_background(move |store| ours.mend(store, position, bytes))
+                    .attempt_on_files(move |store| ours.mend(store, position, bytes))
                     .await?;
                 written.map_err(|error| replica.lane.trouble(error))?;
             }

@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tokio::time::{Instant, timeout_at};
+
 use super::lane::Lane;
 use super::partition::Intake;
 use super::replica::Replica;
@@ -20,7 +22,33 @@ pub struct Handover {
     edition: u32,
 }
 
+/// A copy that is wanted, and not yet in sync.
+pub struct Arrival {
+    pub disk: DiskId,
+    pub size_bytes: u64,
+    pub offsets_lacking: i64,
+}
+
 impl Shard {
+    pub fn arrivals(&self, log: LogId) -> Vec<Arrival> {
+        let due = self.directory.seats(log).map(|seats| seats.wanted - seats.in_sync);
+        let due = due.filter(|due| !due.is_empty());
+        let Some((due, Ok(partition))) = due.map(|due| (due, self.partition(log))) else {
+            return Vec::new();
+        };
+        let (facts, span) = (partition.facts(), partition.start_offset()..partition.high_watermark());
+        let held = |segment: &crate::log::Segment| {
+            (segment.end.offset.min(span.end) - segment.base_offset.max(span.start)).max(0)
+        };
+        let arrival = |disk| {
+            let replica = partition.replica_on(disk);
+            let held = replica.map_or(0, |one| one.copy.borrow().segments().iter().map(held).sum());
+            let size_bytes = facts.copy_on(disk).map_or(0, |copy| copy.size_bytes);
+            Arrival { disk, size_bytes, offsets_lacking: (span.end - span.start - held).max(0) }
+        };
+        due.iter().map(arrival).collect()
+    }
+
     pub fn add_disk(&self, store: Arc<Store>) {
         let disk = store.disk;
         if self.lane(disk).is_some_and(|lane| Arc::ptr_eq(&lane.store, &store)) {
@@ -41,10 +69,12 @@ impl Shard {
 
     /// Lets go of a failed disk. The partitions that cannot do without it are offline until it is back.
     pub fn remove_disk(&self, disk: DiskId) {
-        let needs_it =
-            |_: &LogId, partition: &mut Rc<Partition>| partition.replica_on(disk).is_some();
+        let needs_it = |_: &LogId, partition: &mut Rc<Partition>| {
+            partition.detach_if(|replica| replica.lane.store.disk == disk && !replica.is_in_sync());
+            partition.advance(self.now_ms());
+            partition.replica_on(disk).is_some()
+        };
         for (_, partition) in Vec::from_iter(self.partitions.borrow_mut().extract_if(needs_it)) {
-            partition.detach_if(|replica| replica.lane.store.disk != disk && !replica.is_in_sync());
             partition.replicas().iter().for_each(|replica| replica.freeze(&partition));
             self.let_go(&partition, AppendError::Offline);
         }
@@ -67,11 +97,12 @@ impl Shard {
     }
 
     /// Nothing may be sent to the partition from the start of this until it has been taken over.
-    pub async fn hand_over(&self, log: LogId) -> Result<Handover, AppendError> {
+    pub async fn hand_over(&self, log: LogId, deadline: Instant) -> Result<Handover, AppendError> {
         self.load_all().await;
         let partition = self.partition(log)?;
         let _files = partition.files_turn.try_lock().or(Err(AppendError::Busy))?;
-        partition.all_accepted().await?;
+        // It may be waiting for a disk to be dropped, which waits for this.
+        timeout_at(deadline, partition.all_accepted()).await.or(Err(AppendError::Busy))??;
         loop {
             let replicas = partition.replicas();
             if partition.is_deleted() || replicas.iter().any(|replica| !replica.is_in_sync()) {
@@ -127,25 +158,42 @@ impl Shard {
         self.partitions.borrow_mut().insert(log, partition);
     }
 
-    /// Readies the best of an offline partition's copies to lead, and says which that is.
+    /// For each offline partition, readies the best of its copies on the given disks to lead. Returns
+    /// how that went on each disk.
     pub async fn elect(
         &self,
-        log: LogId,
-        candidates: DiskSet,
+        logs: Vec<(LogId, DiskSet)>,
         least_epoch: i32,
-    ) -> Result<DiskId, AppendError> {
-        let lanes = Vec::from_iter(candidates.iter().filter_map(|disk| self.lane(disk)));
-        for lane in &lanes {
-            lane.finish_detached().await?;
+    ) -> Vec<(DiskId, Result<Vec<LogId>, AppendError>)> {
+        let mut lanes = Vec::new();
+        for lane in self.lanes() {
+            if lane.finish_detached().await.is_ok() {
+                lanes.push((lane, Vec::new()));
+            }
         }
-        let merit = |lane: &&Rc<Lane>| {
-            let state = lane.store.log_state(log);
-            (!state.standing.joining, state.rank())
+        for (log, candidates) in logs {
+            let merit = |(lane, _): &&mut (Rc<Lane>, _)| {
+                let state = lane.store.log_state(log);
+                (!state.standing.joining, state.rank())
+            };
+            let best = lanes
+                .iter_mut()
+                .filter(|(lane, _)| candidates.contains(lane.store.disk))
+                .max_by_key(merit);
+            best.into_iter().for_each(|(_, chosen)| chosen.push(log));
+        }
+        let elect = async |(lane, logs): (Rc<Lane>, Vec<LogId>)| {
+            // No round may speak of offsets that are about to be given out again.
+            let (saved, chosen) = (lane.attempt_checkpoint().await, logs.clone());
+            let elected = async {
+                saved?;
+                lane.attempt_writing(move |store| store.elect(&chosen, least_epoch)).await
+            };
+            (lane.store.disk, elected.await.map(|()| logs))
         };
-        let best = lanes.iter().max_by_key(merit).ok_or(AppendError::Offline)?;
-        // No round may speak of offsets that are about to be given out again.
-        best.attempt_checkpoint().await?;
-        best.attempt_writing(move |store| store.elect(log, least_epoch)).await?;
-        Ok(best.store.disk)
+        futures_util::future::join_all(
+            lanes.into_iter().filter(|(_, logs)| !logs.is_empty()).map(elect),
+        )
+        .await
     }
 }

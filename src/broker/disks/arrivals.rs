@@ -55,6 +55,31 @@ impl Broker {
         }
     }
 
+    /// Returns whether it is a voter now, or there is none.
+    async fn seat_witness(&self) -> bool {
+        let is_seated = || {
+            self.config().storage.witness.is_none()
+                || self.steward().voters.borrow().contains_key(&None)
+        };
+        if !is_seated() {
+            let shared = self.shared.clone();
+            let open = move || {
+                let fs = open_witness(&*shared.mounts, &shared.config.load(), &shared.stats[0])?;
+                Some(Elector { disk: None, file: RosterFile::load(&*fs).ok()?.0, fs })
+            };
+            if let Some(witness) = self.shard.io.run(open).await {
+                self.steward().voters.borrow_mut().entry(None).or_insert(Voter::new(witness));
+            }
+        }
+        is_seated()
+    }
+
+    pub(super) async fn await_witness(self: Rc<Self>) {
+        while self.shared.roster.load().is_stored() && !self.seat_witness().await {
+            tokio::time::sleep(LOOK_PERIOD).await;
+        }
+    }
+
     fn note_unused(&self, dir: &Path, why: String) {
         if self.steward().notes.borrow_mut().insert(dir.into(), why.clone()).as_ref() != Some(&why)
         {
@@ -79,6 +104,9 @@ impl Broker {
         };
         match (role, sighting.fs) {
             (Role::Unused(why), _) => Err(DiskError::Refused(why)),
+            (Role::Member(_), _) if as_new => Err(DiskError::Refused(format!(
+                "{dir:?} still holds its disk, which is taken back by itself; to give that up, empty it first"
+            ))),
             (Role::Member(disk), _) if self.shard.now_ms() < self.rests_until(disk) => Ok(()),
             (Role::Member(disk), Some(fs)) => {
                 self.take_back(disk, fs).await.inspect_err(|_| self.note_down(disk, true))
@@ -132,25 +160,10 @@ impl Broker {
     }
 
     async fn enrol(self: &Rc<Self>, dir: &Path, id: Option<uuid::Uuid>) -> Result<(), DiskError> {
-        let (shared, path, needs_witness) = (
-            self.shared.clone(),
-            dir.to_owned(),
-            !self.steward().voters.borrow().contains_key(&None),
-        );
-        let open = move || {
-            let witness = needs_witness
-                .then(|| open_witness(&*shared.mounts, &shared.config.load(), &shared.stats[0]))
-                .flatten();
-            let witness = witness.and_then(|fs| {
-                Some(Elector { disk: None, file: RosterFile::load(&*fs).ok()?.0, fs })
-            });
-            shared.mounts.open(&path, true).map(|fs| (fs, witness))
-        };
-        let (fs, witness) = self.shard.io.run(open).await.map_err(StartError::from)?;
-        self.steward()
-            .voters
-            .borrow_mut()
-            .extend(witness.map(|witness| (None, Voter::new(witness))));
+        self.seat_witness().await;
+        let (mounts, path) = (self.shared.mounts.clone(), dir.to_owned());
+        let fs =
+            self.shard.io.run(move || mounts.open(&path, true)).await.map_err(StartError::from)?;
         let member = Member {
             id: id.unwrap_or_else(|| fs.new_id()),
             path: dir.into(),
@@ -168,6 +181,7 @@ impl Broker {
         })
         .await?;
         self.stats().report(EventKind::Copies, format_args!("{dir:?} is a new disk"));
+        spawn_local(self.clone().await_witness());
         Ok(())
     }
 
@@ -185,7 +199,7 @@ impl Broker {
         );
         let message = format!("{path:?} is back, and its copies are catching up");
         self.admit(&mut catalog, recovered, |roster| {
-            roster.number.0 += 1;
+            roster.returns += 1;
             roster.members[disk.0].path = path;
             // Where another copy went down with it, the two may differ.
             let shared =
@@ -232,7 +246,7 @@ impl Broker {
         let revived =
             Vec::from_iter(all.filter(|&log| amending.roster.seats(log).in_sync.contains(disk)));
         self.shared.stores.rcu(|stores| stores.update(disk, store.clone()));
-        self.shared.limit_files();
+        self.shared.share_out_files();
         steward.watch(self, store.clone());
         let added = store.clone();
         self.shared

@@ -10,12 +10,11 @@ use rustc_hash::FxHashMap;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::recover::unclean_epoch;
 use super::{DiskError, logs_of, state_logs, wish};
 use crate::broker::Broker;
 use crate::broker::group_log::shard_of;
-use crate::catalog::{Catalog, Snapshot, Topic};
-use crate::log::{DiskId, DiskSet, LogId, Seats};
+use crate::catalog::{Snapshot, Topic};
+use crate::log::{DiskId, LogId, Seats};
 use crate::placement::{Load, Membership, Roster, Scale, Seating};
 use crate::stats::EventKind;
 
@@ -160,6 +159,10 @@ impl Broker {
         }
     }
 
+    pub(super) fn is_copying(&self, shard: u16) -> bool {
+        self.steward().jobs.borrow().iter().any(|(key, job)| key.0 == shard && job.is_running)
+    }
+
     pub(super) async fn converge(self: Rc<Self>) {
         loop {
             let retry_ms = match self.shared.roster.load().is_stored() {
@@ -180,7 +183,7 @@ impl Broker {
     /// Returns when there will be something to try again.
     pub(super) async fn converge_once(self: &Rc<Self>) -> Result<Option<i64>, DiskError> {
         let mut catalog = self.admin().catalog.lock().await;
-        self.elect_where_allowed(&mut catalog).await?;
+        let is_elected = self.elect_where_allowed(&mut catalog).await;
         let (mut amending, topics, shards) =
             (self.amend_roster().await, catalog.snapshot(), self.shared.shard_count());
         let (mut loads, mut changed) = (self.loads(true).await, Vec::new());
@@ -207,7 +210,11 @@ impl Broker {
             .jobs
             .borrow_mut()
             .retain(|key, job| job.is_running || tasks.contains_key(key));
-        Ok(tasks.into_iter().filter_map(|(key, tasks)| self.start_job(key, tasks, &loads)).min())
+        Ok(tasks
+            .into_iter()
+            .filter_map(|(key, tasks)| self.start_job(key, tasks, &loads))
+            .chain((!is_elected).then(|| self.shard.now_ms() + RETRY_MS_MAX))
+            .min())
     }
 
     fn tasks(&self, roster: &Roster, topics: &Snapshot) -> BTreeMap<(u16, DiskId), Tasks> {
@@ -319,6 +326,8 @@ impl Broker {
             let seats = amending.roster.seats(log);
             amending.roster.seat(log, Seats { in_sync: seats.in_sync.with(disk), ..seats });
         }
+        // The copy that they have caught up with may have gone down meanwhile.
+        amending.drop_down_disks();
         amending.commit(false).await?;
         let message = format!(
             "{} copies on {:?} have caught up, and are in sync",
@@ -326,64 +335,7 @@ impl Broker {
             amending.roster.path(disk)
         );
         self.stats().report(EventKind::Copies, message);
-        amending.tell_shards(Some(logs)).await;
-        Ok(())
-    }
-
-    /// Lets a copy that is out of sync lead an offline partition, where the topic allows that.
-    async fn elect_where_allowed(self: &Rc<Self>, catalog: &mut Catalog) -> Result<(), DiskError> {
-        let (topics, up, present) =
-            (catalog.snapshot(), self.shared.disks_up(), self.shared.disks_that(|_| true));
-        for topic in topics.topics().filter(|topic| topic.settings.unclean_election) {
-            for (log, placed) in logs_of(topic).zip(&topic.partitions) {
-                let (roster, stores) =
-                    (self.shared.roster.load_full(), self.shared.stores.load_full());
-                let seats = roster.seats(log);
-                // With no copy at all it starts empty, but only once its disks are given up for good.
-                let holders = DiskSet::from_iter(
-                    up.iter().filter(|disk| stores.get(disk).is_some_and(|store| store.holds(log))),
-                );
-                let candidates =
-                    if holders.is_empty() && (seats.in_sync & roster.disks()).is_empty() {
-                        seats.wanted & up
-                    } else {
-                        holders
-                    };
-                let is_busy = self
-                    .steward()
-                    .jobs
-                    .borrow()
-                    .iter()
-                    .any(|(key, job)| key.0 == placed.shard && job.is_running);
-                if !(seats.in_sync & present).is_empty() || candidates.is_empty() || is_busy {
-                    continue;
-                }
-                let epoch = unclean_epoch(&roster).max(placed.leader_epoch.saturating_add(1));
-                let elect = async move |broker: Rc<Broker>| {
-                    broker.shard.elect(log, candidates, epoch).await
-                };
-                let disk = self
-                    .shared
-                    .send(placed.shard, elect)
-                    .await
-                    .await
-                    .or(Err(crate::broker::AppendError::Stopping))??;
-                let mut amending = self.amend_roster().await;
-                amending.roster.number.0 += 1;
-                amending.roster.seat(log, Seats { in_sync: DiskSet::of(disk), ..seats });
-                amending.commit(false).await?;
-                drop(amending);
-                self.revive(catalog, &stores[&disk], &[log]).await;
-                let end = stores[&disk].log_state(log).sequencer.next_offset;
-                let message = format!(
-                    "{}-{} is led by its copy on {:?}, which was out of sync: records from offset {end} are lost",
-                    topic.name,
-                    log.partition,
-                    roster.path(disk)
-                );
-                self.stats().report(EventKind::Damage, message);
-            }
-        }
+        amending.tell_shards(None).await;
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::DiskError;
 use crate::broker::{AppendError, Broker};
@@ -12,10 +12,22 @@ use crate::log::LogId;
 
 /// The longest that requests are held while those before them finish.
 const PAUSE_MAX: Duration = Duration::from_millis(500);
+/// Copying holds a move up. That of the state logs onto a new disk, for one, is soon over.
+const ATTEMPTS: usize = 4;
 
 impl Broker {
-    /// Holds all requests to partitions for about as long as a checkpoint takes.
     pub(super) async fn move_to_shards(&self, moves: Vec<(LogId, u16)>) -> Result<(), DiskError> {
+        for _ in 1..ATTEMPTS {
+            match self.try_moves(moves.clone()).await {
+                Err(DiskError::Log(AppendError::Busy)) => sleep(2 * PAUSE_MAX).await,
+                outcome => return outcome,
+            }
+        }
+        self.try_moves(moves).await
+    }
+
+    /// Holds all requests to partitions for about as long as a checkpoint takes.
+    async fn try_moves(&self, moves: Vec<(LogId, u16)>) -> Result<(), DiskError> {
         let mut catalog = self.admin().catalog.lock().await;
         // Most of what must be saved is saved before the pause.
         self.shared
@@ -34,6 +46,7 @@ impl Broker {
             if is_quiet { Ok(()) } else { Err(AppendError::Busy) },
             catalog.snapshot(),
         );
+        let deadline = Instant::now() + 4 * PAUSE_MAX;
         for (log, to) in moves.into_iter().filter(|_| is_quiet) {
             let Some(from) = topics
                 .by_id(log.topic)
@@ -42,7 +55,8 @@ impl Broker {
             else {
                 continue;
             };
-            let outcome = if from == to { Ok(()) } else { self.hand_over(log, from, to).await };
+            let outcome =
+                if from == to { Ok(()) } else { self.hand_over(log, from, to, deadline).await };
             moved.extend(outcome.is_ok().then_some((log, to)));
             result = result.and(outcome);
         }
@@ -58,16 +72,17 @@ impl Broker {
         Ok(result?)
     }
 
-    async fn hand_over(&self, log: LogId, from: u16, to: u16) -> Result<(), AppendError> {
-        if self.steward().jobs.borrow().iter().any(|(key, job)| key.0 == from && job.is_running) {
+    async fn hand_over(
+        &self,
+        log: LogId,
+        from: u16,
+        to: u16,
+        deadline: Instant,
+    ) -> Result<(), AppendError> {
+        if self.is_copying(from) || Instant::now() > deadline {
             return Err(AppendError::Busy);
         }
-        // A commit that waits for a disk to be dropped would wait for the roster's lock.
-        let give = async move |broker: Rc<Broker>| {
-            timeout(4 * PAUSE_MAX, broker.shard.hand_over(log))
-                .await
-                .unwrap_or(Err(AppendError::Busy))
-        };
+        let give = async move |broker: Rc<Broker>| broker.shard.hand_over(log, deadline).await;
         let handover =
             self.shared.send(from, give).await.await.or(Err(AppendError::Stopping))??;
         let take = move |broker: Rc<Broker>| std::future::ready(broker.shard.take_over(handover));

@@ -68,13 +68,7 @@ impl Broker {
     /// Returns whether the roster that counts is now the right one.
     pub(super) async fn drop_down_disks(&self) -> bool {
         let mut amending = self.amend_roster().await;
-        let (all, usable) = (
-            amending.roster.disks_that(|_| true),
-            self.shared.disks_that(|store| !store.health.has_failed()),
-        );
-        // Where it must choose, it keeps a stalled copy before a failed one.
-        let changed = amending.roster.drop_disks(all - usable)
-            | amending.roster.drop_disks(all - self.shared.disks_up());
+        let changed = amending.drop_down_disks();
         let result =
             if changed || !amending.is_sure() { amending.commit(false).await } else { Ok(()) };
         amending.tell_shards(None).await;
@@ -92,6 +86,7 @@ impl Broker {
     /// state log stays until a restart, since what is in memory cannot be read anew.
     pub(super) async fn let_go_of(self: Rc<Self>, disk: DiskId) {
         let amending = loop {
+            self.drop_down_disks().await;
             let amending = self.amend_roster().await;
             if amending.is_sure()
                 && !state_logs().any(|log| amending.roster.seats(log).in_sync.contains(disk))
@@ -102,7 +97,15 @@ impl Broker {
             sleep(10 * RETRY).await;
         };
         amending.tell_shards(None).await;
-        self.shared.stores.rcu(|stores| stores.without(&disk));
+        if let Some(store) =
+            self.shared.stores.rcu(|stores| stores.without(&disk)).get(&disk).cloned()
+        {
+            // Closing can block.
+            let io = self.shard.io.on(&*store.fs);
+            spawn_local(
+                async move { io.run(move || store.files.close_idle(Duration::ZERO)).await },
+            );
+        }
         self.shared
             .ask_each_shard(move |broker: Rc<Broker>| {
                 std::future::ready(broker.shard.remove_disk(disk))

@@ -6,6 +6,7 @@
 mod arrivals;
 mod converge;
 mod cores;
+mod election;
 mod health;
 mod operate;
 mod recover;
@@ -51,7 +52,7 @@ pub(super) struct Steward {
     tried: Mutex<(u32, u64)>,
     voters: RefCell<BTreeMap<Option<DiskId>, Rc<Voter>>>,
     /// What runs for each disk that is in use.
-    tasks: RefCell<BTreeMap<DiskId, [AbortHandle; 2]>>,
+    tasks: RefCell<BTreeMap<DiskId, [AbortHandle; 3]>>,
     work: Notify,
     dirs_changed: Notify,
     /// Copying onto a disk, or removing from it, by each shard.
@@ -116,11 +117,20 @@ impl Steward {
         broker.shared.stores().into_iter().for_each(|store| steward.watch(broker, store));
         spawn_local(broker.clone().converge());
         spawn_local(broker.clone().await_arrivals());
+        spawn_local(broker.clone().await_witness());
     }
 
     fn watch(&self, broker: &Rc<Broker>, store: Arc<Store>) {
         let disk = store.disk;
+        let (left, steward) = (store.clone(), broker.clone());
+        let clear_up = async move {
+            loop {
+                left.copy_left.notified().await;
+                steward.steward().work.notify_one();
+            }
+        };
         let tasks = [
+            spawn_local(clear_up),
             spawn_local(broker.clone().watch_space(store.clone())),
             spawn_local(broker.clone().watch_health(store)),
         ];

@@ -18,6 +18,9 @@ use crate::log::{Clock, DiskId, DiskSet, LogId, Recovery, Seats, StartError, Sto
 use crate::placement::{Member, Membership, Role, Roster, RosterFile, Scale, Seating, Votes};
 use crate::stats::{EventKind, Stats};
 
+/// A disk that was given up may have seen more starts than the others, and must never outrank them.
+const OVERRULING_LEAD: u32 = 100_000;
+
 pub(in crate::broker) struct Recovered {
     pub roster: Roster,
     pub stores: BTreeMap<DiskId, Store>,
@@ -44,9 +47,12 @@ pub(in crate::broker) fn recover(
     shards: usize,
 ) -> Result<Recovered, BootError> {
     let Survey { roster, is_overruled, mut present, new, notes } = survey;
-    let before = roster.clone();
+    let promised = roster.promised + if is_overruled { OVERRULING_LEAD } else { 1 };
+    let (before, roster) = (
+        Roster { promised, ..roster.clone() },
+        Roster { promised, number: (promised, 0), ..roster },
+    );
     let mut start = Start { mounts, config, stats, shards, roster, notes };
-    start.roster.number = (before.number.0 + 1, 0);
     start.roster.has_witness = config.storage.witness.is_some();
     for (path, id) in new {
         present.extend(start.enrol(path, id)?);
@@ -171,6 +177,9 @@ impl<'a> Start<'a> {
             .iter()
             .max_by_key(|disk| recoveries[disk].store().log_state(LogId::CATALOG).rank())
             .expect("one is present");
+        let others =
+            Vec::from_iter(holders.without(source).iter().map(|disk| recoveries[&disk].store()));
+        mend(recoveries[&source].store(), LogId::CATALOG, &others, self.stats);
         let catalog = read_catalog(
             recoveries[&source].store(),
             self.stats,
@@ -219,7 +228,7 @@ impl<'a> Start<'a> {
                     .max_by_key(|disk| stores[disk].log_state(log).rank())
                     .expect("one is present");
                 stores[&best]
-                    .elect(log, unclean_epoch(&self.roster))
+                    .elect(&[log], unclean_epoch(&self.roster))
                     .map_err(|error| failed(&self.roster, best, error))?;
                 self.stats.report(EventKind::Damage, format_args!("every copy of state log {log} that was in sync is gone, so an older one is used"));
                 seats.in_sync = DiskSet::of(best);
@@ -265,14 +274,13 @@ impl<'a> Start<'a> {
         for log in state_logs() {
             let copies =
                 Vec::from_iter(self.roster.seats(log).in_sync.iter().map(|disk| &stores[&disk]));
-            // If it fails, reading the log reports the damage.
-            let _ = (copies.len() > 1).then(|| copies[0].mend_from(log, &copies[1..], self.stats));
+            mend(copies[0], log, &copies[1..], self.stats);
         }
         Ok(())
     }
 
-    /// Writes the roster twice. A start that was cut short may have left another with the same number
-    /// as the first, but only one that got as far as the second can have been acted on.
+    /// First has a majority promise this start's number, beside the roster as it was. So a version that
+    /// only a few took is outranked by those of every later start.
     fn vote(
         &mut self,
         stores: &BTreeMap<DiskId, Store>,
@@ -287,22 +295,31 @@ impl<'a> Start<'a> {
             Some(Elector { file: RosterFile::load(&*fs).ok()?.0, disk, fs })
         };
         let mut electors = Vec::from_iter(places.into_iter().filter_map(elector));
-        for version in (0..2).filter(|_| self.roster.members.len() > 1).collect::<Vec<_>>() {
-            self.roster.number.1 = version;
+        for roster in [before, &self.roster].into_iter().filter(|roster| roster.is_stored()) {
             let mut votes = Votes::default();
-            for elector in &mut electors {
-                match elector.vote(&self.roster).flatten() {
+            for elector in electors
+                .iter_mut()
+                .filter(|elector| elector.disk.is_none_or(|disk| disk.0 < roster.members.len()))
+            {
+                match elector.vote(roster).flatten() {
                     Ok(()) => votes.add(elector.disk),
                     Err(error) => self.notes.push((elector.fs.root().into(), error.to_string())),
                 }
             }
-            if !(self.roster.is_carried_by(votes)
+            if !(roster.is_carried_by(votes)
                 && (before.members.is_empty() || before.is_carried_by(votes)))
             {
                 return Err(waiting(&self.roster, votes.disks, &self.notes, self.config));
             }
         }
         Ok(electors)
+    }
+}
+
+/// If it fails, reading the log reports the damage.
+fn mend(store: &Store, log: LogId, others: &[&Store], stats: &Stats) {
+    if !others.is_empty() {
+        let _ = store.mend_from(log, others, stats);
     }
 }
 
@@ -346,6 +363,8 @@ pub(super) fn raise_epochs(store: &Store, logs: &[LogId], least: i32) -> io::Res
 pub(super) fn unclean_epoch(roster: &Roster) -> i32 {
     roster
         .first_epoch
-        .saturating_add(roster.number.0.saturating_mul(4).min(i32::MAX as u32 / 2) as i32)
+        .saturating_add(
+            (roster.number.0 + roster.returns).saturating_mul(4).min(i32::MAX as u32 / 2) as i32,
+        )
         .saturating_add(1000)
 }

@@ -132,11 +132,11 @@ pub fn survey(
     let witness = witness.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));
     let ballots =
         sightings.iter().filter_map(|(_, sighting)| sighting.ballot.as_ref()).chain(&witness);
-    let newest = ballots
-        .filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id))
-        .max_by_key(|ballot| ballot.roster.number);
+    let ballots = ballots.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));
+    let promised = ballots.clone().map(|ballot| ballot.roster.promised).max().unwrap_or(0);
+    let newest = ballots.max_by_key(|ballot| ballot.roster.number);
     let roster = match newest {
-        Some(ballot) => ballot.roster.clone(),
+        Some(ballot) => Roster { promised, ..ballot.roster.clone() },
         None if unreadable.is_empty() => first_roster(&sightings)?,
         None => return Err(unreadable.remove(0).1),
     };

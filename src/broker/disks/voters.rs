@@ -128,11 +128,19 @@ impl Amending<'_> {
         *self.tried == self.broker.shared.roster.load().number
     }
 
+    /// Takes them out of sync wherever a better copy is left. Returns whether any was.
+    pub fn drop_down_disks(&mut self) -> bool {
+        let (all, shared) = (self.roster.disks_that(|_| true), &self.broker.shared);
+        // Where it must choose, it keeps a stalled copy before a failed one.
+        self.roster.drop_disks(all - shared.disks_that(|store| !store.has_failed()))
+            | self.roster.drop_disks(all - shared.disks_up())
+    }
+
     /// Returns once the new version counts. Unless `overruling`, the voters of the old one must carry
     /// it too, since a start that finds only them goes by their rules.
     pub async fn commit(&mut self, overruling: bool) -> Result<(), DiskError> {
         let (broker, before) = (self.broker, self.broker.shared.roster.load_full());
-        *self.tried = (self.tried.0.max(self.roster.number.0), self.tried.1 + 1);
+        self.tried.1 += 1;
         self.roster.number = *self.tried;
         let (roster, down) = (
             Arc::new(self.roster.clone()),

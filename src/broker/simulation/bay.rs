@@ -45,11 +45,15 @@ impl Bay {
     }
 
     pub fn insert(&self, dir: impl AsRef<Path>, image: Image) {
+        // A later life must not draw the same salts and ids again.
+        let past = image.files().fold(0, |all, (_, bytes)| {
+            all ^ u64::from(crate::record::crc32c(&bytes[..bytes.len().min(64)]))
+        });
         let mut timeline = self.timeline.lock();
         let disk = SimulatedDisk::at(
             dir.as_ref().into(),
             image.clone(),
-            self.seed << 32 | timeline.len() as u64,
+            (self.seed << 48 | (timeline.len() as u64) << 32) ^ past,
         );
         disk.state().timeline = Some(self.timeline.clone());
         timeline.push((dir.as_ref().into(), image));
@@ -110,9 +114,14 @@ impl Bay {
             let brokers: Vec<_> = seeds.into_iter().map(|seed| seed.start(io.clone())).collect();
             let caller = brokers[0].connect(([127, 0, 0, 1], 0).into());
             let node = Node { brokers, caller };
-            tokio::time::timeout(Duration::from_secs(600), work(&node))
-                .await
-                .or(Err("it hangs".into()))
+            match tokio::time::timeout(Duration::from_secs(600), work(&node)).await {
+                Ok(result) => Ok(result),
+                Err(_) => Err(format!(
+                    "it hangs, in seed {}: {:#?}",
+                    self.seed,
+                    node.broker().shared.report_disks().await
+                )),
+            }
         })
     }
 }

@@ -75,7 +75,9 @@ impl Ledger {
                 }
                 Fact::Deleted(id) => ensure!(catalog.by_id(id).is_none(), "topic {id} is back"),
                 Fact::LeaderEpoch(id, partition, epoch) => {
-                    let now = catalog.by_id(id).and_then(|topic| topic.partition(partition));
+                    let online =
+                        catalog.by_id(id).filter(|topic| !node.is_offline(topic, partition));
+                    let now = online.and_then(|topic| topic.partition(partition));
                     ensure!(now.is_none_or(|now| now.leader_epoch >= epoch), "an epoch went back");
                 }
                 _ => {}
