@@ -51,9 +51,10 @@ pub use disks::{
     Absence, BootError, DiskError, DiskReport, DiskState, Mounts, Move, Order, Place, Survey,
     all_logs, survey,
 };
+pub use log_dirs::{LogDir, MoveError, StoredCopy};
 pub use memory::{Memory, Reservation};
 pub use upkeep::NewStart;
-pub use verify::verify;
+pub use verify::{Siblings, verify};
 
 /// Messages that may wait for one shard. A sender past it waits too.
 const INBOX_MESSAGES_MAX: usize = 1024;
@@ -104,6 +105,8 @@ pub struct Shared {
     connections: AtomicU64,
     /// Transactions that have ended and left their producer its epoch.
     ends_within_epoch: AtomicU64,
+    /// Where a Kafka client has last asked each partition to go, since the start.
+    asked_dirs: parking_lot::Mutex<BTreeMap<LogId, DiskId>>,
 }
 
 /// The answer of another shard. It fails only if that shard has stopped.

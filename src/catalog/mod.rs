@@ -21,7 +21,7 @@ use uuid::Uuid;
 use crate::config::{Config, TopicDefaults, topic};
 pub use error::CatalogError;
 pub use name::{NAME_LEN_MAX, NameError, check_name};
-pub use plan::{Assignment, Growth, NewTopic, Plan, Reconfiguration, TopicRef};
+pub use plan::{Assignment, Growth, NewTopic, Plan, Reconfiguration, TopicRef, check_nodes};
 pub use snapshot::{Placement, Snapshot, Topic};
 
 /// The only node, and so the only one that a manual assignment may name.

@@ -232,7 +232,7 @@ fn assigned_partitions(assignments: &[Assignment]) -> Result<i32, CatalogError> 
     Ok(count)
 }
 
-fn check_nodes(nodes: &[i32]) -> Result<(), CatalogError> {
+pub fn check_nodes(nodes: &[i32]) -> Result<(), CatalogError> {
     let cause = match (nodes.iter().find(|&&node| node != NODE_ID), nodes.len()) {
         (None, 1) => return Ok(()),
         (Some(node), _) => format!("names node {node}, but the only node is {NODE_ID}"),

@@ -1,5 +1,6 @@
 //! `weirlog verify`.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,8 +13,8 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::{is_closed_output, note, output};
-use crate::broker;
-use crate::disk::RealFileSystem;
+use crate::broker::Siblings;
+use crate::disk::{FileSystem, RealFileSystem};
 use crate::log::verify::{Mode, Progress, Report};
 use crate::node::advisor::counted;
 
@@ -23,7 +24,7 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Data directories that no broker is using
+    /// Data directories that no broker is using. Give all of a node's, since they explain each other
     #[arg(required = true, value_name = "DIR")]
     dirs: Vec<PathBuf>,
     /// Copy what is damaged to set-aside/, and make the rest whole again
@@ -44,7 +45,12 @@ struct Verdict<'a> {
 
 /// The worst of the directories decides the status.
 pub fn run(args: Args) -> ExitCode {
-    let status = |dir: &PathBuf| match verify(dir, &args) {
+    let mode = if args.repair { Mode::Repair } else { Mode::Check };
+    let mut seen = HashSet::new();
+    let dirs = args.dirs.iter().filter(|dir| seen.insert(dir.canonicalize().unwrap_or(dir.into())));
+    let opened = Vec::from_iter(dirs.map(|dir| (dir, open(dir, mode))));
+    let siblings = Siblings::gather(&Vec::from_iter(opened.iter().flat_map(|(_, fs)| fs).cloned()));
+    let status = |(dir, fs): (&PathBuf, _)| match verify(dir, fs, &siblings, mode, args.json) {
         Ok(true) => 0,
         Ok(false) => FAULTY,
         Err(error) => {
@@ -52,26 +58,32 @@ pub fn run(args: Args) -> ExitCode {
             NOT_CHECKED
         }
     };
-    args.dirs.iter().map(status).max().unwrap_or_default().into()
+    opened.into_iter().map(status).max().unwrap_or_default().into()
 }
 
 /// Returns whether the directory is sound now.
-fn verify(dir: &Path, args: &Args) -> Result<bool> {
-    let (mode, verb) = if args.repair { (Mode::Repair, "repair") } else { (Mode::Check, "verify") };
+fn verify(
+    dir: &Path,
+    fs: Result<Arc<dyn FileSystem>>,
+    siblings: &Siblings,
+    mode: Mode,
+    json: bool,
+) -> Result<bool> {
+    let verb = if mode == Mode::Repair { "repair" } else { "verify" };
     let work = || {
-        let (fs, mut meter) = (Arc::new(open(dir, mode)?), Meter::new());
-        anyhow::Ok(broker::verify(fs, mode, &mut |progress| meter.show(progress))?)
+        let mut meter = Meter::new();
+        anyhow::Ok(siblings.verify(fs?, mode, &mut |progress| meter.show(progress))?)
     };
     let report = work().with_context(|| format!("cannot {verb} {dir:?}"))?;
-    let sound = report.fault_count == 0 || report.repaired;
+    let sound = report.fault_count == 0 || (report.repaired && report.left_count == 0);
     let verdict = Verdict { dir: dir.to_string_lossy(), sound, report };
-    match if args.json { output::json(&verdict) } else { print(&verdict) } {
+    match if json { output::json(&verdict) } else { print(&verdict) } {
         Err(error) if !is_closed_output(&error) => Err(error),
         _ => Ok(sound),
     }
 }
 
-fn open(dir: &Path, mode: Mode) -> Result<RealFileSystem> {
+fn open(dir: &Path, mode: Mode) -> Result<Arc<dyn FileSystem>> {
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::NotFound => anyhow!("there is no such directory"),
         ErrorKind::WouldBlock => anyhow!("a running weirlog is using it; stop that first"),
@@ -89,7 +101,7 @@ fn open(dir: &Path, mode: Mode) -> Result<RealFileSystem> {
              run this with sudo -u '#{owner}'"
         );
     }
-    Ok(fs)
+    Ok(Arc::new(fs))
 }
 
 fn print(Verdict { dir, report, .. }: &Verdict) -> Result<()> {
@@ -108,6 +120,17 @@ fn print(Verdict { dir, report, .. }: &Verdict) -> Result<()> {
     let faults = counted(report.fault_count, "fault");
     output::line(match (report.fault_count, report.repaired) {
         (0, _) => format!("{dir} is sound: {checked}."),
+        (count, repaired) if report.left_count > 0 => {
+            let rest = match (count - report.left_count, repaired) {
+                (0, _) => "",
+                (_, true) => " The rest has been repaired.",
+                (_, false) => " Add --repair to mend the rest.",
+            };
+            format!(
+                "{dir} has {faults}: {checked}. A repair gives up nothing that another disk has: start \
+                 the broker and run `weirlog disk scrub`.{rest}"
+            )
+        }
         (_, true) => format!("{dir} had {faults}, and is sound now: {checked}."),
         (_, false) => format!("{dir} has {faults}: {checked}. Add --repair to mend it."),
     })

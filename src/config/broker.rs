@@ -48,6 +48,13 @@ const ALIASES: &[(&str, &str)] = &[
     ("num.io.threads", "num.network.threads"),
 ];
 
+/// What kafka-reassign-partitions sets for a throttle, and deletes after every move.
+pub const THROTTLES: [&str; 3] = [
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+    "leader.replication.throttled.rate",
+    "follower.replication.throttled.rate",
+];
+
 /// The settings of a group, each with the broker's setting that decides it for all groups.
 const GROUP_SETTINGS: [(&str, &str); 2] = [
     ("consumer.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms"),
@@ -77,6 +84,7 @@ impl Running<'_> {
         let settings = self.settings();
         match settings.iter().find(|setting| setting.name == known) {
             Some(setting) => setting.origin.refusal(name),
+            None if THROTTLES.contains(&name) => Key("storage.move_rate").refusal(name),
             None => {
                 let guess = closest(name, settings.iter().map(|setting| setting.name));
                 let guess = guess.map(|name| format!("; did you mean {name}?")).unwrap_or_default();

@@ -47,6 +47,7 @@ impl Mounts for Directories {
         let dir = absolute(path);
         self.claim(&dir)?;
         let opened = match create {
+            _ if dir.is_file() => Err(io::Error::other("it is a file")),
             true => RealFileSystem::open(&dir),
             false => RealFileSystem::open_existing(&dir, true),
         };

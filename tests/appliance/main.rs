@@ -13,3 +13,4 @@ mod status;
 mod systemd;
 mod top;
 mod transactions;
+mod verify;

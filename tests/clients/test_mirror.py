@@ -116,14 +116,12 @@ def test_mirroring_both_ways(own_broker, clusters, tmp_path):
         assert [line for line in mirror.refusals() if "DESCRIBE_ACLS" not in line] == []
 
 
-def test_what_only_one_side_has_can_be_left_out(clusters, tmp_path):
+def test_settings_that_only_weirlog_has_are_left_behind(clusters, tmp_path):
     ours, theirs = clusters
-    ours.topics.create("ring", 2, {"weirlog.disk.full": "drop_oldest"} | SETTINGS)
+    own = {"weirlog.disk.full": "drop_oldest", "weirlog.copies": "1"}
+    ours.topics.create("ring", 2, own | SETTINGS)
     ours.client.produce("ring", [Record(b"kept", partition=1)])
-    settings = {
-        "weirlog->kafka.config.properties.exclude": "weirlog.*,message.timestamp.type,min.insync.*",
-        "weirlog->kafka.sync.topic.acls.enabled": "false",
-    }
+    settings = {"weirlog->kafka.sync.topic.acls.enabled": "false"}
     with mirror_maker(tmp_path, [clusters], settings) as mirror:
         [copy] = mirror.wait_for(lambda: theirs.read("weirlog.ring", 2))
         assert (copy.partition, copy.value) == (1, b"kept")

@@ -7,6 +7,8 @@ import contextlib
 import difflib
 import functools
 import json
+import re
+import tempfile
 import uuid
 
 import pytest
@@ -196,6 +198,31 @@ def test_log_dirs(site):
         assert [one["size"] > 0 for one in directory["partitions"]] == [True, True, False]
         site.transcript += [*lines, json.dumps([status, broker, directory])]
     site.run("log-dirs --describe --broker-list 2", "do not exist")
+
+
+def test_configs_shows_and_changes_our_own_settings_though_they_are_read_only(jvm, own_broker):
+    site = Site(jvm, own_broker.address, "ours")
+    create(site)
+    site.run("configs --alter --topic NAME --add-config weirlog.copies=3", "Completed")
+    site.run("configs --describe --topic NAME", "weirlog.copies=3")
+    site.run("configs --alter --topic NAME --delete-config weirlog.copies", "Completed")
+    assert "weirlog.copies" not in str(site.call("configs --describe --topic NAME"))
+
+
+@on_both
+def test_reassignment_to_where_it_is(site):
+    create(site, counts=(3,))
+    _, lines = site.call("log-dirs --describe --topic-list NAME")
+    here = json.loads(lines[-1])["brokers"][0]["logDirs"][0]["logDir"]
+    plan = {"topic": site.name, "partition": 0, "replicas": [1], "log_dirs": [here]}
+    masks = [(re.escape(here), "DIRECTORY")]
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump({"version": 1, "partitions": [plan]}, file)
+        file.flush()
+        for step, said in [("execute", "started moving log dir"), ("verify", "completed success")]:
+            command = f"reassign-partitions --{step} --reassignment-json-file {file.name}"
+            site.run(command, said, masks=masks)
+        site.transcript = [line.replace(file.name, "PLAN") for line in site.transcript]
 
 
 @on_both_with_each_protocol

@@ -1,5 +1,7 @@
 //! Questions about the broker itself.
 
+use kafka_protocol::messages::alter_partition_reassignments_request::*;
+use kafka_protocol::messages::alter_replica_log_dirs_request::*;
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::list_partition_reassignments_request::*;
 
@@ -63,6 +65,54 @@ pub fn describe_log_dirs(s: &mut Side) {
             let is_own = s.is_own();
             answer.results.iter_mut().for_each(|dir| dir.topics.retain(|one| is_own(&one.name)));
         });
+    }
+}
+
+pub fn alter_replica_log_dirs(s: &mut Side) {
+    let (name, missing) = (filled_topic(s).name, s.missing_topic().name);
+    let here = s.connect().call(1, &DescribeLogDirsRequest::default()).results.remove(0).log_dir;
+    let (elsewhere, relative) = (text("/no/such/directory"), text("data"));
+    for (case, path, name, partitions) in [
+        ("where it is", &here, &name, vec![0, 1, 1]),
+        ("unknown directory", &elsewhere, &name, vec![0]),
+        ("relative directory", &relative, &name, vec![0]),
+        ("missing partition", &here, &name, vec![0, 99]),
+        ("missing topic", &here, &missing, vec![0]),
+        ("both unknown", &elsewhere, &missing, vec![0]),
+        ("no partitions", &here, &name, vec![]),
+    ] {
+        let topics =
+            vec![new!(AlterReplicaLogDirTopic, name = name.clone(), partitions = partitions)];
+        let dirs = vec![new!(AlterReplicaLogDir, path = path.clone(), topics = topics)];
+        s.ask(case, &new!(AlterReplicaLogDirsRequest, dirs = dirs));
+    }
+    s.ask("nothing", &AlterReplicaLogDirsRequest::default());
+}
+
+pub fn alter_partition_reassignments(s: &mut Side) {
+    let (name, missing) = (s.topic("t", &[]).name, s.missing_topic().name);
+    for (case, name, partition, nodes) in [
+        ("as it is", &name, 0, Some(&[1][..])),
+        ("other node", &name, 0, Some(&[2])),
+        ("two nodes", &name, 0, Some(&[1, 2])),
+        ("node twice", &name, 0, Some(&[1, 1])),
+        ("no node", &name, 0, Some(&[])),
+        ("cancel", &name, 0, None),
+        ("missing partition", &name, 99, Some(&[1])),
+        ("missing topic", &missing, 0, Some(&[1])),
+    ] {
+        let replicas = nodes.map(|nodes| nodes.iter().map(|&node| node.into()).collect());
+        let partitions =
+            vec![new!(ReassignablePartition, partition_index = partition, replicas = replicas)];
+        let topics = vec![new!(ReassignableTopic, name = name.clone(), partitions = partitions)];
+        let request = new!(AlterPartitionReassignmentsRequest, topics = topics);
+        s.ask(case, &request);
+        if s.version >= 1 {
+            s.ask(
+                &format!("{case}, same factor"),
+                &with!(request, allow_replication_factor_change = false),
+            );
+        }
     }
 }
 

@@ -60,6 +60,8 @@ const SCRIPTS: &[(ApiKey, Script)] = &[
     (ApiKey::DescribeCluster, cluster::describe_cluster),
     (ApiKey::FindCoordinator, cluster::find_coordinator),
     (ApiKey::DescribeLogDirs, cluster::describe_log_dirs),
+    (ApiKey::AlterReplicaLogDirs, cluster::alter_replica_log_dirs),
+    (ApiKey::AlterPartitionReassignments, cluster::alter_partition_reassignments),
     (ApiKey::ListPartitionReassignments, cluster::list_partition_reassignments),
     (ApiKey::Metadata, topics::metadata),
     (ApiKey::DescribeTopicPartitions, topics::describe_topic_partitions),

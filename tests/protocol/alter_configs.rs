@@ -178,7 +178,6 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let topic = c.create_topic("t", 1, &[]);
     for edit in [
         set("preallocate", "true"),
-        set("preallocate", "true"),
         set("local.retention.ms", "1000"),
         set("file.delete.delay.ms", "86400000"),
         (APPEND, "leader.replication.throttled.replicas", Some("0:1")),

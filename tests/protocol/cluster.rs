@@ -47,6 +47,8 @@ fn every_version_of_each_api_is_advertised_and_produce_from_zero() {
         range::<IncrementalAlterConfigsRequest>(),
         range::<ListConfigResourcesRequest>(),
         range::<DescribeLogDirsRequest>(),
+        range::<AlterReplicaLogDirsRequest>(),
+        range::<AlterPartitionReassignmentsRequest>(),
         range::<ListPartitionReassignmentsRequest>(),
         range::<DescribeClusterRequest>(),
         range::<DescribeTopicPartitionsRequest>(),

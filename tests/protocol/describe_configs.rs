@@ -201,3 +201,16 @@ fn resources_are_listed_by_type() {
     assert_eq!(list(1, &[TOPIC, 3]), (Some(UnsupportedVersion), false, false));
     assert_eq!(c.call(0, &ListConfigResourcesRequest::default()).config_resources, []);
 }
+
+#[test]
+fn our_own_settings_are_read_only_so_that_mirror_maker_leaves_them_behind() {
+    let Some(broker) = own_broker("") else { return };
+    let mut c = broker.connect();
+    c.create_topic("t", 1, &[("weirlog.copies", "1"), ("retention.ms", "1000")]);
+    let resource =
+        DescribeConfigsResource::default().with_resource_type(2).with_resource_name(text("t"));
+    let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+    let settings = c.call(4, &request).results.remove(0).configs;
+    let read_only = settings.iter().filter(|one| one.read_only).map(|one| one.name.as_str());
+    assert_eq!(Vec::from_iter(read_only), ["weirlog.copies"]);
+}

@@ -21,6 +21,7 @@ mod fetch;
 mod fetch_sessions;
 mod groups;
 mod idempotence;
+mod log_dirs;
 mod metadata;
 mod offsets;
 mod peer;

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, ListPartitionReassignment
 
 use crate::peer::*;
 
-fn request(topics: Option<&[(&Topic, &[i32])]>) -> DescribeLogDirsRequest {
+pub fn request(topics: Option<&[(&Topic, &[i32])]>) -> DescribeLogDirsRequest {
     let topic = |(topic, partitions): &(&Topic, &[i32])| {
         let asked = DescribableLogDirTopic::default().with_topic(topic.name.clone());
         asked.with_partitions(partitions.to_vec())

@@ -14,6 +14,7 @@ use super::args::BrokerArgs;
 use super::note;
 use super::output::{self, Confirmation};
 use crate::client::{Mode, NewTopic};
+use crate::config::topic;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -152,7 +153,8 @@ async fn alter(mut args: Alter) -> Result<()> {
     if !changes.is_empty() {
         let current = client.settings(name).await?;
         for unset in &args.unset {
-            let exists = current.contains_key(unset) || settings::is_own(unset);
+            // These are listed only where they are set.
+            let exists = current.contains_key(unset) || topic::is_own(unset);
             ensure!(exists, "topics have no setting named {unset:?}");
         }
         client.alter_settings(name, &changes, Mode::Check).await?;

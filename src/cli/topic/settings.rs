@@ -13,7 +13,6 @@ use crate::config::units;
 const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const POLICY: &str = "cleanup.policy";
 pub const COPIES: &str = "weirlog.copies";
-const DISKS: &str = "weirlog.disks";
 /// A setting of weirlog's own, the value that lets more records go, and how.
 const OWN_DANGERS: [(&str, &str, &str); 2] = [
     ("weirlog.disk.full", "drop_oldest", "drop the oldest records when the disk is full"),
@@ -54,11 +53,6 @@ pub fn changes(set: &[(String, String)], unset: &[String]) -> Result<SettingChan
         ensure!(changes.insert(name.clone(), value).is_none(), "{name:?} is given twice");
     }
     Ok(changes)
-}
-
-/// Whether a topic has this setting though its description may leave it out.
-pub fn is_own(name: &str) -> bool {
-    [COPIES, DISKS].contains(&name) || OWN_DANGERS.iter().any(|(own, ..)| *own == name)
 }
 
 pub fn decides_deletion(name: &str) -> bool {

@@ -92,6 +92,11 @@ pub fn check(overrides: &Overrides) -> Result<(), SettingError> {
     Ok(())
 }
 
+/// Whether a setting is weirlog's own, which Kafka would refuse.
+pub fn is_own(name: &str) -> bool {
+    name.starts_with("weirlog.") && table::find(name).is_some()
+}
+
 pub fn pins(overrides: &Overrides) -> impl Iterator<Item = &str> {
     overrides.get("weirlog.disks").into_iter().flat_map(|names| kind::list_items(names))
 }

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::config_resource::{Resource, running};
 use super::refusal::Refusal;
 use crate::catalog::{CatalogError, Reconfiguration};
-use crate::config::broker::Running;
+use crate::config::broker::{Running, THROTTLES};
 use crate::config::topic::Edit;
 use crate::kafka::Context;
 
@@ -116,8 +116,13 @@ fn decide(
     asked: &Asked,
     replace: bool,
 ) -> Result<Option<Reconfiguration>, Refusal> {
-    let edits = edits(asked)?;
-    match (Resource::identify(asked.resource_type, &asked.name)?, edits.first()) {
+    let (mut edits, resource) =
+        (edits(asked)?, Resource::identify(asked.resource_type, &asked.name)?);
+    if matches!(resource, Resource::Broker | Resource::AllBrokers) {
+        // None of these is ever set.
+        edits.retain(|(name, edit)| !(*edit == Edit::Delete && THROTTLES.contains(&name.as_str())));
+    }
+    match (resource, edits.first()) {
         (Resource::Topic(""), _) => Err(invalid("Default topic resources are not allowed.")),
         (Resource::Topic(name), _) => {
             Ok(Some(Reconfiguration { name: name.into(), replace, edits }))

@@ -36,7 +36,7 @@ pub async fn answer(context: &Context<'_>, request: CreateTopicsRequest) -> Crea
             .with_error_message(None)
             .with_topic_id(topic.id)
             .with_num_partitions(topic.partition_count())
-            .with_replication_factor(topic.replication_factor.max(1))
+            .with_replication_factor(context.broker.replication_factor(&topic))
     };
     CreateTopicsResponse::default().with_topics(outcomes.into_iter().map(result).collect())
 }
@@ -103,6 +103,7 @@ fn settings(defaults: &TopicDefaults, topic: &Topic) -> Vec<CreatableTopicConfig
         CreatableTopicConfigs::default()
             .with_name(StrBytes::from_static_str(setting.name))
             .with_value(Some(StrBytes::from_string(setting.value)))
+            .with_read_only(topic::is_own(setting.name))
             .with_config_source(setting.source as i8)
     };
     topic::describe(defaults, &topic.overrides).into_iter().map(entry).collect()

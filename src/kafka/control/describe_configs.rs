@@ -72,8 +72,11 @@ fn describe(
     if let Some(names) = asked.configuration_keys.as_ref().filter(|names| !names.is_empty()) {
         settings.retain(|setting| names.iter().any(|name| name.as_str() == setting.name));
     }
-    let read_only = !matches!(resource, Resource::Topic(_));
-    let entry = |setting| entry(request, setting).with_read_only(read_only);
+    let entry = |setting: Shown| {
+        // MirrorMaker copies no setting that is read-only, and Kafka would refuse these.
+        let read_only = !matches!(resource, Resource::Topic(_)) || topic::is_own(setting.name);
+        entry(request, setting).with_read_only(read_only)
+    };
     Ok(settings.into_iter().map(entry).collect())
 }
 

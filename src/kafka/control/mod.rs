@@ -69,6 +69,10 @@ pub async fn answer(
         Ok(ApiKey::IncrementalAlterConfigs) => exchange.run(alter_configs::edit).await,
         Ok(ApiKey::ListConfigResources) => exchange.run(config_resource::list).await,
         Ok(ApiKey::DescribeLogDirs) => exchange.run(replicas::describe_log_dirs).await,
+        Ok(ApiKey::AlterReplicaLogDirs) => exchange.run(replicas::alter_log_dirs).await,
+        Ok(ApiKey::AlterPartitionReassignments) => {
+            exchange.run(replicas::alter_reassignments).await
+        }
         Ok(ApiKey::ListPartitionReassignments) => exchange.run(replicas::list_reassignments).await,
         Ok(ApiKey::DescribeCluster) => exchange.run(cluster::describe).await,
         Ok(ApiKey::DescribeTopicPartitions) => {

@@ -84,6 +84,9 @@ replies! {
         error_code, results_by_topic_v3_and_below.results_by_partition.partition_error_code,
         results_by_transaction.topic_results.results_by_partition.partition_error_code;
     AlterConfigs, AlterConfigsResponse: responses.error_message;
+    AlterPartitionReassignments, AlterPartitionReassignmentsResponse:
+        error_message, responses.partitions.error_message;
+    AlterReplicaLogDirs, AlterReplicaLogDirsResponse: results.partitions.error_code;
     ApiVersions, ApiVersionsResponse: error_code;
     ConsumerGroupDescribe, ConsumerGroupDescribeResponse: groups.error_message;
     ConsumerGroupHeartbeat, ConsumerGroupHeartbeatResponse: error_message;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::checkpoint;
-use super::{Clock, Recovery, StartError, Store, Tuning, Wall, layout};
+use super::{Clock, LogId, Recovery, StartError, Store, Tuning, Wall, layout};
 use crate::config::{Config, Limits};
 use crate::disk::{FileSystem, Open};
 use crate::stats::{EventKind, Stats};
@@ -44,34 +44,66 @@ pub struct Progress {
 }
 
 /// What the catalog says.
+#[derive(Clone, Default)]
 pub struct Topics {
     /// The name of each, and its number of partitions.
     pub live: BTreeMap<Uuid, (Arc<str>, usize)>,
     pub deleted: BTreeSet<Uuid>,
+    /// Otherwise a log may be of a topic that only a disk which was not given knows.
+    pub is_complete: bool,
 }
 
 type ReadTopics = fn(&Store, &Stats) -> Result<Topics, StartError>;
 
+/// What is known of the node that a directory belongs to.
+pub enum Knowledge<'a> {
+    /// It has only ever had this disk.
+    Alone(ReadTopics),
+    Among {
+        topics: Topics,
+        has_other_copy: &'a dyn Fn(LogId) -> bool,
+    },
+}
+
+impl Knowledge<'_> {
+    fn has_other_copy(&self, log: LogId) -> bool {
+        matches!(self, Knowledge::Among { has_other_copy, .. } if has_other_copy(log))
+    }
+}
+
+/// A view of the directory in which changes stay in memory.
+pub fn untouched(fs: Arc<dyn FileSystem>) -> Arc<dyn FileSystem> {
+    Arc::new(Overlay::new(fs))
+}
+
+/// Reads the directory's copy of the catalog, and changes nothing.
+pub fn peek(fs: Arc<dyn FileSystem>, read_topics: ReadTopics) -> Result<Topics, StartError> {
+    recover(untouched(fs), Mode::Check, &Knowledge::Alone(read_topics)).map(|(_, topics, _)| topics)
+}
+
 pub fn run(
     fs: Arc<dyn FileSystem>,
     mode: Mode,
-    read_topics: ReadTopics,
+    known: &Knowledge,
     show: &mut dyn FnMut(Progress),
 ) -> Result<Report, StartError> {
-    let overlay = Arc::new(Overlay::new(fs.clone()));
-    let (store, topics, report) = recover(overlay, Mode::Check, read_topics)?;
+    let (store, topics, report) = recover(untouched(fs.clone()), Mode::Check, known)?;
     let (found, suspects) =
-        Pass::new(&store, Mode::Check, report, Suspects::new(), show).run(&topics)?;
-    if mode == Mode::Check || found.fault_count == 0 {
+        Pass::new(&store, Mode::Check, known, report, Suspects::new(), show).run(&topics)?;
+    if mode == Mode::Check || found.fault_count == found.left_count {
         return Ok(found);
     }
     drop(store);
-    let (store, topics, report) = recover(fs, Mode::Repair, read_topics)?;
+    let (store, topics, report) = recover(fs, Mode::Repair, known)?;
     // A repair may need the room, and the next start takes it back.
     store.release_reserve(u64::MAX, 0);
-    let (report, _) = Pass::new(&store, Mode::Repair, report, suspects, show).run(&topics)?;
+    let (report, _) =
+        Pass::new(&store, Mode::Repair, known, report, suspects, show).run(&topics)?;
     repair::sync(&store)?;
-    store.close()?;
+    // A start must still learn of a crash, after which this disk's copies may differ from the others.
+    if report.stopped_cleanly || matches!(known, Knowledge::Alone(_)) {
+        store.close()?;
+    }
     Ok(Report { repaired: true, ..report })
 }
 
@@ -79,7 +111,7 @@ pub fn run(
 fn recover(
     fs: Arc<dyn FileSystem>,
     mode: Mode,
-    read_topics: ReadTopics,
+    known: &Knowledge,
 ) -> Result<(Store, Topics, Report), StartError> {
     let loaded = checkpoint::load(&*fs)?;
     if loaded.newest.is_none() && !holds_data(&*fs) {
@@ -106,8 +138,11 @@ fn recover(
     // Later reports are of segments, in which a pass finds the same.
     messages(EventKind::Damage).for_each(|message| report.add(Fault::of_journal(message)));
     recovery.store().clock.begin_if_new();
-    recovery.check(super::LogId::CATALOG)?;
-    let topics = read_topics(recovery.store(), &stats)?;
+    recovery.check(LogId::CATALOG)?;
+    let topics = match known {
+        Knowledge::Alone(read_topics) => read_topics(recovery.store(), &stats)?,
+        Knowledge::Among { topics, .. } => topics.clone(),
+    };
     let first_epoch = recovery.store().first_epoch() + i32::from(recovery.has_lost_rounds());
     let store = recovery.finish(&topics.deleted, usize::MAX, first_epoch)?;
     let when = if mode == Mode::Check { "at the next start" } else { "after a crash" };

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::repair::{self, Rewrite};
 use super::report::{Fault, Kind, Owner, Report};
 use super::stored::{Part, Stored};
-use super::{Mode, Progress, Topics};
+use super::{Knowledge, Mode, Progress, Topics};
 use crate::log::{LogId, LogState, Point, Segment, Store, layout};
 
 /// The segments that have faults, by base offset, and whether each has lost offsets.
@@ -16,6 +16,7 @@ pub type Suspects = BTreeMap<LogId, BTreeMap<i64, bool>>;
 
 pub struct Pass<'a> {
     store: &'a Store,
+    known: &'a Knowledge<'a>,
     report: Report,
     suspects: Suspects,
     progress: Progress,
@@ -26,11 +27,19 @@ impl<'a> Pass<'a> {
     pub fn new(
         store: &'a Store,
         mode: Mode,
+        known: &'a Knowledge,
         report: Report,
         suspects: Suspects,
         show: &'a mut dyn FnMut(Progress),
     ) -> Pass<'a> {
-        Pass { store, report, suspects, progress: Progress { mode, done: 0, total: 0 }, show }
+        Pass {
+            store,
+            known,
+            report,
+            suspects,
+            progress: Progress { mode, done: 0, total: 0 },
+            show,
+        }
     }
 
     fn repairs(&self) -> bool {
@@ -54,13 +63,24 @@ impl<'a> Pass<'a> {
             }
         }
         logs.retain(|log| !topics.deleted.contains(&log.topic));
+        if !topics.is_complete {
+            let note =
+                "without most of the node's disks, it is not known whether every log has a topic";
+            self.report.note(note.into());
+        }
         let mut owned = Vec::new();
         for log in logs {
             let Some(owner) = Owner::of(log, topics) else {
                 self.unknown_log(log)?;
                 continue;
             };
-            let segments = self.store.log_state(log).segments;
+            let LogState { segments, standing, .. } = self.store.log_state(log);
+            if standing.joining {
+                let dir = self.store.describe(&layout::log_dir(log));
+                self.report
+                    .note(format!("{dir} is not checked: it is catching up, or on its way out"));
+                continue;
+            }
             let read = segments.iter().filter(|segment| self.reads(log, segment));
             self.progress.total += read.map(|segment| segment.end.position).sum::<u64>();
             owned.push((log, owner));
@@ -135,7 +155,9 @@ impl<'a> Pass<'a> {
     /// Returns the segment's new revision, if a repair wrote one.
     fn segment(&mut self, stored: &Stored, owner: &Owner) -> io::Result<Option<Segment>> {
         let (log, segment, faults) = (stored.log, stored.segment, self.report.fault_count);
-        let rewrites = self.repairs() && self.suspect(log, segment) == Some(true);
+        // A new revision would take the place of the sound copies too.
+        let is_left = self.known.has_other_copy(log);
+        let rewrites = self.repairs() && !is_left && self.suspect(log, segment) == Some(true);
         let mut rewrite = rewrites.then(|| Rewrite::begin(stored)).transpose()?;
         let (done, mut has_lost) = (self.progress.done, false);
         let index_matches = stored.walk(|part, position| {
@@ -143,20 +165,23 @@ impl<'a> Pass<'a> {
             (self.show)(self.progress);
             if let Part::Damage(range, _) = &part {
                 has_lost = true;
-                self.fault(stored, owner, stored.kind_of(range), range)?;
+                self.fault(stored, owner, stored.kind_of(range), range, is_left)?;
             }
             rewrite.as_mut().map_or(Ok(()), |rewrite| rewrite.take(part))
         })?;
-        let trailing = stored.trailing();
+        // What else is wrong with the segment is seen to once it is whole.
+        let (is_left, trailing) = (is_left && has_lost, stored.trailing());
         if let Some(range) = &trailing {
-            self.fault(stored, owner, Kind::TrailingBytes, range)?;
+            self.fault(stored, owner, Kind::TrailingBytes, range, is_left)?;
         }
         if !index_matches {
             let path = self.store.describe(&layout::index(log, segment.id()));
-            self.report.add(Fault::new(Kind::Index, owner, path));
+            self.report
+                .add(Fault { has_other_copy: is_left, ..Fault::new(Kind::Index, owner, path) });
         }
         match rewrite {
             Some(rewrite) => return rewrite.finish().map(Some),
+            None if self.repairs() && is_left => {}
             None if self.repairs() && has_lost => {
                 return Err(io::Error::other("more damage appeared meanwhile; run this again"));
             }
@@ -175,9 +200,11 @@ impl<'a> Pass<'a> {
         owner: &Owner,
         kind: Kind,
         range: &Range<Point>,
+        has_other_copy: bool,
     ) -> io::Result<()> {
         let mut fault = Fault::new(kind, owner, self.store.describe(&stored.path())).at(range);
-        if self.repairs() {
+        fault.has_other_copy = has_other_copy;
+        if self.repairs() && !has_other_copy {
             fault.set_aside = repair::copy_aside(stored, range)?;
         }
         self.report.add(fault);

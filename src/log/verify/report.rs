@@ -20,6 +20,8 @@ pub struct Report {
     pub segments: usize,
     pub bytes: u64,
     pub fault_count: usize,
+    /// Those that a repair leaves alone, since another disk has a copy to mend them from.
+    pub left_count: usize,
     pub faults: Vec<Fault>,
     /// What is worth knowing, and no fault.
     pub notes: Vec<String>,
@@ -50,6 +52,8 @@ pub struct Fault {
     pub bytes: Option<Range<u64>>,
     pub offsets: Option<RangeInclusive<i64>>,
     pub message: String,
+    /// Another disk has the records, so a repair leaves this for a scrub.
+    pub has_other_copy: bool,
     /// Where a repair put the bytes.
     pub set_aside: Option<String>,
 }
@@ -64,6 +68,7 @@ pub struct Owner {
 impl Report {
     pub(super) fn add(&mut self, fault: Fault) {
         self.fault_count += 1;
+        self.left_count += usize::from(fault.has_other_copy);
         if self.faults.len() < LISTED_MAX {
             self.faults.push(fault);
         }
@@ -89,9 +94,10 @@ impl Owner {
             };
             return Some(Owner { topic: None, state_log: Some(name), partition });
         }
-        let (name, partitions) = topics.live.get(&log.topic)?;
-        let exists = usize::try_from(log.partition).is_ok_and(|index| index < *partitions);
-        exists.then(|| Owner { topic: Some(name.clone()), state_log: None, partition })
+        let (name, partitions) =
+            topics.live.get(&log.topic).map(|(name, count)| (name.clone(), *count)).unzip();
+        let exists = usize::try_from(log.partition).is_ok_and(|index| Some(index) < partitions);
+        (exists || !topics.is_complete).then_some(Owner { topic: name, state_log: None, partition })
     }
 }
 
@@ -115,6 +121,7 @@ impl Fault {
             bytes: None,
             offsets: None,
             message,
+            has_other_copy: false,
             set_aside: None,
         }
     }
@@ -139,7 +146,12 @@ impl fmt::Display for Fault {
             _ => {}
         }
         if let Some(offsets) = &self.offsets {
-            write!(f, "offsets {} to {} are lost: ", offsets.start(), offsets.end())?;
+            let fate = if self.has_other_copy {
+                "are lost here, and another disk has a copy"
+            } else {
+                "are lost"
+            };
+            write!(f, "offsets {} to {} {fate}: ", offsets.start(), offsets.end())?;
         }
         f.write_str(&self.message)?;
         if let Some(bytes) = &self.bytes {

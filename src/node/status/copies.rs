@@ -227,7 +227,7 @@ mod tests {
             let member =
                 Member { id: uuid::Uuid::nil(), path: "/d".into(), membership: Membership::Active };
             let mut roster = Roster::default();
-            roster.members = vec![member; 3];
+            roster.members.resize(3, member);
             roster.seat(
                 LogId::CATALOG,
                 Seats { wanted: set(wanted), in_sync: set(in_sync), reached: 1 },
