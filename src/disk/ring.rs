@@ -20,6 +20,8 @@ use super::File;
 pub use tokio_uring::Runtime;
 
 const ENTRIES: u32 = 256;
+/// Kernel workers, which start on demand. One disk that hangs would take all of Linux's four a core.
+const WORKERS_MAX: u32 = 1024;
 
 /// The ring of the runtime that the current thread runs.
 #[derive(Clone, Copy)]
@@ -48,6 +50,13 @@ impl Ring {
         let _ = unsafe {
             let (set, size) = ((&raw const cores).cast(), size_of::<CpuSet>() as u32);
             io_uring_register(ring.borrow(), IoringRegisterOp::RegisterIowqAff, set, size)
+        };
+        let mut limits = [WORKERS_MAX, 0];
+        // SAFETY: the argument is two limits, which the kernel overwrites with the old ones. Linux
+        // before 5.15 refuses the call.
+        let _ = unsafe {
+            let limits = (&raw mut limits).cast_const().cast();
+            io_uring_register(ring.borrow(), IoringRegisterOp::RegisterIowqMaxWorkers, limits, 2)
         };
         Ok((runtime, ring))
     }
