@@ -16,6 +16,7 @@ MAIN_CLASSES = {
     "get-offsets": "GetOffsetShell",
     "log-dirs": "LogDirsCommand",
     "producer-perf-test": "ProducerPerformance",
+    "reassign-partitions": "reassign.ReassignPartitionsCommand",
     "topics": "TopicCommand",
     "transactions": "TransactionsCommand",
 }

@@ -1,0 +1,207 @@
+// faulty_disk FILE BYTES mounts a disk in memory over FILE, to be put under a loop device.
+// It takes one order on each line of stdin, and answers "ok" when that is in effect:
+//
+//   fail                  every read, write and flush fails with EIO
+//   stall                 they wait, until one of the other two states is ordered
+//   heal                  they work
+//   throttle BYTES        reads and writes share this many bytes a second; 0 lifts the limit
+//   flip POSITION         inverts the lowest bit of this byte
+//   forget PERCENT SEED   undoes each unflushed write of a sector, with this chance
+//
+// The end of stdin fails all that waits and unmounts FILE, so no stall outlives its test.
+
+#define _GNU_SOURCE
+#define FUSE_USE_VERSION 31
+#include <err.h>
+#include <errno.h>
+#include <fuse3/fuse.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SECTOR_BYTES 512
+// Like a real one, the volatile cache writes itself out when it is full.
+#define CACHE_SECTORS ((64 << 20) / SECTOR_BYTES)
+#define SECOND_NS 1000000000LL
+
+struct overwritten {
+    size_t position;
+    char bytes[SECTOR_BYTES];
+};
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    enum { HEALTHY, FAILING, STALLED } state;
+    char *bytes;
+    size_t size;
+    // What each write since the last flush replaced, oldest first.
+    struct overwritten *undo;
+    size_t undo_count;
+    size_t rate;
+    int64_t busy_until_ns;
+} disk = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+// Waits until `length` bytes have passed, after all that came before them. Holds the lock.
+static void take_turn(size_t length) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    int64_t now_ns = time.tv_sec * SECOND_NS + time.tv_nsec;
+    int64_t start_ns = disk.busy_until_ns > now_ns ? disk.busy_until_ns : now_ns;
+    disk.busy_until_ns = start_ns + length * SECOND_NS / disk.rate;
+    time = (struct timespec){disk.busy_until_ns / SECOND_NS, disk.busy_until_ns % SECOND_NS};
+    while (disk.rate &&
+           pthread_cond_clockwait(&disk.changed, &disk.lock, CLOCK_MONOTONIC, &time) != ETIMEDOUT) {
+    }
+}
+
+// Returns whether the operation may go ahead, and if so holds the lock.
+static bool admit(size_t length) {
+    pthread_mutex_lock(&disk.lock);
+    if (disk.rate && disk.state == HEALTHY) {
+        take_turn(length);
+    }
+    while (disk.state == STALLED) {
+        pthread_cond_wait(&disk.changed, &disk.lock);
+    }
+    if (disk.state == FAILING) {
+        pthread_mutex_unlock(&disk.lock);
+        return false;
+    }
+    return true;
+}
+
+static size_t within_disk(size_t length, size_t position) {
+    size_t left = position < disk.size ? disk.size - position : 0;
+    return length < left ? length : left;
+}
+
+static int on_getattr(const char *, struct stat *status, struct fuse_file_info *) {
+    *status = (struct stat){.st_mode = S_IFREG | 0600, .st_nlink = 1, .st_size = disk.size};
+    return 0;
+}
+
+static int on_open(const char *, struct fuse_file_info *file) {
+    // A page cache between the loop device and this disk would hide every fault.
+    file->direct_io = 1;
+    return 0;
+}
+
+static int on_read(const char *, char *into, size_t length, off_t at, struct fuse_file_info *) {
+    length = within_disk(length, at);
+    if (!admit(length)) {
+        return -EIO;
+    }
+    memcpy(into, disk.bytes + at, length);
+    pthread_mutex_unlock(&disk.lock);
+    return length;
+}
+
+static int on_write(const char *, const char *from, size_t length, off_t at, struct fuse_file_info *) {
+    length = within_disk(length, at);
+    if (!admit(length)) {
+        return -EIO;
+    }
+    for (size_t sector = at - at % SECTOR_BYTES; sector < at + length; sector += SECTOR_BYTES) {
+        disk.undo_count %= CACHE_SECTORS;
+        struct overwritten *old = &disk.undo[disk.undo_count++];
+        old->position = sector;
+        memcpy(old->bytes, disk.bytes + sector, SECTOR_BYTES);
+    }
+    memcpy(disk.bytes + at, from, length);
+    pthread_mutex_unlock(&disk.lock);
+    return length;
+}
+
+static int on_fsync(const char *, int, struct fuse_file_info *) {
+    if (!admit(0)) {
+        return -EIO;
+    }
+    disk.undo_count = 0;
+    pthread_mutex_unlock(&disk.lock);
+    return 0;
+}
+
+static void forget(size_t percent, unsigned seed) {
+    while (disk.undo_count) {
+        struct overwritten *old = &disk.undo[--disk.undo_count];
+        if ((size_t)rand_r(&seed) % 100 < percent) {
+            memcpy(disk.bytes + old->position, old->bytes, SECTOR_BYTES);
+        }
+    }
+}
+
+static const char *obey(const char *order) {
+    const char *answer = "ok";
+    size_t number;
+    unsigned seed;
+    pthread_mutex_lock(&disk.lock);
+    if (!strcmp(order, "fail\n")) {
+        disk.state = FAILING;
+    } else if (!strcmp(order, "stall\n")) {
+        disk.state = STALLED;
+    } else if (!strcmp(order, "heal\n")) {
+        disk.state = HEALTHY;
+    } else if (sscanf(order, "throttle %zu", &number) == 1) {
+        disk.rate = number;
+        disk.busy_until_ns = 0;
+    } else if (sscanf(order, "flip %zu", &number) == 1 && number < disk.size) {
+        disk.bytes[number] ^= 1;
+    } else if (sscanf(order, "forget %zu %u", &number, &seed) == 2) {
+        forget(number, seed);
+    } else {
+        answer = "no such order, or no such position";
+    }
+    pthread_cond_broadcast(&disk.changed);
+    pthread_mutex_unlock(&disk.lock);
+    return answer;
+}
+
+static void *serve(void *fuse) {
+    fuse_loop_mt(fuse, 0);
+    return NULL;
+}
+
+int main(int count, char **arguments) {
+    if (count != 3 || sscanf(arguments[2], "%zu", &disk.size) != 1 || disk.size % SECTOR_BYTES) {
+        errx(2, "usage: faulty_disk FILE BYTES, in whole sectors");
+    }
+    disk.bytes = calloc(disk.size, 1);
+    disk.undo = calloc(CACHE_SECTORS, sizeof *disk.undo);
+    if (!disk.bytes || !disk.undo) {
+        err(1, "no memory for the disk");
+    }
+    static const struct fuse_operations operations = {
+        .getattr = on_getattr,
+        .open = on_open,
+        .read = on_read,
+        .write = on_write,
+        .fsync = on_fsync,
+    };
+    struct fuse_args options = FUSE_ARGS_INIT(1, arguments);
+    struct fuse *fuse = fuse_new(&options, &operations, sizeof operations, NULL);
+    pthread_t server;
+    if (!fuse || fuse_mount(fuse, arguments[1]) || pthread_create(&server, NULL, serve, fuse)) {
+        errx(1, "cannot mount over %s", arguments[1]);
+    }
+    // A test that has died cannot be answered, and the mount must still go.
+    signal(SIGPIPE, SIG_IGN);
+    char order[64];
+    dprintf(STDOUT_FILENO, "ok\n");
+    while (fgets(order, sizeof order, stdin)) {
+        dprintf(STDOUT_FILENO, "%s\n", obey(order));
+    }
+    // Force ends the connection now. If this is the last process of its mount namespace, its exit
+    // unmounts the file system on this disk, and would wait for its own answer.
+    if (umount2(arguments[1], MNT_FORCE | MNT_DETACH)) {
+        err(1, "cannot unmount %s", arguments[1]);
+    }
+    _exit(0);
+}
