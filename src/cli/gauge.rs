@@ -29,7 +29,7 @@ impl Gauge {
         let bar = ProgressBar::new(100).with_style(ProgressStyle::with_template(BAR)?);
         Ok(Gauge {
             bar: bar.with_finish(ProgressFinish::AndClear),
-            total_bytes: 1,
+            total_bytes: 0,
             tenths_told: None,
         })
     }
@@ -37,7 +37,7 @@ impl Gauge {
     /// The whole is the most that has ever been left. `whereof` follows "1 MiB left".
     pub fn show(&mut self, bytes_left: u64, whereof: &str) {
         self.total_bytes = self.total_bytes.max(bytes_left);
-        let percent = (self.total_bytes - bytes_left) * 100 / self.total_bytes;
+        let percent = (self.total_bytes - bytes_left) * 100 / self.total_bytes.max(1);
         let left = format!("{} left {whereof}", bytesize::ByteSize(bytes_left));
         if !self.bar.is_hidden() {
             self.bar.set_position(percent);

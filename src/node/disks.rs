@@ -162,22 +162,23 @@ impl Node {
             let beneath =
                 self.shared.stores().into_iter().find(|store| desk.lies_in(store.fs.root()));
             let Some(health) = beneath.map(|store| store.health.clone()) else { break };
-            let next_home = async {
-                health.until(Health::has_failed).await;
-                loop {
-                    match home(&self.shared) {
-                        (dir, true) => break dir,
-                        _ => sleep(HOME_RETRY).await,
-                    }
-                }
-            };
-            let dir = desk.serve_during(&self, next_home).await;
-            match desk.open(Some(&dir)).await {
-                Ok(()) => self.report(format_args!("the admin socket is now in {dir:?}")),
-                Err(error) => self.report(error),
+            desk.serve_during(&self, health.until(Health::has_failed)).await;
+            while !self.move_desk(&mut desk).await {
+                desk.serve_during(&self, sleep(HOME_RETRY)).await;
             }
         }
         desk.serve_during(&self, std::future::pending()).await
+    }
+
+    /// Returns whether the socket is now on a disk that is up.
+    async fn move_desk(&self, desk: &mut Desk) -> bool {
+        let (dir, true) = home(&self.shared) else { return false };
+        let opened = desk.open(Some(&dir)).await;
+        match &opened {
+            Ok(()) => self.report(format_args!("the admin socket is now in {dir:?}")),
+            Err(error) => self.report(error),
+        }
+        opened.is_ok()
     }
 
     /// Closes each disk on which every shard has saved all. One that is down keeps no other waiting.

@@ -71,6 +71,23 @@ fn a_new_disk_and_an_idle_shard_get_their_share_from_a_balance() {
 }
 
 #[test]
+fn a_move_that_cannot_end_names_the_disk_and_ends_when_that_is_back() {
+    let disks = Disks::new();
+    let mut broker = disks.broker("abc", "").start();
+    broker.fill("t", 1, 3, &[]);
+    broker.stop();
+    disks.unmount("b");
+    broker.restart();
+    let said = broker.disk("move t --from a --to c").unwrap_err();
+    assert!(
+        said.contains(&format!("1 move cannot end while {:?} is down", disks.path("b"))),
+        "{said}"
+    );
+    disks.mount("b");
+    broker.await_copies("t", &["b:in_sync c:in_sync"]);
+}
+
+#[test]
 fn a_mistake_is_named() {
     let disks = Disks::new();
     let broker = disks.broker("ab", "").start();

@@ -154,27 +154,22 @@ fn a_disk_that_fails_or_stalls_leaves_the_node_ready_and_its_stop_clean() {
     for (trouble, state) in [("error=EIO", "missing"), ("delay_enter=600s", "stalled")] {
         let disks = Disks::new();
         let more = format!("io = \"threads\"\nstall_timeout = \"1s\"\n{CONFIG}");
-        let (journal, inject) =
-            (disks.text("b/journal/0-0.journal"), format!("inject=fdatasync:{trouble}"));
-        let strace = [
-            "strace",
-            "-D",
-            "-f",
-            "-o/dev/null",
-            "-etrace=fdatasync",
-            "-e",
-            &inject,
-            "-P",
-            &journal,
-        ];
+        let inject = format!("inject=fdatasync:{trouble}");
+        let strace = ["strace", "-D", "-f", "-o/dev/null", "-etrace=fdatasync", "-e", &inject];
+        // A disk that has failed is tried again, and then takes another file.
+        let journals = (0..8).map(|slot| format!("-P{}/0-{slot}.journal", disks.text("b/journal")));
+        let strace = strace.map(String::from).into_iter().chain(journals);
         let broker = disks.broker("ab", &more).shards(1).wrapper(strace).start();
-        broker.fill("t", 1, 3, &[]);
-        wait_for(|| broker.disk_states() == format!("a:online b:{state}"));
-        broker.await_copies("t", &["a:in_sync b:out"]);
-        let endpoint = Endpoint::of(&broker);
+        let (topic, endpoint) = (broker.fill("t", 1, 3, &[]), Endpoint::of(&broker));
+        let in_state = format!("disk_state{{disk={:?},state={state:?}}}", disks.path("b"));
+        wait_for(|| {
+            broker.connect().produce(&topic, 0, batch(&["more"]));
+            let all = endpoint.scrape();
+            all.contains_key(&in_state)
+                && all["partitions_under_replicated"] == 1.0
+                && broker.copies("t") == ["a:in_sync b:out"]
+        });
         assert_eq!(endpoint.get("/ready").0, 200);
-        let all = endpoint.scrape_when(&format!("disk_up{{disk={:?}}}", disks.path("b")), 0.0);
-        assert_eq!(all["partitions_under_replicated"], 1.0);
 
         rustix::process::kill_process(pid(broker.pid()), rustix::process::Signal::TERM).unwrap();
         wait_for(|| broker.stderr().contains("INFO  stopped"));
