@@ -252,7 +252,8 @@ impl Broker {
         self.shared
             .ask_each_shard(move |broker: Rc<Broker>| {
                 broker.shard.set_knobs(broker.shared.knobs());
-                std::future::ready(broker.shard.add_disk(added.clone()))
+                broker.shard.add_disk(added.clone());
+                std::future::ready(())
             })
             .await;
         drop(amending);
@@ -287,7 +288,8 @@ impl Broker {
             if !matches!(work, Resumption::Enlist(..)) {
                 self.shared
                     .send(shard, |broker: Rc<Broker>| {
-                        std::future::ready(broker.resume_transactions(vec![work]))
+                        broker.resume_transactions(vec![work]);
+                        std::future::ready(())
                     })
                     .await;
             }

@@ -66,7 +66,8 @@ impl Broker {
         self.shared
             .ask_each_shard(move |broker: Rc<Broker>| {
                 broker.routes.resume(&moved);
-                std::future::ready(broker.shard.review())
+                broker.shard.review();
+                std::future::ready(())
             })
             .await;
         Ok(result?)
@@ -85,7 +86,7 @@ impl Broker {
         let give = async move |broker: Rc<Broker>| broker.shard.hand_over(log, deadline).await;
         let handover =
             self.shared.send(from, give).await.await.or(Err(AppendError::Stopping))??;
-        let take = move |broker: Rc<Broker>| std::future::ready(broker.shard.take_over(handover));
+        let take = async move |broker: Rc<Broker>| broker.shard.take_over(handover);
         self.shared.send(to, take).await.await.or(Err(AppendError::Stopping))
     }
 }

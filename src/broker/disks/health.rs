@@ -108,7 +108,8 @@ impl Broker {
         }
         self.shared
             .ask_each_shard(move |broker: Rc<Broker>| {
-                std::future::ready(broker.shard.remove_disk(disk))
+                broker.shard.remove_disk(disk);
+                std::future::ready(())
             })
             .await;
         let steward = self.steward();

@@ -169,7 +169,8 @@ impl Amending<'_> {
     pub async fn tell_shards(&self, logs: Option<Vec<LogId>>) {
         let (logs, is_sure) = (logs.map(Arc::<[LogId]>::from), self.is_sure());
         let follow = move |broker: Rc<Broker>| {
-            std::future::ready(broker.shard.follow(logs.as_deref(), is_sure))
+            broker.shard.follow(logs.as_deref(), is_sure);
+            std::future::ready(())
         };
         self.broker.shared.ask_each_shard(follow).await;
     }
