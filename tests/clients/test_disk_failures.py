@@ -245,9 +245,9 @@ def test_min_insync_replicas_is_enforced(start):
     broker = start(2)
     broker.create_topic("strict", settings={"min.insync.replicas": 2})
     broker.create_topic("lenient")
-    assert broker.write("strict", "both").outcome() == 0
+    assert [broker.write(topic, "both").outcome() for topic in ("strict", "lenient")] == [0, 0]
     broker.disks[0].order("fail")
-    assert broker.write("lenient", "one").outcome() == 0
+    assert broker.write("lenient", "one").outcome() == 1
     broker.await_disk(broker.disks[0], "missing")
     assert broker.write("strict", "refused").outcome() == "NOT_ENOUGH_REPLICAS"
     bring_back(broker, broker.disks[0])
