@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::admin::Admin;
 use super::clock::Clock;
-use super::disks::{BootError, Elector, Mounts, Recovered, Steward, Survey, recover};
+use super::disks::{BootError, Elector, Mounts, Notes, Recovered, Steward, Survey, recover};
 use super::group_log::{GroupLog, STATE_LOGS, shard_of};
 use super::participants::{Resumption, resumptions};
 use super::txn_log::TxnLog;
@@ -35,8 +35,8 @@ pub struct Seed {
     shared: Arc<Shared>,
     index: u16,
     inbox: mpsc::Receiver<Message>,
-    /// For the catalog's shard: that, the voters, and why any directory is not in use.
-    catalog: Option<(Catalog, Vec<Elector>, Vec<(PathBuf, String)>)>,
+    /// For the catalog's shard.
+    catalog: Option<(Catalog, Vec<Elector>, Notes)>,
     groups: Vec<(i32, group::Coordinator)>,
     transactions: Vec<(i32, txn::Coordinator)>,
     resumptions: Vec<Resumption>,

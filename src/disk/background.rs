@@ -2,13 +2,15 @@
 
 use std::sync::LazyLock;
 
-use rustix::process::{getpid, setpriority_process};
-use rustix::thread::{gettid, sched_getaffinity, sched_setaffinity};
+use rustix::process::getpid;
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
 /// Beside a shard that never rests, this leaves about a tenth of its core.
 const NICENESS: i32 = 10;
+/// Whatever wakes on the same core waits no longer than this, from Linux 6.12. It is the least allowed.
+const SLICE_NANOS: u64 = 100_000;
 
 /// Only its pool of blocking threads is used. They start on demand and end when idle.
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {
@@ -22,7 +24,19 @@ pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Jo
 }
 
 /// Where a sandbox refuses either, the work is merely less polite.
+#[allow(unsafe_code)]
 fn step_back() {
     let _ = sched_getaffinity(Some(getpid())).and_then(|cores| sched_setaffinity(None, &cores));
-    let _ = setpriority_process(Some(gettid()), NICENESS);
+    let policy = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_BATCH as u32,
+        sched_flags: 0,
+        sched_nice: NICENESS,
+        sched_priority: 0,
+        sched_runtime: SLICE_NANOS,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the call only reads `policy`, which states its own size. Thread 0 is the caller.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const policy, 0) };
 }

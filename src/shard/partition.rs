@@ -148,7 +148,10 @@ impl Partition {
                 deadline_ms: Cell::new(None),
             }
         });
-        partition.follow(seats, false, now_ms);
+        // A copy that has just gone down is about to be dropped, and batches can wait for that.
+        if partition.leader().lane.store.health.is_down() {
+            partition.follow(seats, false, now_ms);
+        }
         partition
     }
 

@@ -130,7 +130,8 @@ impl Lane {
             while readers.iter().any(|readers| !readers.have_finished()) {
                 tokio::time::sleep(READER_POLL).await;
             }
-            self.run(move |store| store.sweep(&swept)).await
+            // Freeing a large file's pages takes tens of milliseconds.
+            self.run_in_background(move |store| store.sweep(&swept)).await
         };
         let removed = removed.await.map_err(|error| self.trouble(error));
         self.store.budget.ask_for_measuring();

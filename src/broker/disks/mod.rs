@@ -40,6 +40,10 @@ use voters::Voter;
 /// Of each state log. With up to five disks, whatever majority can start has one.
 const STATE_COPIES: usize = 3;
 
+/// Why each of some directories is not in use.
+pub(super) type Notes = Vec<(PathBuf, String)>;
+type Opened = (DiskId, Arc<dyn FileSystem>);
+
 /// The machine's directories. Its methods block.
 pub trait Mounts: Send + Sync {
     /// Locks the directory, and with `create` makes it if need be.
@@ -100,7 +104,7 @@ impl Shared {
 }
 
 impl Steward {
-    pub fn start(broker: &Rc<Broker>, electors: Vec<Elector>, notes: Vec<(PathBuf, String)>) {
+    pub fn start(broker: &Rc<Broker>, electors: Vec<Elector>, notes: Notes) {
         let steward = broker.steward.get_or_init(|| Steward {
             tried: Mutex::new(broker.shared.roster.load().number),
             voters: RefCell::new(

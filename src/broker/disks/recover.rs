@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::survey::{Survey, can_start_on, refusal, waiting};
 use super::voters::Elector;
-use super::{BootError, Mounts, logs_of, state_logs, wish};
+use super::{BootError, Mounts, Notes, Opened, logs_of, state_logs, wish};
 use crate::broker::boot::read_catalog;
 use crate::catalog::{Catalog, Snapshot};
 use crate::config::Config;
@@ -26,7 +26,7 @@ pub(in crate::broker) struct Recovered {
     pub stores: BTreeMap<DiskId, Store>,
     pub catalog: Catalog,
     pub electors: Vec<Elector>,
-    pub notes: Vec<(PathBuf, String)>,
+    pub notes: Notes,
 }
 
 struct Start<'a> {
@@ -35,7 +35,7 @@ struct Start<'a> {
     stats: &'a Stats,
     shards: usize,
     roster: Roster,
-    notes: Vec<(PathBuf, String)>,
+    notes: Notes,
 }
 
 pub(in crate::broker) fn recover(
@@ -71,11 +71,7 @@ pub(in crate::broker) fn recover(
 }
 
 impl<'a> Start<'a> {
-    fn enrol(
-        &mut self,
-        path: PathBuf,
-        id: Option<Uuid>,
-    ) -> Result<Option<(DiskId, Arc<dyn FileSystem>)>, BootError> {
+    fn enrol(&mut self, path: PathBuf, id: Option<Uuid>) -> Result<Option<Opened>, BootError> {
         let opened = match self.roster.new_if_room() {
             Role::Unused(why) => Err(io::Error::other(why)),
             _ => self.mounts.open(&path, true),
@@ -83,7 +79,8 @@ impl<'a> Start<'a> {
         let fs = match opened {
             Ok(fs) => fs,
             Err(error) if self.roster.is_stored() => {
-                return Ok(self.notes.push((path, error.to_string()))).map(|()| None);
+                self.notes.push((path, error.to_string()));
+                return Ok(None);
             }
             Err(error) => return Err(refusal(&path, error)),
         };
@@ -125,7 +122,7 @@ impl<'a> Start<'a> {
     /// Also returns the disks that were not stopped in good order.
     fn recover_disks(
         &mut self,
-        present: Vec<(DiskId, Arc<dyn FileSystem>)>,
+        present: Vec<Opened>,
         clock: &Arc<Clock>,
         is_fresh: bool,
     ) -> Result<(BTreeMap<DiskId, Store>, Catalog, DiskSet), BootError> {
@@ -355,7 +352,8 @@ pub(super) fn begin<'a>(
 
 pub(super) fn raise_epochs(store: &Store, logs: &[LogId], least: i32) -> io::Result<()> {
     store.edit_logs(logs, |_, state| {
-        Ok(state.sequencer.epochs.raise_to(least, state.sequencer.next_offset))
+        state.sequencer.epochs.raise_to(least, state.sequencer.next_offset);
+        Ok(())
     })
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::{Mounts, state_logs};
+use super::{Mounts, Notes, Opened, state_logs};
 use crate::config::{Config, absolute};
 use crate::disk::{FileSystem, if_found};
 use crate::log::{DiskId, DiskSet, StartError, identify};
@@ -32,7 +32,7 @@ pub struct Absence {
     message: String,
     pub present: Vec<PathBuf>,
     /// Each with why.
-    pub missing: Vec<(PathBuf, String)>,
+    pub missing: Notes,
 }
 
 /// What a directory holds. It stays locked for as long as this is kept.
@@ -48,11 +48,11 @@ pub struct Survey {
     pub(super) roster: Roster,
     /// An operator has given up the disks without which the roster is not known for sure.
     pub(super) is_overruled: bool,
-    pub(super) present: Vec<(DiskId, Arc<dyn FileSystem>)>,
+    pub(super) present: Vec<Opened>,
     /// Each with its id, if it has one.
     pub(super) new: Vec<(PathBuf, Option<Uuid>)>,
     /// Why a directory is not in use.
-    pub(super) notes: Vec<(PathBuf, String)>,
+    pub(super) notes: Notes,
 }
 
 pub(super) fn sight(mounts: &dyn Mounts, path: &Path) -> Result<Sighting, StartError> {

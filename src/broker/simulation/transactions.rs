@@ -371,3 +371,52 @@ fn a_decided_transaction_ends_on_a_full_disk() {
     };
     run(&disk, 0, 1, work).unwrap();
 }
+
+#[test]
+fn at_the_limit_an_id_that_has_long_been_idle_makes_way() {
+    use crate::txn::{Coordinator, Env};
+    let settings = crate::config::Transactions { max_ids: 2, ..Default::default() };
+    let at =
+        |now_ms| Env { now_ms, wall_ms: 0, settings: &settings, new_producer_id: Some(now_ms) };
+    let mut ids = Coordinator::new(Arc::default());
+    let busy = ids.init("busy", 1000, None, &at(0)).unwrap().unwrap();
+    ids.add("busy", busy, &[Participant::Group("g".into())], &at(0)).unwrap();
+    ids.init("idle", 1000, None, &at(1)).unwrap();
+    assert_eq!(ids.init("new", 1000, None, &at(2)), Err(TxnError::TooManyIds));
+    ids.init("new", 1000, None, &at(4_000_000)).unwrap();
+    assert_eq!(
+        ["busy", "idle", "new"].map(|id| ids.describe(id, 0).is_some()),
+        [true, false, true]
+    );
+}
+
+#[test]
+fn records_that_their_coordinator_has_lost_commit_only_if_they_can_be_of_no_other_transaction() {
+    use crate::broker::participants::{Resumption, resumptions};
+    use crate::txn::{Description, Phase};
+    let producer = |epoch| Producer { id: 7, epoch };
+    let fate = |phase, epoch| {
+        let known = Description {
+            id: "a".into(),
+            producer: producer(5),
+            phase,
+            timeout_ms: 1,
+            started: None,
+            participants: Vec::new(),
+        };
+        let work = resumptions(
+            &[known],
+            vec![(Participant::Group("g".into()), producer(epoch))],
+            &Default::default(),
+            1,
+        );
+        let verdict = work.iter().find_map(|(_, work)| {
+            if let Resumption::Orphan(.., verdict) = work { Some(*verdict) } else { None }
+        });
+        (verdict.unwrap(), work.iter().any(|(_, work)| matches!(work, Resumption::Abort(..))))
+    };
+    assert_eq!(fate(Phase::Decided(Verdict::Commit, producer(5)), 5), (Verdict::Commit, false));
+    assert_eq!(fate(Phase::Complete(Verdict::Commit), 4), (Verdict::Commit, false));
+    assert_eq!(fate(Phase::Complete(Verdict::Commit), 5), (Verdict::Abort, false));
+    assert_eq!(fate(Phase::Ongoing, 5), (Verdict::Abort, true));
+}

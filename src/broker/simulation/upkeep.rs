@@ -220,3 +220,41 @@ fn only_a_topic_that_opts_in_loses_records_to_the_budget() {
     };
     run(&disk, 0, 2, fill).unwrap();
 }
+
+#[test]
+fn a_compacted_topic_makes_its_own_room_and_a_lossy_one_keeps_what_fits() {
+    let disk = SimulatedDisk::new(Image::default(), 8);
+    disk.state().keeps_no_history = true;
+    let fill = async |node: &Node| {
+        let mut config = Config::clone(&node.broker().config());
+        config.storage.max_size = Some(8192 * KIB);
+        node.broker().shared.reconfigure(config).await;
+        let settings =
+            [COMPACT, ("segment.bytes", "1073741824"), ("min.cleanable.dirty.ratio", "1")];
+        let compacted = node.create_with("compacted", 1, &settings).await;
+        let append = async |topic: &Topic, batch: bytes::Bytes| {
+            while node.append(topic, 0, batch.clone()).await == Err(AppendError::DiskFull) {
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        for index in 0..900u32 {
+            let mut builder = Builder::new(Codec::None);
+            builder.push(0, Some(&(index % 10).to_be_bytes()), Some(&[0; 20_000]), &[]);
+            append(&compacted, builder.finish()).await;
+        }
+        node.broker().compact(&compacted).await.remove(0).unwrap();
+
+        // Other data leaves less than the margin at which dropping would begin.
+        let kept = node.create("kept", 1).await;
+        while node.broker().shared.stores()[0].budget.room() > 400 * KIB as i64 {
+            append(&kept, batch(0, 20_000, None)).await;
+        }
+        let lossy = node.create_with("lossy", 1, &[("weirlog.disk.full", "drop_oldest")]).await;
+        for id in 0..10 {
+            append(&lossy, batch(id, 9000, None)).await;
+        }
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(node.start_offset(&lossy).await, 0);
+    };
+    run(&disk, 0, 1, fill).unwrap();
+}
