@@ -1,5 +1,6 @@
 //! A Kafka-compatible log appliance for one Linux machine. `docs/architecture.md` is the map.
 
+pub mod auth;
 pub mod broker;
 pub mod catalog;
 pub mod cli;

@@ -160,7 +160,7 @@ impl Broker {
     }
 
     /// `shards` are for the new partitions.
-    async fn commit(
+    pub(super) async fn commit(
         &self,
         catalog: &mut Catalog,
         changes: &[Change],
@@ -246,6 +246,6 @@ fn encode(changes: &[Change]) -> Vec<Vec<u8>> {
     changes.iter().map(|change| serde_json::to_vec(change).expect("its keys are text")).collect()
 }
 
-fn storage_error(error: impl ToString) -> CatalogError {
+pub(super) fn storage_error(error: impl ToString) -> CatalogError {
     CatalogError::Storage(error.to_string())
 }

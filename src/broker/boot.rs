@@ -106,6 +106,8 @@ pub fn boot(
         stats,
         inboxes,
         large_check: Semaphore::new(1),
+        hashers: Semaphore::new(2),
+        buckets: Default::default(),
         connections: 0.into(),
         ends_within_epoch: 0.into(),
         asked_dirs: Default::default(),

@@ -26,6 +26,10 @@ pub struct ClientUsage {
     pub serial: u64,
     pub address: String,
     pub id: String,
+    /// Who it has logged in as, or the subject of its certificate.
+    pub user: Option<String>,
+    /// How long quotas have held it back.
+    pub throttled_ms: u64,
     /// Name and version, if the client gives them.
     pub software: String,
     pub connected_ms: i64,
@@ -69,7 +73,7 @@ impl ClientUsage {
 #[derive(Default)]
 pub(super) struct Clients {
     next_serial: u64,
-    open: BTreeMap<u64, Rc<Caller>>,
+    pub open: BTreeMap<u64, Rc<Caller>>,
     closed: VecDeque<ClientUsage>,
 }
 
@@ -100,7 +104,9 @@ impl Broker {
         });
         let connection = self.shared.connections.fetch_add(1, Relaxed) + 1;
         let caller = Rc::new(Caller {
-            principal: Principal::Anonymous,
+            principal: RefCell::new(Principal::Anonymous),
+            ends: Default::default(),
+            quotas: RefCell::default(),
             address,
             usage,
             connection,

@@ -1,6 +1,7 @@
 //! What every door calls: append, read and admin changes. Each shard has its own [`Broker`], which
 //! does the work of its own partitions and sends the rest to their shards.
 
+mod access;
 mod admin;
 mod alarm;
 mod append;
@@ -20,6 +21,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod space;
+mod throttle;
 mod transactions;
 mod txn_log;
 mod upkeep;
@@ -44,6 +46,7 @@ use crate::stats::{Counter, Stats};
 
 pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised};
 pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
+pub use access::{Missing, Principal};
 pub use append::{Appended, Appending, Pending};
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
@@ -64,15 +67,12 @@ const CATALOG_SHARD: u16 = 0;
 /// Runs on the receiving shard, in the order sent. It must not block.
 type Message = Box<dyn FnOnce(&Rc<Broker>) + Send>;
 
-/// Whom a request acts for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Principal {
-    Anonymous,
-}
-
 /// The sender of a request.
 pub struct Caller {
-    pub principal: Principal,
+    principal: RefCell<Principal>,
+    /// Its user has been deleted.
+    ends: access::Ending,
+    quotas: RefCell<throttle::Resolved>,
     pub address: std::net::SocketAddr,
     pub usage: RefCell<ClientUsage>,
     /// Connections are numbered from 1 as they open.
@@ -102,6 +102,9 @@ pub struct Shared {
     large_check: Semaphore,
     /// Batches that are being recompressed off the shards.
     recompressors: Semaphore,
+    /// Passwords that are being hashed.
+    hashers: Semaphore,
+    buckets: throttle::Buckets,
     connections: AtomicU64,
     /// Transactions that have ended and left their producer its epoch.
     ends_within_epoch: AtomicU64,

@@ -37,7 +37,7 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// A record of the catalog's state log. Each states a result and not a step, so applying one
 /// again changes nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum Change {
     Created {
@@ -57,6 +57,8 @@ pub enum Change {
     Purged { id: Uuid },
     /// Every producer id below `end` may have been given out.
     ProducerIdsReserved { end: i64 },
+    /// To users, ACLs or quotas.
+    Access { to: crate::auth::Change },
 }
 
 /// All collections are persistent, so a clone costs nothing and a change a logarithm.
@@ -123,6 +125,7 @@ impl Catalog {
                 }
                 self.deleting.insert(*id);
             }
+            Change::Access { to } => self.topics.change_access(to),
             Change::Purged { id } => {
                 self.deleting.remove(id);
             }
@@ -208,7 +211,8 @@ impl Catalog {
             replication_factor: topic.replication_factor,
             overrides: topic.overrides.clone(),
         });
-        [reserved].into_iter().chain(deleted).chain(created).collect()
+        let access = self.topics.access().as_changes().map(|to| Change::Access { to });
+        [reserved].into_iter().chain(deleted).chain(created).chain(access).collect()
     }
 
     /// Deleted topics whose files may still exist.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use crate::auth::{self, Access};
 use crate::config::topic;
 
 #[derive(Clone, Debug)]
@@ -57,6 +58,7 @@ pub struct Snapshot {
     by_id: imbl::OrdMap<Uuid, Arc<Topic>>,
     partition_count: usize,
     version: u64,
+    access: Access,
 }
 
 impl Snapshot {
@@ -86,6 +88,15 @@ impl Snapshot {
     /// Of all topics together.
     pub fn partition_count(&self) -> usize {
         self.partition_count
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub(super) fn change_access(&mut self, change: &auth::Change) {
+        self.access.apply(change);
+        self.version += 1;
     }
 
     /// Rises with every change.

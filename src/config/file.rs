@@ -8,8 +8,8 @@ use bytesize::{GIB, KIB, MIB, PIB, TIB};
 
 use super::document::{self, Problem, Table, Value};
 use super::{
-    Config, ConfigError, Groups, IoChoice, Limits, Listener, LogLevel, Overrides, Profile, SHARDS,
-    Storage, TopicDefaults, Transactions, address, quoted,
+    Config, ConfigError, Groups, IoChoice, Limits, Listener, LogLevel, Mechanism, Overrides,
+    Profile, SHARDS, Security, Storage, TopicDefaults, Transactions, address, quoted,
 };
 
 pub const LOG_LEVELS: &[(&str, LogLevel)] =
@@ -50,7 +50,7 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
     if let Some(value) = root.get("limits") {
         read_limits(&value.table("limits")?, &mut config.limits)?;
     }
-    root.set("listener", &mut config.listeners, |value| read_listeners(value, consented))?;
+    root.set("listener", &mut config.listeners, |value| read_listeners(value, home, consented))?;
     if let Some(value) = root.get("topic_defaults") {
         let table = value.table("topic_defaults")?;
         read_topic_defaults(&table, &config.limits, &mut config.topic_defaults)?;
@@ -68,6 +68,9 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
         value.table("compaction")?.set("io_rate", &mut config.compaction_rate, |value| {
             size_or("unlimited", value, 64 * KIB..=TIB)
         })?;
+    }
+    if let Some(value) = root.get("security") {
+        read_security(&value.table("security")?, &mut config.security)?;
     }
     if let Some(value) = root.get("groups") {
         read_groups(value, &mut config.groups)?;
@@ -147,13 +150,20 @@ fn read_limits(table: &Table<'_>, limits: &mut Limits) -> Result<(), Problem> {
     table
         .set("request_size", &mut limits.request_size, |value| value.size(KIB..=GIB).map(bytes))?;
     table.set("connections", &mut limits.connections, |value| value.count(1..=1_000_000))?;
+    for (key, time) in
+        [("idle_time", &mut limits.idle_time), ("login_time", &mut limits.login_time)]
+    {
+        table.set(key, time, |value| {
+            value.duration(Duration::from_millis(100)..=Duration::from_hours(365 * 24))
+        })?;
+    }
     table.set("partitions", &mut limits.partitions, |value| value.count(1..=10_000_000))?;
     table.set("open_segments", &mut limits.open_segments, |value| value.count(16..=1_000_000))?;
     // Half of the kernel's default vm.max_map_count, which the allocator shares.
     table.set("index_maps", &mut limits.index_maps, |value| value.count(16..=32_768))
 }
 
-fn read_listeners(list: Value<'_>, consented: bool) -> Result<Vec<Listener>, Problem> {
+fn read_listeners(list: Value<'_>, home: &Path, consented: bool) -> Result<Vec<Listener>, Problem> {
     let entries = list.elements();
     if !(1..=LISTENERS_MAX).contains(&entries.len()) {
         return Err(list.problem(format!("give 1 to {LISTENERS_MAX} listeners")));
@@ -173,9 +183,13 @@ fn read_listeners(list: Value<'_>, consented: bool) -> Result<Vec<Listener>, Pro
             value.read(address::advertised).map(Some)
         })?;
         table.set("allow_anonymous", &mut listener.allow_anonymous, Value::flag)?;
-        if !listener.allow_anonymous && !consented {
-            address::require_loopback(address, "set allow_anonymous = true on this listener")
-                .map_err(|cause| place.problem(cause))?;
+        read_protection(&table, home, &mut listener)?;
+        if !listener.authenticates() && !listener.allow_anonymous && !consented {
+            address::require_loopback(
+                address,
+                "give this listener sasl or tls_client_ca, or set allow_anonymous = true on it",
+            )
+            .map_err(|cause| place.problem(cause))?;
         }
         listeners.push(listener);
     }
@@ -234,5 +248,46 @@ fn read_transactions(table: &Table<'_>, transactions: &mut Transactions) -> Resu
     })?;
     table.set("id_expiry", &mut transactions.id_expiry, |value| {
         value.duration(second..=RETENTION_MAX)
+    })
+}
+
+fn read_protection(table: &Table<'_>, home: &Path, listener: &mut Listener) -> Result<(), Problem> {
+    let files = [
+        ("tls_cert", &mut listener.tls_cert),
+        ("tls_key", &mut listener.tls_key),
+        ("tls_client_ca", &mut listener.tls_client_ca),
+    ];
+    for (key, file) in files {
+        table.set(key, file, |value| {
+            match ["tls_cert", "tls_key"].into_iter().find(|needed| table.get(needed).is_none()) {
+                Some(missing) => Err(value.problem(format!("it needs {missing} too"))),
+                None => value.read(|text| directory(text, home)).map(Some),
+            }
+        })?;
+    }
+    let is_exposed =
+        listener.tls_cert.is_none() && !listener.address.ip().to_canonical().is_loopback();
+    table.set("sasl", &mut listener.sasl, |list| {
+        let mechanisms = list.elements().into_iter().map(|value| value.choice(Mechanism::ALL)).collect::<Result<Vec<_>, _>>()?;
+        if is_exposed && mechanisms.contains(&Mechanism::Plain) {
+            return Err(list.problem("PLAIN would send passwords over the network in the clear; set tls_cert and tls_key, or use SCRAM"));
+        }
+        Ok(mechanisms)
+    })
+}
+
+fn read_security(table: &Table<'_>, security: &mut Security) -> Result<(), Problem> {
+    let name = |text: &str| match text.strip_prefix("User:").unwrap_or(text) {
+        "" | "*" => Err(format!("{} is not the name of one user", quoted(text))),
+        name => Ok(name.to_owned()),
+    };
+    table.set("super_users", &mut security.super_users, |list| {
+        list.elements().into_iter().map(|value| value.read(name)).collect()
+    })?;
+    table.set("session_lifetime", &mut security.session_lifetime, |value| {
+        match value.choice(&[("forever", ())]) {
+            Ok(()) => Ok(None),
+            Err(_) => besides("forever", value.duration(Duration::from_secs(1)..=RETENTION_MAX)),
+        }
     })
 }

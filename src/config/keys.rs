@@ -66,7 +66,7 @@ pub const KEYS: &[Key] = &[
     key("", "profile", "balanced, throughput or latency", "A set of defaults. A key that is set wins over it.", |c| choice(PROFILES, c.profile)),
     key("", "shards", "1 to 256", "Pinned threads that own partitions and serve clients.", |c| c.shards.and_then(plain)).at_restart().by_default("one for each core"),
     key("", "log_level", "info, warn or error", "The least urgent events that are logged. The dashboard shows all.", |c| choice(LOG_LEVELS, c.log_level)),
-    key("storage", "dirs", "1 to 32 directories", "Where data is kept: one for each disk. A relative path starts at the file's directory.", |c| Some(format!("[{}]", c.storage.dirs.iter().map(|dir| text(dir.display())).collect::<Option<Vec<_>>>()?.join(", ")))),
+    key("storage", "dirs", "1 to 32 directories", "Where data is kept: one for each disk. A relative path starts at the file's directory.", |c| list(c.storage.dirs.iter().map(|dir| dir.display()))),
     key("storage", "witness", "a directory", "On another device. With an even number of disks it breaks a tie, so that a start need not wait for a missing one.", |c| text(c.storage.witness.as_ref()?.display())).at_restart().by_default("none, or --witness"),
     key("storage", "commit_delay", "0 to 10 s", "How long a commit waits to gather 256 KiB: fewer syncs and less flash wear, later acknowledgements.", |c| duration(c.storage.commit_delay)).by_default("by profile"),
     key("storage", "write_size", "64 KiB to 8 MiB", "How much of a partition is gathered for one write to its segment. Smaller writes delay commits less.", |c| size(c.storage.write_size)).by_default("by profile"),
@@ -80,12 +80,20 @@ pub const KEYS: &[Key] = &[
     key("limits", "memory", "16 MiB to 1 TiB", "Memory for requests, replies, buffered records, fetch sessions and compaction.", |c| size(c.limits.memory as u64)),
     key("limits", "request_size", "1 KiB to 1 GiB", "The largest request.", |c| size(c.limits.request_size as u64)),
     key("limits", "connections", "1 to 1,000,000", "Open client connections.", |c| plain(c.limits.connections)),
+    key("limits", "idle_time", "100 ms to 365 days", "A connection without a request for this long is closed.", |c| duration(c.limits.idle_time)),
+    key("limits", "login_time", "100 ms to 365 days", "How long a connection may take for its TLS handshake and its login.", |c| duration(c.limits.login_time)),
     key("limits", "partitions", "1 to 10,000,000", "Partitions over all topics.", |c| plain(c.limits.partitions)),
     key("limits", "open_segments", "16 to 1,000,000", "Segment files that are kept open.", |c| plain(c.limits.open_segments)),
     key("limits", "index_maps", "16 to 32,768", "Index files that are kept mapped.", |c| plain(c.limits.index_maps)),
     listener("address", "IP:PORT, [IPv6]:PORT or localhost:PORT", "Where to listen. Port 0 takes a free port.", |l| text(l.address)).by_default("port 9092 of both loopbacks"),
     listener("advertise", "HOST:PORT", "Where clients are told to connect.", advertised).by_default("the address that the client reached"),
-    listener("allow_anonymous", "true or false", "Lets anyone read, write and delete. Required on any address but loopback.", |l| plain(l.allow_anonymous)),
+    listener("allow_anonymous", "true or false", "Lets anyone read, write and delete. Required beyond loopback, unless the listener authenticates.", |l| plain(l.allow_anonymous)),
+    listener("tls_cert", "a PEM file", "The certificate, and after it those that vouch for it. It is read again when it changes.", |l| text(l.tls_cert.as_ref()?.display())).by_default("no TLS"),
+    listener("tls_key", "a PEM file", "Its private key, not encrypted.", |l| text(l.tls_key.as_ref()?.display())).by_default("no TLS"),
+    listener("tls_client_ca", "a PEM file", "Every client needs a certificate from one of these. Without sasl, its subject is the user's name.", |l| text(l.tls_client_ca.as_ref()?.display())).by_default("none"),
+    listener("sasl", "a list of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512", "Every client must log in with one of these. Beyond loopback, PLAIN needs TLS.", |l| list(l.sasl.iter().map(|mechanism| mechanism.name()))),
+    key("security", "super_users", "a list of names", "Users to whom ACLs do not apply.", |c| list(&c.security.super_users)),
+    key("security", "session_lifetime", RETENTIONS, "After this, a SASL client must log in again or is closed.", |c| retention(c.security.session_lifetime)),
     key("metrics", "address", "a loopback IP:PORT", "Where to serve /metrics, /health and /ready over HTTP.", |c| c.metrics_address.and_then(text)).by_default("off"),
     key("topic_defaults", "partitions", "1 to 10,000", "Partitions of a topic that is created without a count.", |c| plain(c.topic_defaults.partitions)),
     key("topic_defaults", "retention", RETENTIONS, "The default of retention.ms: how long records are kept after they arrive.", |c| retention(c.topic_defaults.retention)),
@@ -109,6 +117,10 @@ fn plain(value: impl ToString) -> Option<String> {
 
 fn text(value: impl ToString) -> Option<String> {
     plain(toml::Value::String(value.to_string()))
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+    Some(format!("[{}]", items.into_iter().map(text).collect::<Option<Vec<_>>>()?.join(", ")))
 }
 
 fn choice<T: PartialEq>(choices: &[(&str, T)], value: T) -> Option<String> {
@@ -234,6 +246,10 @@ pub fn default_file(data_dir: Option<&str>) -> String {
         ..Config::default()
     };
     examples.listeners[0].advertise = Some(("gateway.local".into(), 9092));
+    let first = &mut examples.listeners[0];
+    [first.tls_cert, first.tls_key, first.tls_client_ca] =
+        ["cert.pem", "key.pem", "clients.pem"].map(|name| Some(name.into()));
+    first.sasl = vec![super::Mechanism::ScramSha512];
     examples.storage.witness = Some("/var/lib/weirlog-witness".into());
     examples.storage.dirs = data_dir.map_or(examples.storage.dirs, |dir| vec![dir.into()]);
     let mut file = String::from(

@@ -42,6 +42,7 @@ pub struct Config {
     /// Never empty.
     pub listeners: Vec<Listener>,
     pub topic_defaults: TopicDefaults,
+    pub security: Security,
     pub groups: Groups,
     pub transactions: Transactions,
     /// Bytes a second that compaction may read and write on each disk. `None` is unlimited.
@@ -104,6 +105,10 @@ pub struct Limits {
     /// Bytes of one request.
     pub request_size: usize,
     pub connections: usize,
+    /// A connection is closed after this without a request.
+    pub idle_time: Duration,
+    /// For the TLS handshake and the login together.
+    pub login_time: Duration,
     /// Over all topics.
     pub partitions: usize,
     pub open_segments: usize,
@@ -117,8 +122,41 @@ pub struct Listener {
     /// address on which the client arrived.
     pub advertise: Option<(String, u16)>,
     pub allow_anonymous: bool,
+    /// PEM files. The first two come together, and with the third every client needs a certificate.
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub tls_client_ca: Option<PathBuf>,
+    /// If there is any, every client must log in.
+    pub sasl: Vec<Mechanism>,
     /// Skipped where the address does not exist: the default `::1`, on a machine without IPv6.
     pub optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    ScramSha256,
+    ScramSha512,
+}
+
+impl Mechanism {
+    pub const ALL: &[(&str, Mechanism)] = &[
+        ("PLAIN", Mechanism::Plain),
+        ("SCRAM-SHA-256", Mechanism::ScramSha256),
+        ("SCRAM-SHA-512", Mechanism::ScramSha512),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Mechanism::ALL[self as usize].0
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Security {
+    /// Names, without `User:`.
+    pub super_users: Vec<String>,
+    /// After this a SASL client must log in again.
+    pub session_lifetime: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -278,7 +316,7 @@ fn check_dirs(dirs: &[PathBuf]) -> Result<(), String> {
     Ok(())
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
         return Err(io::Error::other(format!("it is larger than {FILE_BYTES_MAX} bytes")));
@@ -312,7 +350,21 @@ impl TopicDefaults {
 
 impl Listener {
     fn on(address: SocketAddr) -> Listener {
-        Listener { address, advertise: None, allow_anonymous: false, optional: false }
+        Listener {
+            address,
+            advertise: None,
+            allow_anonymous: false,
+            tls_cert: None,
+            tls_key: None,
+            tls_client_ca: None,
+            sasl: Vec::new(),
+            optional: false,
+        }
+    }
+
+    /// If so, its clients may do only what ACLs allow.
+    pub fn authenticates(&self) -> bool {
+        self.tls_client_ca.is_some() || !self.sasl.is_empty()
     }
 }
 
@@ -334,6 +386,7 @@ impl Default for Config {
                 },
             ],
             topic_defaults: TopicDefaults::default(),
+            security: Security::default(),
             groups: Groups::default(),
             transactions: Transactions::default(),
             compaction_rate: Some(1024 * MIB),
@@ -365,6 +418,8 @@ impl Default for Limits {
             memory: 256 << 20,
             request_size: 100 << 20,
             connections: 10_000,
+            idle_time: Duration::from_mins(10),
+            login_time: Duration::from_secs(10),
             partitions: 200_000,
             open_segments: 8192,
             index_maps: 4096,

@@ -31,6 +31,8 @@ io_rate = "Unlimited"
 memory = "64 MiB"
 request_size = "2MB"
 connections = 1_000
+idle_time = "1min"
+login_time = "3s"
 partitions = 500
 open_segments = 64
 index_maps = 32
@@ -42,6 +44,14 @@ address = "localhost:9000"
 address = "0.0.0.0:9001"
 advertise = "gateway.local:19001"
 allow_anonymous = true
+tls_cert = "/c"
+tls_key = "/k"
+tls_client_ca = "/a"
+sasl = ["plain", "scram-sha-512"]
+
+[security]
+super_users = ["User:root", "CN=x"]
+session_lifetime = "1h"
 
 [topic_defaults]
 partitions = 4
@@ -112,6 +122,8 @@ fn every_key_is_read_however_the_file_was_saved() {
             memory: 64 << 20,
             request_size: 2_000_000,
             connections: 1000,
+            idle_time: Duration::from_mins(1),
+            login_time: Duration::from_secs(3),
             partitions: 500,
             open_segments: 64,
             index_maps: 32,
@@ -121,9 +133,17 @@ fn every_key_is_read_however_the_file_was_saved() {
             Listener {
                 advertise: Some(("gateway.local".into(), 19001)),
                 allow_anonymous: true,
+                tls_cert: Some("/c".into()),
+                tls_key: Some("/k".into()),
+                tls_client_ca: Some("/a".into()),
+                sasl: vec![Mechanism::Plain, Mechanism::ScramSha512],
                 ..Listener::on("0.0.0.0:9001".parse().unwrap())
             },
         ],
+        security: Security {
+            super_users: vec!["root".into(), "CN=x".into()],
+            session_lifetime: Some(Duration::from_hours(1)),
+        },
         topic_defaults: TopicDefaults {
             partitions: 4,
             retention: None,
@@ -212,6 +232,9 @@ fn a_mistake_is_one_sentence_with_its_file_and_line() {
         ("[storage]\ncommit_delay = '1,500ms'", "without a comma"),
         ("[storage]\ncommit_delay = '-1ms'", "is not a duration"),
         ("[storage]\ndirs = ['a', 'a/b']", "one is inside the other"),
+        ("[[listener]]\naddress = '0.0.0.0:1'\nsasl = 'PLAIN'", "in the clear"),
+        ("[[listener]]\naddress = '[::1]:1'\ntls_cert = 'c'", "needs tls_key too"),
+        ("[[listener]]\naddress = '0.0.0.0:1'\ntls_cert = 'c'\ntls_key = 'k'", "would let anyone"),
         ("[storage]\ndirs = []", "give from 1 to 32"),
         ("[storage]\ndirs = ['~/data']", "write the full path"),
         ("[topic_defaults]\nretention = '1M'", "minutes or months"),

@@ -2,27 +2,33 @@
 //! Any other request starts when those before it have completed. All are answered in order.
 
 use std::collections::VecDeque;
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::net::TcpStream;
+use tokio::time::{sleep_until, timeout_at};
 
 use super::control::groups::commit;
+use super::entrance::{Entered, Entrance};
 use super::fetch_session::Sessions;
-use super::frames::Frames;
+use super::frames::{Expected, Frames};
+use super::sasl::Sasl;
+use super::stream::Stream;
 use super::{Context, control, fetch, produce, send};
-use crate::broker::{Broker, Caller, Reservation};
+use crate::broker::{Broker, Caller, Principal, Reservation};
 use crate::stats::EventKind;
 use crate::wire::{self, Malformed, RequestHeader};
 
 /// Requests in flight on one connection. Past it, the connection is not read.
 const IN_FLIGHT_MAX: usize = 1024;
+const LOGIN_TOO_SLOW: &str = "it has not shaken hands and logged in within limits.login_time";
 /// A decoded request and its reply take up to this many times the request's size.
 const DECODED_FACTOR: usize = 32;
 const CLIENT_ID_BYTES_KEPT: usize = 1024;
@@ -41,14 +47,22 @@ enum Closed {
     Io(#[from] io::Error),
     #[error("a produce with acks=0 failed")]
     Unanswerable,
+    #[error("{0}")]
+    Unwelcome(&'static str),
+    #[error("its login failed")]
+    LoginFailed,
 }
 
 struct Connection {
     broker: Rc<Broker>,
     caller: Rc<Caller>,
-    /// The address in the config of the listener that accepted it.
-    listener: SocketAddr,
-    local: SocketAddr,
+    entrance: Arc<ArcSwap<Entrance>>,
+    sasl: Sasl,
+    login_deadline: tokio::time::Instant,
+    /// For its quota.
+    unheard_until: Option<tokio::time::Instant>,
+    /// What the client is told without an `advertise` setting.
+    arrival: (String, u16),
     advertised: (String, u16),
     client_id: Vec<u8>,
     /// At most one of these two holds anything.
@@ -60,29 +74,46 @@ struct Connection {
 }
 
 /// Serves a client until either side closes.
-pub async fn serve(broker: Rc<Broker>, stream: std::net::TcpStream, listener: SocketAddr) {
-    let (Ok(local), Ok(address), Ok(mut stream)) =
-        (stream.local_addr(), stream.peer_addr(), TcpStream::from_std(stream))
+pub async fn serve(broker: Rc<Broker>, tcp: std::net::TcpStream, entrance: Arc<ArcSwap<Entrance>>) {
+    let (Ok(local), Ok(address), Ok(tcp)) =
+        (tcp.local_addr(), tcp.peer_addr(), TcpStream::from_std(tcp))
     else {
         return;
     };
+    let (caller, terms) = (broker.connect(address), entrance.load_full());
+    let login_deadline = tokio::time::Instant::now() + broker.config().limits.login_time;
+    // Boxed, so that it adds nothing to the size of every connection's task.
+    let entered = Box::pin(timeout_at(login_deadline, terms.enter(tcp, local))).await;
+    let Entered { mut stream, principal, host } =
+        match entered.unwrap_or_else(|_| Err(io::Error::other(LOGIN_TOO_SLOW))) {
+            Ok(entered) => entered,
+            Err(error) => {
+                if !is_farewell(&error) {
+                    broker.note_failed_login(&caller, error);
+                }
+                return broker.disconnect(&caller);
+            }
+        };
+    caller.set_principal(principal);
     let mut connection = Connection {
         broker: broker.clone(),
-        caller: broker.connect(address),
-        listener,
-        local,
-        advertised: (local.ip().to_canonical().to_string(), local.port()),
+        caller,
+        sasl: if terms.listener.sasl.is_empty() { Sasl::Off } else { Sasl::Greeting },
+        login_deadline,
+        unheard_until: None,
+        entrance,
+        advertised: (host.clone(), local.port()),
+        arrival: (host, local.port()),
         client_id: Vec::new(),
         produces: VecDeque::new(),
         commits: VecDeque::new(),
         sessions: Sessions::default(),
         out: BytesMut::new(),
     };
-
+    drop(terms);
     match connection.run(&mut stream).await {
-        Ok(()) => {}
-        Err(Closed::Io(error))
-            if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {}
+        Ok(()) | Err(Closed::LoginFailed) => {}
+        Err(Closed::Io(error)) if is_farewell(&error) => {}
         Err(cause) => {
             connection.report(format_args!("the connection is closed: {cause}"));
             // Requests that came before a bad one are still owed their replies.
@@ -91,6 +122,8 @@ pub async fn serve(broker: Rc<Broker>, stream: std::net::TcpStream, listener: So
             }
         }
     }
+    stream.say_farewell();
+    drop(stream);
     // Batches keep their memory until they are durable, even if their sender has gone.
     while connection.in_flight() > 0 {
         let _ = connection.complete_some().await;
@@ -99,37 +132,113 @@ pub async fn serve(broker: Rc<Broker>, stream: std::net::TcpStream, listener: So
 }
 
 impl Connection {
-    async fn run(&mut self, stream: &mut TcpStream) -> Result<(), Closed> {
-        let mut frames = Frames::new(&self.broker.shared.memory);
+    async fn run(&mut self, stream: &mut Stream) -> Result<(), Closed> {
+        let (mut frames, caller) = (Frames::new(&self.broker.shared.memory), self.caller.clone());
+        // It is moved on only when it rings, which costs a busy connection nothing.
+        let (mut alarm, mut heard) =
+            (Box::pin(sleep_until(self.first_alarm())), tokio::time::Instant::now());
         loop {
             frames.produce_bytes_max = self.broker.shared.config.load().limits.request_size;
-            while self.in_flight() < IN_FLIGHT_MAX
+            frames.expects = self.sasl.expects();
+            while self.may_hear()?
                 && let Some((frame, memory)) = frames.next()?
             {
                 self.handle(stream, frame, memory).await?;
+                (frames.expects, heard) = (self.sasl.expects(), tokio::time::Instant::now());
             }
-            let (idle, has_room) = (self.in_flight() == 0, self.in_flight() < IN_FLIGHT_MAX);
+            if let Some(until) = self.unheard_until.filter(|&until| until < alarm.deadline()) {
+                alarm.as_mut().reset(until);
+            }
+            let (idle, may_hear) = (self.in_flight() == 0, self.may_hear()?);
             tokio::select! {
                 biased;
                 completed = self.complete_some(), if !idle => {
                     self.flush(stream).await?;
                     completed?;
                 }
-                open = frames.fill(stream, idle), if has_room => {
+                open = frames.fill(stream, idle), if may_hear => {
                     if !open? {
                         return self.finish_in_flight(stream).await;
                     }
                 }
+                () = &mut alarm => match self.next_alarm(&mut heard)? {
+                    Some(next) => alarm.as_mut().reset(next),
+                    None => return Ok(()),
+                },
+                () = caller.revoked() => {}
             }
         }
     }
 
+    /// Whether another request may begin now.
+    fn may_hear(&self) -> Result<bool, Closed> {
+        if self.caller.is_revoked() {
+            return Err(Closed::Unwelcome("its user has been deleted"));
+        }
+        Ok(self.in_flight() < IN_FLIGHT_MAX && self.unheard_until.is_none())
+    }
+
+    fn first_alarm(&self) -> tokio::time::Instant {
+        let idle_ends = tokio::time::Instant::now() + self.broker.config().limits.idle_time;
+        idle_ends.min(self.login_deadline)
+    }
+
+    /// `None` if the connection has been idle for too long.
+    fn next_alarm(
+        &mut self,
+        heard: &mut tokio::time::Instant,
+    ) -> Result<Option<tokio::time::Instant>, Closed> {
+        let now = tokio::time::Instant::now();
+        if self.caller.principal() == Principal::Stranger {
+            return Err(Closed::Unwelcome(LOGIN_TOO_SLOW));
+        }
+        if self.in_flight() > 0 || self.unheard_until.is_some() {
+            *heard = now;
+        }
+        self.unheard_until.take_if(|until| *until <= now);
+        let idle_ends = *heard + self.broker.config().limits.idle_time;
+        Ok((idle_ends > now).then(|| self.unheard_until.unwrap_or(idle_ends)))
+    }
+
+    fn hold_back(&mut self, throttle: Duration) {
+        self.unheard_until = (!throttle.is_zero()).then(|| tokio::time::Instant::now() + throttle);
+    }
+
+    /// Without a header, the body is a bare SASL message.
+    async fn log_in(
+        &mut self,
+        stream: &Stream,
+        header: Option<RequestHeader>,
+        body: Bytes,
+    ) -> Result<(), Closed> {
+        self.finish_in_flight(stream).await?;
+        let (who, out, started) = ((&*self.broker, &*self.caller), &mut self.out, Instant::now());
+        let outcome = match &header {
+            None => self.sasl.token(who, &body, out).await,
+            Some(header) if header.api_key == ApiKey::SaslHandshake as i16 => {
+                self.sasl.handshake(who, &self.entrance.load().listener.sasl, header, body, out)?
+            }
+            Some(header) => self.sasl.authenticate(who, header, body, out).await?,
+        };
+        header.inspect(|header| {
+            self.broker.stats().requests(header.api_key).record(started.elapsed())
+        });
+        self.flush(stream).await?;
+        outcome.or(Err(Closed::LoginFailed))
+    }
+
     async fn handle(
         &mut self,
-        stream: &TcpStream,
+        stream: &Stream,
         mut frame: Bytes,
         memory: Reservation,
     ) -> Result<(), Closed> {
+        if self.sasl.expects() == Expected::Token {
+            return Box::pin(self.log_in(stream, None, frame)).await;
+        }
+        if self.caller.is_anonymous() && self.entrance.load().listener.authenticates() {
+            return Err(Closed::Unwelcome("its listener now authenticates"));
+        }
         let mut header = wire::request_header(&mut frame)?;
         let client_id = header.client_id.take().unwrap_or_default();
         self.note_request(&client_id[..client_id.len().min(CLIENT_ID_BYTES_KEPT)]);
@@ -144,11 +253,16 @@ impl Connection {
             ))
             .into());
         }
+        if matches!(api.key, ApiKey::SaslHandshake | ApiKey::SaslAuthenticate) {
+            return Box::pin(self.log_in(stream, Some(header), frame)).await;
+        }
+        self.sasl.admits(api.key)?;
         if api.key == ApiKey::Produce {
             if !self.commits.is_empty() {
                 self.finish_in_flight(stream).await?;
             }
             let request = produce::begin(&self.context(&header), &header, frame, memory).await?;
+            self.hold_back(request.throttle);
             self.produces.push_back(request);
             return Ok(());
         }
@@ -163,7 +277,7 @@ impl Connection {
 
     async fn begin_commit(
         &mut self,
-        stream: &TcpStream,
+        stream: &Stream,
         header: RequestHeader,
         body: Bytes,
         mut memory: Reservation,
@@ -183,7 +297,7 @@ impl Connection {
 
     async fn handle_alone(
         &mut self,
-        stream: &TcpStream,
+        stream: &Stream,
         header: RequestHeader,
         body: Bytes,
         mut memory: Reservation,
@@ -215,22 +329,30 @@ impl Connection {
         }
         let (mut sessions, mut out) = (std::mem::take(&mut self.sessions), BytesMut::new());
         let context = self.context(&header);
-        let pieces = if header.api_key == ApiKey::Fetch as i16 {
-            fetch::answer(&context, &mut sessions, &header, body, &mut memory, hung_up(stream))
-                .await?
+        let (pieces, throttle) = if header.api_key == ApiKey::Fetch as i16 {
+            fetch::answer(
+                &context,
+                &mut sessions,
+                &header,
+                body,
+                &mut memory,
+                hung_up(stream, &self.caller),
+            )
+            .await?
         } else {
             tokio::select! {
                 biased;
                 answered = control::answer(&context, &header, body, &mut out) => answered?,
                 // A round can last minutes, too long to keep a dead connection.
-                () = hung_up(stream), if may_park => {
+                () = hung_up(stream, &self.caller), if may_park => {
                     return Err(io::Error::from(ErrorKind::ConnectionReset).into());
                 }
             }
             memory.resize(out.capacity());
-            vec![crate::log::Piece::Memory(out.freeze())]
+            (vec![crate::log::Piece::Memory(out.freeze())], Duration::ZERO)
         };
         self.sessions = sessions;
+        self.hold_back(throttle);
         self.broker.stats().requests(header.api_key).record(started.elapsed());
         memory.end_needless_overdraft();
         Ok(send::pieces(&self.broker, stream, pieces).await?)
@@ -247,15 +369,9 @@ impl Connection {
         }
     }
 
-    /// Without an `advertise` setting, the client is told the address on which it arrived.
     fn follow_listener(&mut self) {
-        let config = self.broker.shared.config.load();
-        if let Some(listener) =
-            config.listeners.iter().find(|listener| listener.address == self.listener)
-        {
-            let arrival = || (self.local.ip().to_canonical().to_string(), self.local.port());
-            self.advertised = listener.advertise.clone().unwrap_or_else(arrival);
-        }
+        self.advertised
+            .clone_from(self.entrance.load().listener.advertise.as_ref().unwrap_or(&self.arrival));
     }
 
     fn context(&self, header: &RequestHeader) -> Context<'_> {
@@ -299,7 +415,7 @@ impl Connection {
         .await
     }
 
-    async fn finish_in_flight(&mut self, stream: &TcpStream) -> Result<(), Closed> {
+    async fn finish_in_flight(&mut self, stream: &Stream) -> Result<(), Closed> {
         while self.in_flight() > 0 {
             let completed = self.complete_some().await;
             self.flush(stream).await?;
@@ -308,7 +424,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn flush(&mut self, stream: &TcpStream) -> io::Result<()> {
+    async fn flush(&mut self, stream: &Stream) -> io::Result<()> {
         send::bytes(&self.broker, stream, &self.out).await?;
         self.out.clear();
         if self.out.capacity() > OUT_BYTES_KEPT {
@@ -327,9 +443,12 @@ impl Connection {
     }
 }
 
-/// Resolves if the client closes its side without having sent anything more.
-async fn hung_up(stream: &TcpStream) {
-    if stream.peek(&mut [0]).await.is_ok_and(|length| length > 0) {
-        pending().await
-    }
+/// A client may go at any time without it being a fault.
+fn is_farewell(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+}
+
+/// Ends a request's wait early.
+async fn hung_up(stream: &Stream, caller: &Caller) {
+    tokio::select! { () = stream.hung_up() => {}, () = caller.revoked() => {} }
 }

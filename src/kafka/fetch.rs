@@ -10,7 +10,8 @@ use kafka_protocol::messages::{ApiKey, FetchRequest};
 use tokio::time::{Instant, sleep_until};
 
 use super::fetch_session::{Session, Sessions, Slot, SlotId};
-use super::{Context, errors, find_topic};
+use super::{Context, errors};
+use crate::auth::{Direction, Operation};
 use crate::broker::Reservation;
 use crate::catalog::{NAME_LEN_MAX, Snapshot};
 use crate::log::{Limit, LogId, Piece};
@@ -48,7 +49,8 @@ struct Gathering {
     squeezed: Option<SlotId>,
 }
 
-/// `hung_up` ends the wait early. The memory of the reply is added to `memory`.
+/// `hung_up` ends the wait early. The memory of the reply is added to `memory`. Also returns how long
+/// its quota holds the client back.
 pub async fn answer(
     context: &Context<'_>,
     sessions: &mut Sessions,
@@ -56,7 +58,7 @@ pub async fn answer(
     mut body: Bytes,
     memory: &mut Reservation,
     hung_up: impl Future<Output = ()>,
-) -> Result<Vec<Piece>, Malformed> {
+) -> Result<(Vec<Piece>, Duration), Malformed> {
     let request: FetchRequest = wire::decode(&mut body, header.version)?;
     let asked = request.topics.iter().map(|topic| &topic.topic);
     if asked
@@ -68,10 +70,18 @@ pub async fn answer(
     let (read_committed, shared) = (request.isolation_level == 1, &context.broker.shared);
     let mut session = match sessions.take(&request, header.version, &shared.session_memory) {
         Ok(session) => session,
-        Err(error) => return Ok(encode(header, error.code(), 0, read_committed, Vec::new())),
+        Err(error) => {
+            return Ok((
+                encode(header, (error.code(), 0), Duration::ZERO, read_committed, Vec::new()),
+                Duration::ZERO,
+            ));
+        }
     };
     let allowed = if shared.memory.has_room() { REPLY_BYTES_MAX } else { REPLY_BYTES_SHORT };
-    let bytes_max = (request.max_bytes.max(0) as u64).min(allowed);
+    // A second's worth at most, and nothing for a client that has come back on a new connection to dodge its wait.
+    let rate = context.broker.quota_rate(context.caller, context.client_id, Direction::Fetch);
+    let is_in_debt = rate.is_some() && !context.charge(Direction::Fetch, 0).is_zero();
+    let bytes_max = (request.max_bytes.max(0) as u64).min(allowed).min(rate.unwrap_or(u64::MAX));
     let bytes_min = (request.min_bytes.max(0) as u64).min(bytes_max.max(1));
     let deadline =
         Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
@@ -80,11 +90,11 @@ pub async fn answer(
     memory.resize(0);
     memory.end_overdraft();
 
-    let finished = !session.may_wait();
+    let finished = is_in_debt || !session.may_wait();
     let mut gathering =
         Gathering { answers: LinkedHashMap::new(), bytes: 0, bytes_max, finished, squeezed: None };
     let (mut unread, mut time_up) = (
-        session.take_waiting(),
+        if is_in_debt { LinkedHashSet::new() } else { session.take_waiting() },
         pin!(async {
             tokio::select! { () = sleep_until(deadline) => {}, () = hung_up => {} }
         }),
@@ -107,10 +117,11 @@ pub async fn answer(
         }
     }
     gathering.count(context, &mut session);
+    let throttle = context.charge(Direction::Fetch, gathering.bytes);
     let told = gathering.conclude(context, &mut session);
-    let reply = encode(header, 0, session.id, read_committed, told);
+    let reply = encode(header, (0, session.id), throttle, read_committed, told);
     sessions.keep(session);
-    Ok(reply)
+    Ok((reply, throttle))
 }
 
 impl Gathering {
@@ -137,7 +148,7 @@ impl Gathering {
                 };
                 self.answers.insert(id, fresh);
             }
-            match plan(&catalog, slot, &self.answers[&id], committed) {
+            match plan(context, &catalog, slot, &self.answers[&id], committed) {
                 Ok(read) => {
                     asked.push((id, read.1.max_bytes));
                     reads.push(read);
@@ -274,12 +285,13 @@ impl Gathering {
 
 /// The read that continues `answer`, and the shard to ask.
 fn plan(
+    context: &Context<'_>,
     catalog: &Snapshot,
     slot: &Slot,
     answer: &Answer,
     committed: bool,
 ) -> Result<(u16, Read), ResponseError> {
-    let topic = find_topic(catalog, &slot.topic).ok_or(errors::unknown_topic(&slot.topic))?;
+    let topic = context.find_topic(catalog, &slot.topic, Operation::Read)?;
     let placement = topic.partition(slot.index).ok_or(ResponseError::UnknownTopicOrPartition)?;
     errors::check_leader_epoch(placement.leader_epoch, slot.leader_epoch)?;
     let read = Read {
@@ -295,14 +307,19 @@ fn plan(
 /// The reply as pieces of its frame, with each partition's records between them.
 fn encode(
     header: &RequestHeader,
-    error: i16,
-    session_id: i32,
+    (error, session_id): (i16, i32),
+    throttle: Duration,
     read_committed: bool,
     told: Vec<(wire::fetch::Partition, Vec<Piece>)>,
 ) -> Vec<Piece> {
     let (partitions, records): (Vec<_>, Vec<_>) = told.into_iter().unzip();
-    let response =
-        wire::fetch::Response { error, session_id, read_committed, partitions: &partitions };
+    let response = wire::fetch::Response {
+        error,
+        throttle_ms: throttle.as_millis() as i32,
+        session_id,
+        read_committed,
+        partitions: &partitions,
+    };
     let mut frame = BytesMut::with_capacity(64 + partitions.len() * 64);
     let positions =
         wire::fetch::encode(&mut frame, header.correlation_id, header.version, &response);

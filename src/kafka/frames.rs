@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
-use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+
 use tokio::time::{Instant, timeout_at};
 
+use super::stream::Stream;
 use crate::broker::{Memory, Reservation};
 use crate::wire::{self, Malformed};
 
 const PREFIX_LEN: usize = 4;
+/// How a handshake of any version starts. As a length it would be 369 MB.
+const TLS_RECORD: [u8; 2] = [22, 3];
 /// The API key, the version, the correlation id and the length of the client id.
 const FRAME_BYTES_MIN: usize = 10;
 /// Decoding can multiply a request's size, so only Produce may be large.
@@ -34,12 +36,25 @@ const STALL: Duration = Duration::from_secs(30);
 const OVERDRAFT_GRACE: Duration = Duration::from_secs(2);
 const OVERDRAFT_NANOS_PER_BYTE: u64 = 250;
 
+/// A SASL message, with its request.
+const LOGIN_BYTES_MAX: usize = 4092;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expected {
+    Requests,
+    /// Only small ones, since the client is not known yet.
+    LoginRequests,
+    /// A SASL message without a header.
+    Token,
+}
+
 pub struct Frames {
     buffer: BytesMut,
     /// Covers exactly the bytes in `buffer`.
     held: Reservation,
     /// Follows the config.
     pub produce_bytes_max: usize,
+    pub expects: Expected,
     read_ahead: usize,
     /// Since when we have been waiting for the rest of a request.
     waiting_since: Option<Instant>,
@@ -53,6 +68,7 @@ impl Frames {
             buffer,
             held,
             produce_bytes_max: 0,
+            expects: Expected::Requests,
             read_ahead: READ_BYTES_MIN,
             waiting_since: None,
             overdraft_deadline: Instant::now(),
@@ -76,7 +92,11 @@ impl Frames {
     fn frame_size(&self) -> Result<Option<usize>, Malformed> {
         let mut start = &self.buffer[..];
         let Ok(stated) = start.try_get_i32() else { return Ok(None) };
+        if self.buffer.starts_with(&TLS_RECORD) && stated as usize > self.produce_bytes_max {
+            return Err(Malformed::new("it speaks TLS, which this listener does not"));
+        }
         let limit = match start.try_get_i16().ok().map(|key| wire::api::find(key).ok_or(key)) {
+            _ if self.expects != Expected::Requests => LOGIN_BYTES_MAX,
             None => self.produce_bytes_max,
             Some(Ok(api)) => match api.key {
                 ApiKey::Produce => self.produce_bytes_max,
@@ -92,7 +112,8 @@ impl Frames {
             },
             Some(Err(key)) => return Err(Malformed::new(format!("API key {key} is not served"))),
         };
-        let sizes = FRAME_BYTES_MIN..=limit.min(self.produce_bytes_max);
+        let least = if self.expects == Expected::Token { 0 } else { FRAME_BYTES_MIN };
+        let sizes = least..=limit.min(self.produce_bytes_max);
         match usize::try_from(stated) {
             Ok(size) if sizes.contains(&size) => Ok(Some(PREFIX_LEN + size)),
             _ => Err(Malformed::new(format!(
@@ -105,7 +126,7 @@ impl Frames {
 
     /// Reads more, and returns false at the end of the stream. It is safe to cancel. `idle` says
     /// that no request of this connection is in flight.
-    pub async fn fill(&mut self, stream: &mut TcpStream, idle: bool) -> io::Result<bool> {
+    pub async fn fill(&mut self, stream: &mut Stream, idle: bool) -> io::Result<bool> {
         loop {
             self.wait_for_bytes(stream).await?;
             let free = if idle { READ_BYTES_MIN.saturating_sub(self.buffer.len()) } else { 0 };
@@ -122,8 +143,7 @@ impl Frames {
             self.make_room();
             let room = most.min(self.buffer.capacity() - self.buffer.len());
             let mut limited = (&mut self.buffer).limit(room);
-            // Unlike `try_read`, this takes a short read as proof that the socket is empty.
-            match poll_once(stream.read_buf(&mut limited)).await {
+            match stream.read_now(&mut limited).await {
                 Some(Ok(length)) => {
                     self.held.grow(length);
                     if self.held.is_overdrawing() {
@@ -145,17 +165,16 @@ impl Frames {
         }
     }
 
-    async fn wait_for_bytes(&mut self, stream: &TcpStream) -> io::Result<()> {
-        let readable = || std::future::poll_fn(|context| stream.poll_read_ready(context));
+    async fn wait_for_bytes(&mut self, stream: &Stream) -> io::Result<()> {
         if self.buffer.is_empty() {
-            return readable().await;
+            return stream.readable().await;
         }
         self.held.end_needless_overdraft();
         let mut deadline = *self.waiting_since.get_or_insert_with(Instant::now) + STALL;
         if self.held.is_overdrawing() {
             deadline = deadline.min(self.overdraft_deadline);
         }
-        timeout_at(deadline, readable()).await.unwrap_or_else(|_| {
+        timeout_at(deadline, stream.readable()).await.unwrap_or_else(|_| {
             Err(io::Error::new(io::ErrorKind::TimedOut, "it stalled in the middle of a request"))
         })
     }
@@ -176,12 +195,5 @@ impl Frames {
         let mut larger = BytesMut::with_capacity(length + wanted);
         larger.extend_from_slice(&self.buffer);
         self.buffer = larger;
-    }
-}
-
-async fn poll_once<T>(future: impl Future<Output = T>) -> Option<T> {
-    match futures_util::poll!(std::pin::pin!(future)) {
-        std::task::Poll::Ready(value) => Some(value),
-        std::task::Poll::Pending => None,
     }
 }

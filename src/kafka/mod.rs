@@ -2,20 +2,31 @@
 
 mod connection;
 mod control;
+mod entrance;
 mod errors;
 mod fetch;
 mod fetch_session;
 mod frames;
 mod produce;
+mod sasl;
 mod send;
+mod send_tls;
+mod stream;
+mod tls;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::broker::{Broker, Caller};
+use kafka_protocol::ResponseError;
+
+use crate::auth::{Direction, Operation, Resource};
+use crate::broker::{Broker, Caller, Missing};
 use crate::catalog::{NODE_ID, Snapshot, Topic};
 use crate::wire::TopicKey;
 
 pub use connection::serve;
+pub use entrance::Entrance;
+pub use tls::{Credentials, TlsError};
 
 /// What a handler knows besides its request.
 pub struct Context<'a> {
@@ -28,10 +39,28 @@ pub struct Context<'a> {
     pub port: u16,
 }
 
-fn find_topic<'a>(catalog: &'a Snapshot, key: &TopicKey) -> Option<&'a Arc<Topic>> {
-    match key {
-        TopicKey::Name(name) => catalog.by_name(str::from_utf8(name).ok()?),
-        TopicKey::Id(id) => catalog.by_id(*id),
+impl Context<'_> {
+    fn find_topic<'a>(
+        &self,
+        catalog: &'a Snapshot,
+        key: &TopicKey,
+        operation: Operation,
+    ) -> Result<&'a Arc<Topic>, ResponseError> {
+        self.broker.find_topic(self.caller, catalog, key, operation).map_err(
+            |missing| match missing {
+                Missing::Unknown => errors::unknown_topic(key),
+                Missing::Denied => ResponseError::TopicAuthorizationFailed,
+            },
+        )
+    }
+
+    /// For what the client has asked for by name. The operator is told of a denial.
+    fn authorize(&self, operation: Operation, resource: Resource) -> bool {
+        self.broker.authorize(self.caller, operation, resource)
+    }
+
+    fn charge(&self, direction: Direction, bytes: u64) -> Duration {
+        self.broker.charge(self.caller, self.client_id, direction, bytes)
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::pin::Pin;
 use std::task::{Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::{FutureExt, LocalBoxFuture, MaybeDone, maybe_done};
 use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
 
-use super::{Context, detached, errors, find_topic};
+use super::{Context, detached, errors};
+use crate::auth::{Direction, Operation, Resource};
 use crate::broker::{AppendError, Appended, Pending, Reservation};
 use crate::catalog::Snapshot;
 use crate::log::LogId;
@@ -31,6 +32,8 @@ pub struct InFlight {
     version: i16,
     acks: i16,
     started: Instant,
+    /// How long its quota holds the client back.
+    pub throttle: Duration,
     topics: SmallVec<[Topic; 1]>,
     /// Each partition's index, and its error if it never reached the broker.
     partitions: SmallVec<[(i32, Option<ResponseError>); 1]>,
@@ -55,6 +58,7 @@ pub async fn begin(
     mut memory: Reservation,
 ) -> Result<InFlight, Malformed> {
     let (started, version) = (Instant::now(), header.version);
+    let throttle = context.charge(Direction::Produce, body.len() as u64);
     let produce::Request { acks, mut topics, partitions, transactional_id } =
         produce::decode(body, version)?;
     memory.grow((partitions.len() + topics.len()) * PARTITION_BYTES);
@@ -67,6 +71,11 @@ pub async fn begin(
     let (unadded, inquiry) = match claim {
         None => (Some(ResponseError::TransactionalIdAuthorizationFailed), None),
         Some((_, None)) => (None, None),
+        Some((Ok(id), _))
+            if !context.authorize(Operation::Write, Resource::transactional_id(id)) =>
+        {
+            (Some(ResponseError::TransactionalIdAuthorizationFailed), None)
+        }
         Some((Err(_), _)) => (Some(ResponseError::InvalidProducerIdMapping), None),
         // Boxed, so that it adds nothing to the size of every connection's task.
         Some((Ok(id), Some(producer))) => {
@@ -85,10 +94,9 @@ pub async fn begin(
     let mut partitions = partitions.into_iter();
     for entry in &mut topics {
         entry.key = detached(&entry.key);
-        let topic = match find_topic(&catalog, &entry.key) {
-            None => Err(errors::unknown_topic(&entry.key)),
-            Some(_) if !(-1..=1).contains(&acks) => Err(ResponseError::InvalidRequiredAcks),
-            Some(topic) => Ok(topic),
+        let topic = match context.find_topic(&catalog, &entry.key, Operation::Write) {
+            Ok(_) if !(-1..=1).contains(&acks) => Err(ResponseError::InvalidRequiredAcks),
+            found => found,
         };
         for partition in partitions.by_ref().take(entry.partition_count) {
             let topic = topic.and_then(|topic| {
@@ -108,6 +116,7 @@ pub async fn begin(
         version,
         acks,
         started,
+        throttle,
         topics,
         partitions: indexes,
         pending: maybe_done(pending),
@@ -132,7 +141,10 @@ async fn add_to_transaction(
     partitions: &[Partition],
 ) -> Result<(), TxnError> {
     let topics = topics.iter().flat_map(|entry| {
-        std::iter::repeat_n(find_topic(catalog, &entry.key), entry.partition_count)
+        std::iter::repeat_n(
+            context.find_topic(catalog, &entry.key, Operation::Write).ok(),
+            entry.partition_count,
+        )
     });
     let logs = topics.zip(partitions).filter_map(|(topic, partition)| {
         topic?.partition(partition.index).filter(|_| producer_of(partition) == Some(producer))?;
@@ -183,7 +195,14 @@ impl InFlight {
         if self.acks == 0 {
             outcomes.for_each(drop);
         } else {
-            produce::encode(out, self.correlation_id, version, &self.topics, outcomes);
+            produce::encode(
+                out,
+                self.correlation_id,
+                version,
+                self.throttle.as_millis() as i32,
+                &self.topics,
+                outcomes,
+            );
         }
         stats
             .requests(kafka_protocol::messages::ApiKey::Produce as i16)

@@ -11,12 +11,14 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::send_tls;
+use super::stream::Stream;
 use crate::broker::Broker;
 use crate::log::{FileRange, Piece};
 use crate::stats::Counter;
 
 /// For this long after its check, a range is taken to be still in the page cache.
-const FRESH: Duration = Duration::from_millis(250);
+pub const FRESH: Duration = Duration::from_millis(250);
 /// How long a client may take nothing of a reply. Kafka closes idle connections after as long.
 const STALL: Duration = Duration::from_secs(600);
 /// The same, while memory is short.
@@ -24,7 +26,12 @@ const STALL_SHORT: Duration = Duration::from_secs(5);
 const PIPE_BYTES: usize = 1 << 20;
 const VECTORS_MAX: usize = 1024;
 
-pub async fn bytes(broker: &Broker, stream: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+pub async fn bytes(broker: &Broker, stream: &Stream, mut bytes: &[u8]) -> io::Result<()> {
+    if let Some(session) = &stream.tls {
+        // Boxed, so that it adds nothing to the size of every connection's task.
+        return Box::pin(send_tls::bytes(broker, &stream.tcp, session, bytes)).await;
+    }
+    let stream = &stream.tcp;
     while !bytes.is_empty() {
         let send = || Ok(rustix::net::send(stream, bytes, rustix::net::SendFlags::NOSIGNAL)?);
         bytes = &bytes[when_writable(broker, stream, send).await?..];
@@ -32,7 +39,12 @@ pub async fn bytes(broker: &Broker, stream: &TcpStream, mut bytes: &[u8]) -> io:
     Ok(())
 }
 
-pub async fn pieces(broker: &Broker, stream: &TcpStream, pieces: Vec<Piece>) -> io::Result<()> {
+pub async fn pieces(broker: &Broker, stream: &Stream, pieces: Vec<Piece>) -> io::Result<()> {
+    if let Some(session) = &stream.tls {
+        return send_tls::pieces(broker, &stream.tcp, session, pieces).await;
+    }
+    let stream = &stream.tcp;
+
     // Without the cork, each small header between two file ranges would be a packet of its own.
     let corked = pieces.iter().any(|piece| matches!(piece, Piece::File(_)));
     if corked {
@@ -122,11 +134,11 @@ fn new_pipe() -> io::Result<Pipe> {
     Ok((reading, Arc::new(writing)))
 }
 
-fn progress(bytes: usize) -> io::Result<usize> {
+pub fn progress(bytes: usize) -> io::Result<usize> {
     (bytes > 0).then_some(bytes).ok_or_else(|| io::Error::other("a segment file has shrunk"))
 }
 
-async fn when_writable<T>(
+pub async fn when_writable<T>(
     broker: &Broker,
     stream: &TcpStream,
     mut write: impl FnMut() -> io::Result<T>,

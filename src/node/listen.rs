@@ -7,13 +7,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 
 use super::{Node, NodeError, metrics};
-use crate::config::Config;
-use crate::kafka;
+use crate::config::{Config, Listener};
+use crate::kafka::{self, Credentials, Entrance};
 use crate::stats::EventKind;
 
 const BACKLOG: i32 = 4096;
@@ -36,22 +37,24 @@ struct Plan {
     /// `[::]` takes IPv4 too, unless another listener has that port there.
     only_v6: bool,
     optional: bool,
+    /// Its place in the config.
+    index: usize,
 }
 
 fn plans(config: &Config) -> Vec<Plan> {
     let has_v4 = |port| {
         config.listeners.iter().any(|other| other.address.is_ipv4() && other.address.port() == port)
     };
-    let plan = |protocol, address: SocketAddr, optional| {
+    let plan = |protocol, address: SocketAddr, optional, index| {
         let only_v6 = address.is_ipv6() && address.ip().is_unspecified() && has_v4(address.port());
-        Plan { protocol, address, only_v6, optional }
+        Plan { protocol, address, only_v6, optional, index }
     };
-    let kafka = config
-        .listeners
-        .iter()
-        .map(|listener| plan(Protocol::Kafka, listener.address, listener.optional));
+    let kafka =
+        config.listeners.iter().enumerate().map(|(index, listener)| {
+            plan(Protocol::Kafka, listener.address, listener.optional, index)
+        });
     kafka
-        .chain(config.metrics_address.map(|address| plan(Protocol::Metrics, address, false)))
+        .chain(config.metrics_address.map(|address| plan(Protocol::Metrics, address, false, 0)))
         .collect()
 }
 
@@ -59,10 +62,15 @@ pub struct Bound {
     plan: Plan,
     address: SocketAddr,
     socket: TcpListener,
+    entrance: Entrances,
 }
+
+/// The metrics endpoint has no use for its own.
+type Entrances = Arc<ArcSwap<Entrance>>;
 
 struct Door {
     plan: Plan,
+    entrance: Entrances,
     address: SocketAddr,
     accepting: JoinHandle<()>,
 }
@@ -75,13 +83,25 @@ pub struct Doors {
 }
 
 pub fn bind_all(config: &Config) -> Result<Vec<Bound>, NodeError> {
-    bind(&plans(config))
+    let entrances = entrances(&config.listeners)?;
+    bind(plans(config).into_iter().map(|plan| (plan, entrances[plan.index].clone())))
 }
 
-fn bind(plans: &[Plan]) -> Result<Vec<Bound>, NodeError> {
+/// It reads the listeners' certificates, and blocks.
+fn entrances(listeners: &[Listener]) -> Result<Vec<Arc<Entrance>>, NodeError> {
+    let entrance = |listener: &Listener| {
+        Ok(Arc::new(Entrance {
+            listener: listener.clone(),
+            credentials: Credentials::load(listener, None)?,
+        }))
+    };
+    listeners.iter().map(entrance).collect()
+}
+
+fn bind(plans: impl IntoIterator<Item = (Plan, Arc<Entrance>)>) -> Result<Vec<Bound>, NodeError> {
     let mut bound = Vec::new();
-    for &plan in plans {
-        match bind_one(plan) {
+    for (plan, entrance) in plans {
+        match bind_one(plan, entrance) {
             Ok(one) => bound.push(one),
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
                 return Err(NodeError::PortTaken(plan.address));
@@ -93,7 +113,7 @@ fn bind(plans: &[Plan]) -> Result<Vec<Bound>, NodeError> {
     Ok(bound)
 }
 
-fn bind_one(plan: Plan) -> io::Result<Bound> {
+fn bind_one(plan: Plan, entrance: Arc<Entrance>) -> io::Result<Bound> {
     let socket = Socket::new(Domain::for_address(plan.address), Type::STREAM, None)?;
     if plan.address.is_ipv6() {
         socket.set_only_v6(plan.only_v6)?;
@@ -106,7 +126,12 @@ fn bind_one(plan: Plan) -> io::Result<Bound> {
     socket.bind(&plan.address.into())?;
     socket.listen(BACKLOG)?;
     let socket = TcpListener::from_std(socket.into())?;
-    Ok(Bound { plan, address: socket.local_addr()?, socket })
+    Ok(Bound {
+        plan,
+        address: socket.local_addr()?,
+        socket,
+        entrance: Arc::new(ArcSwap::new(entrance)),
+    })
 }
 
 impl Doors {
@@ -117,6 +142,15 @@ impl Doors {
     /// Those that speak Kafka's protocol.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         self.addresses_of(Protocol::Kafka)
+    }
+
+    /// Those of the listeners that have TLS.
+    pub(super) fn secured(&self) -> Vec<Entrances> {
+        let doors = self.open.borrow();
+        let is_secured = |door: &&Door| {
+            door.plan.protocol == Protocol::Kafka && door.entrance.load().credentials.is_some()
+        };
+        doors.iter().filter(is_secured).map(|door| door.entrance.clone()).collect()
     }
 
     pub fn metrics_address(&self) -> Option<SocketAddr> {
@@ -133,21 +167,28 @@ impl Doors {
     }
 
     pub(super) fn accept_on(&self, node: &Rc<Node>, sockets: Vec<Bound>) {
-        let door = |Bound { plan, address, socket }| Door {
+        let door = |Bound { plan, address, socket, entrance }| Door {
             plan,
             address,
-            accepting: spawn_local(accept(node.clone(), plan, socket)),
+            accepting: spawn_local(accept(node.clone(), plan, socket, entrance.clone())),
+            entrance,
         };
         self.open.borrow_mut().extend(sockets.into_iter().map(door));
     }
 
     /// Opens and closes sockets to match `config`. After an error all are as they were.
     pub(super) async fn open(&self, node: &Rc<Node>, config: &Config) -> Result<(), NodeError> {
-        let (mut added, mut removed) = (plans(config), Vec::new());
+        let listeners = config.listeners.clone();
+        let entrances = spawn_blocking(move || entrances(&listeners))
+            .await
+            .map_err(|error| NodeError::Host(error.into()))??;
+        let (mut added, mut removed, mut kept) = (plans(config), Vec::new(), Vec::new());
         for door in self.open.borrow().iter() {
-            let same = |plan: &Plan| Plan { optional: door.plan.optional, ..*plan } == door.plan;
+            let same = |plan: &Plan| {
+                Plan { optional: door.plan.optional, index: door.plan.index, ..*plan } == door.plan
+            };
             match added.iter().position(same) {
-                Some(kept) => drop(added.remove(kept)),
+                Some(place) => kept.push((door.entrance.clone(), added.remove(place).index)),
                 None => removed.push(door.address),
             }
         }
@@ -157,14 +198,16 @@ impl Doors {
                 && added.iter().any(|plan| plan.address.port() == door.address.port())
         };
         let displaced = self.close(in_the_way).await;
-        match bind(&added) {
+        match bind(added.iter().map(|&plan| (plan, entrances[plan.index].clone()))) {
             Ok(sockets) => {
+                kept.into_iter()
+                    .for_each(|(entrance, index)| entrance.store(entrances[index].clone()));
                 self.close(|door| removed.contains(&door.address)).await;
                 self.accept_on(node, sockets);
                 Ok(())
             }
             Err(error) => {
-                self.accept_on(node, bind(&displaced)?);
+                self.accept_on(node, bind(displaced)?);
                 Err(error)
             }
         }
@@ -174,26 +217,26 @@ impl Doors {
         self.close(|_| true).await;
     }
 
-    async fn close(&self, unwanted: impl Fn(&Door) -> bool) -> Vec<Plan> {
+    async fn close(&self, unwanted: impl Fn(&Door) -> bool) -> Vec<(Plan, Arc<Entrance>)> {
         let doors: Vec<_> = self.open.borrow_mut().extract_if(.., |door| unwanted(door)).collect();
         let mut plans = Vec::new();
         for door in doors {
             door.accepting.abort();
             let _ = door.accepting.await;
-            plans.push(door.plan);
+            plans.push((door.plan, door.entrance.load_full()));
         }
         plans
     }
 }
 
-async fn accept(node: Rc<Node>, plan: Plan, socket: TcpListener) {
+async fn accept(node: Rc<Node>, plan: Plan, socket: TcpListener, entrance: Entrances) {
     for shard in (0..node.shared.shard_count() as u16).cycle() {
         let handed = match socket.accept().await {
             Ok((stream, _)) if plan.protocol == Protocol::Metrics => {
                 metrics::serve(&node, stream);
                 Ok(())
             }
-            Ok((stream, peer)) => hand_over(&node, plan, stream, peer, shard).await,
+            Ok((stream, peer)) => hand_over(&node, entrance.clone(), stream, peer, shard).await,
             Err(error) => Err(error),
         };
         if let Err(error) = handed {
@@ -206,7 +249,7 @@ async fn accept(node: Rc<Node>, plan: Plan, socket: TcpListener) {
 
 async fn hand_over(
     node: &Node,
-    plan: Plan,
+    entrance: Entrances,
     stream: TcpStream,
     peer: SocketAddr,
     shard: u16,
@@ -219,7 +262,7 @@ async fn hand_over(
     }
     let (stream, place) = (stream.into_std()?, node.doors.places.clone());
     let serve = async move |broker| {
-        kafka::serve(broker, stream, plan.address).await;
+        kafka::serve(broker, stream, entrance).await;
         drop(place);
     };
     drop(node.shared.send(shard, serve).await);

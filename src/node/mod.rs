@@ -3,6 +3,7 @@
 
 pub mod admin;
 pub mod advisor;
+mod certificates;
 pub mod compactions;
 mod desk;
 mod directories;
@@ -55,6 +56,8 @@ pub enum NodeError {
     PortTaken(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Tls(#[from] crate::kafka::TlsError),
     #[error(transparent)]
     Boot(#[from] broker::BootError),
     #[error(
@@ -132,6 +135,7 @@ async fn serve(
     let mut tasks = JoinSet::new();
     tasks.spawn_local(node.clone().serve_desk(desk));
     tasks.spawn_local(node.clone().watch(ticks));
+    tasks.spawn_local(node.clone().follow_certificates());
     tasks.spawn_local(node.clone().reload_on_hangup(hangup));
     match watch {
         Some(Ok(watch)) => drop(tasks.spawn_local(node.clone().reload_on_save(watch))),

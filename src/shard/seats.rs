@@ -36,7 +36,8 @@ impl Shard {
         let Some((due, Ok(partition))) = due.map(|due| (due, self.partition(log))) else {
             return Vec::new();
         };
-        let (facts, span) = (partition.facts(), partition.start_offset()..partition.high_watermark());
+        let (facts, span) =
+            (partition.facts(), partition.start_offset()..partition.high_watermark());
         let held = |segment: &crate::log::Segment| {
             (segment.end.offset.min(span.end) - segment.base_offset.max(span.start)).max(0)
         };

@@ -18,6 +18,11 @@ macro_rules! counters {
 counters! {
     ConnectionsOpened = "connections_opened",
     ConnectionsClosed = "connections_closed",
+    Logins = "logins",
+    FailedLogins = "failed_logins",
+    Denials = "denials",
+    ThrottledRequests = "throttled_requests",
+    TlsBytes = "tls_bytes",
     BatchesIn = "batches_in",
     RecordsIn = "records_in",
     BytesIn = "bytes_in",

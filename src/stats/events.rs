@@ -28,12 +28,16 @@ pub enum EventKind {
     Mended,
     /// A client was turned away, or its request was.
     Refused,
+    /// A login failed, or no ACL allowed something.
+    Denied,
     /// A transaction was aborted against its producer's will.
     Transaction,
     Rebalance,
     Compaction,
     /// A disk has come or gone, or copies have caught up.
     Copies,
+    /// A user, an ACL or a quota was changed.
+    Access,
     Topic,
     Node,
 }
@@ -61,8 +65,10 @@ impl EventKind {
         use EventKind::*;
         match self {
             Damage | DiskFailed | DiskFull | BadConfig | CompactionFailed => Urgency::Error,
-            Dropped | Recovery | IndexRebuilt | Mended | Refused | Transaction => Urgency::Warn,
-            Rebalance | Compaction | Copies | Topic | Node => Urgency::Info,
+            Dropped | Recovery | IndexRebuilt | Mended | Refused | Denied | Transaction => {
+                Urgency::Warn
+            }
+            Rebalance | Compaction | Copies | Access | Topic | Node => Urgency::Info,
         }
     }
 }

@@ -32,6 +32,7 @@ pub struct Partition {
 #[derive(Clone, Copy, Debug)]
 pub struct Response<'a> {
     pub error: i16,
+    pub throttle_ms: i32,
     pub session_id: i32,
     pub read_committed: bool,
     /// Neighbours with one topic are grouped.
@@ -47,7 +48,7 @@ pub fn encode(
     response: &Response,
 ) -> Vec<usize> {
     let mut writer = Writer::start(out, correlation_id, version >= FLEXIBLE_SINCE);
-    writer.out.put_i32(0); // Throttle time.
+    writer.out.put_i32(response.throttle_ms);
     if version >= SESSIONS_SINCE {
         writer.out.put_i16(response.error);
         writer.out.put_i32(response.session_id);

@@ -7,6 +7,7 @@ pub mod consumer;
 pub mod fetch;
 pub mod produce;
 mod reader;
+pub mod scram;
 #[cfg(test)]
 mod tests;
 mod writer;

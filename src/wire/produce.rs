@@ -117,6 +117,7 @@ pub fn encode(
     out: &mut BytesMut,
     correlation_id: i32,
     version: i16,
+    throttle_ms: i32,
     topics: &[Topic],
     mut outcomes: impl Iterator<Item = Outcome>,
 ) {
@@ -131,7 +132,7 @@ pub fn encode(
         }
         writer.no_tags();
     }
-    writer.out.put_i32(0); // Throttle time.
+    writer.out.put_i32(throttle_ms);
     writer.no_tags();
     writer.finish(0);
 }

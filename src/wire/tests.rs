@@ -190,7 +190,7 @@ fn produce_responses_match_the_reference() {
             topics.push(produce::Topic { key, partition_count });
         }
         let mut out = earlier_output();
-        produce::encode(&mut out, -9, version, &topics, outcomes.into_iter());
+        produce::encode(&mut out, -9, version, 0, &topics, outcomes.into_iter());
         assert_eq!(out, reference_frame(&theirs, version), "version {version}");
     }
 }
@@ -239,8 +239,13 @@ fn fetch_responses_match_the_reference_once_records_are_put_in() {
             theirs.responses.push(topic);
         }
         let mut out = earlier_output();
-        let response =
-            fetch::Response { error, session_id, read_committed, partitions: &partitions };
+        let response = fetch::Response {
+            error,
+            throttle_ms: 0,
+            session_id,
+            read_committed,
+            partitions: &partitions,
+        };
         let positions = fetch::encode(&mut out, -9, version, &response);
         let mut frame = out.to_vec();
         for (position, bytes) in positions.into_iter().zip(records).rev() {

@@ -1,0 +1,202 @@
+//! A listener's certificate and key, and what certificates say.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+use crate::config::{Listener, read_text};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {0:?}: {1}")]
+pub struct TlsError(PathBuf, String);
+
+/// The texts of a listener's files: its certificates, its key, and those of its clients' authorities.
+#[derive(PartialEq)]
+struct Texts([Option<String>; 3]);
+
+pub struct Credentials {
+    pub(super) server: Arc<ServerConfig>,
+    texts: Texts,
+    names: Vec<String>,
+    addresses: Vec<IpAddr>,
+    /// Each file of certificates, with when the first of them ends, in milliseconds.
+    pub expiries: Vec<(PathBuf, i64)>,
+}
+
+fn fault<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
+    move |error| TlsError(path.into(), error.to_string())
+}
+
+/// As editors and ticket systems leave it: with a BOM, indented, or with spaces at the ends of lines.
+fn tidy(text: &str) -> String {
+    Vec::from_iter(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim())).join("\n")
+        + "\n"
+}
+
+fn certificates(path: &Path, text: &str) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
+        .collect::<Result<_, _>>()
+        .or(Err(fault(path)("its PEM is damaged")))?;
+    if found.is_empty() { Err(fault(path)("it holds no PEM certificate")) } else { Ok(found) }
+}
+
+fn parse<'a>(certificate: &'a CertificateDer) -> Result<X509Certificate<'a>, String> {
+    X509Certificate::from_der(certificate)
+        .map(|(_, parsed)| parsed)
+        .map_err(|error| error.to_string())
+}
+
+impl Credentials {
+    /// `None` for a listener without TLS. It blocks. `known` is handed back if the files are as they were.
+    pub fn load(
+        listener: &Listener,
+        known: Option<&Arc<Credentials>>,
+    ) -> Result<Option<Arc<Credentials>>, TlsError> {
+        let Listener { tls_cert: Some(cert), tls_key: Some(key), tls_client_ca: ca, .. } = listener
+        else {
+            return Ok(None);
+        };
+        let read = |path: &PathBuf| read_text(path).map(|text| tidy(&text)).map_err(fault(path));
+        let (chain, secret, authorities) =
+            (read(cert)?, read(key)?, ca.as_ref().map(read).transpose()?);
+        let texts = Texts([Some(chain.clone()), Some(secret.clone()), authorities.clone()]);
+        if let Some(known) = known.filter(|known| known.texts == texts) {
+            return Ok(Some(known.clone()));
+        }
+        // The parser's own errors may quote the file.
+        let secret =
+            PrivateKeyDer::from_pem_slice(secret.as_bytes()).map_err(|error| match error {
+                pem::Error::NoItemsFound => {
+                    fault(key)("it holds no PEM private key, or only an encrypted one")
+                }
+                _ => fault(key)("its PEM is damaged, or it is encrypted"),
+            })?;
+        let (chain, mut verifier) =
+            (certificates(cert, &chain)?, WebPkiClientVerifier::no_client_auth());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let mut expiries = vec![expiry(cert, &chain)?];
+        if let Some((ca, authorities)) = ca.as_ref().zip(authorities) {
+            let (authorities, mut roots) =
+                (certificates(ca, &authorities)?, RootCertStore::empty());
+            expiries.push(expiry(ca, &authorities)?);
+            authorities
+                .into_iter()
+                .try_for_each(|authority| roots.add(authority))
+                .map_err(fault(ca))?;
+            verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                .build()
+                .map_err(fault(ca))?;
+        }
+        let (names, addresses) = covered(&parse(&chain[0]).map_err(fault(cert))?);
+        let builder = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(fault(cert))?;
+        let server = builder
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, secret)
+            .map_err(|error| match error {
+                rustls::Error::InconsistentKeys(_) => {
+                    fault(key)(format!("it is not the key of the first certificate in {cert:?}"))
+                }
+                error => fault(key)(error.to_string()),
+            })?;
+        Ok(Some(Arc::new(Credentials { server: server.into(), texts, names, addresses, expiries })))
+    }
+
+    /// A host for a client that arrived on `local` and asked for no name, which it can then verify.
+    pub(super) fn host_for(&self, local: IpAddr) -> String {
+        let name = self.names.iter().find(|name| !name.contains('*')).cloned();
+        let other = || name.or(self.addresses.first().map(IpAddr::to_string));
+        (!self.addresses.contains(&local)).then(other).flatten().unwrap_or(local.to_string())
+    }
+}
+
+fn expiry(path: &Path, certificates: &[CertificateDer]) -> Result<(PathBuf, i64), TlsError> {
+    let end_ms = |certificate| {
+        parse(certificate).map(|parsed| parsed.validity().not_after.timestamp() * 1000)
+    };
+    let ends: Vec<_> =
+        certificates.iter().map(end_ms).collect::<Result<_, _>>().map_err(fault(path))?;
+    Ok((path.into(), ends.into_iter().min().unwrap_or(i64::MAX)))
+}
+
+fn covered(certificate: &X509Certificate) -> (Vec<String>, Vec<IpAddr>) {
+    let (mut names, mut addresses) = (Vec::new(), Vec::new());
+    for name in certificate
+        .subject_alternative_name()
+        .ok()
+        .flatten()
+        .iter()
+        .flat_map(|all| &all.value.general_names)
+    {
+        match *name {
+            GeneralName::DNSName(name) => names.push(name.to_owned()),
+            GeneralName::IPAddress(bytes) => addresses.extend(
+                <[u8; 4]>::try_from(bytes)
+                    .map(IpAddr::from)
+                    .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)),
+            ),
+            _ => {}
+        }
+    }
+    (names, addresses)
+}
+
+/// As Java writes it (RFC 2253), so that ACLs made for Kafka hold: `CN=pump-7,O=Works`.
+pub fn subject(certificate: &CertificateDer) -> Option<String> {
+    const KEYWORDS: [(&str, &str); 9] = [
+        ("2.5.4.3", "CN"),
+        ("2.5.4.6", "C"),
+        ("2.5.4.7", "L"),
+        ("2.5.4.8", "ST"),
+        ("2.5.4.9", "STREET"),
+        ("2.5.4.10", "O"),
+        ("2.5.4.11", "OU"),
+        ("0.9.2342.19200300.100.1.1", "UID"),
+        ("0.9.2342.19200300.100.1.25", "DC"),
+    ];
+    let attribute = |attribute: &x509_parser::x509::AttributeTypeAndValue| {
+        let oid = attribute.attr_type().to_id_string();
+        let keyword = KEYWORDS.iter().find(|(known, _)| *known == oid).map(|&(_, keyword)| keyword);
+        Some(match (keyword, attribute.as_str()) {
+            (Some(keyword), Ok(value)) => format!("{keyword}={}", escaped(value)),
+            _ => {
+                let encoded =
+                    x509_parser::asn1_rs::ToDer::to_der_vec(attribute.attr_value()).ok()?;
+                format!(
+                    "{}=#{}",
+                    keyword.unwrap_or(&oid),
+                    String::from_iter(encoded.iter().map(|byte| format!("{byte:02x}")))
+                )
+            }
+        })
+    };
+    let part = |part: &x509_parser::x509::RelativeDistinguishedName| {
+        Some(part.iter().map(attribute).collect::<Option<Vec<_>>>()?.join("+"))
+    };
+    let mut parts: Vec<_> =
+        parse(certificate).ok()?.subject().iter().map(part).collect::<Option<_>>()?;
+    parts.reverse();
+    Some(parts.join(","))
+        .filter(|subject| (1..=crate::auth::NAME_BYTES_MAX).contains(&subject.len()))
+}
+
+/// So that no value can pass for further attributes.
+fn escaped(value: &str) -> String {
+    let (start, end) =
+        (value.len() - value.trim_start_matches(' ').len(), value.trim_end_matches(' ').len());
+    let escape = |(at, character): (usize, char)| match character {
+        '\0' => "\\00".into(),
+        _ if ",=+<>#;\"\\".contains(character) || !(start..end).contains(&at) => {
+            format!("\\{character}")
+        }
+        _ => character.to_string(),
+    };
+    value.char_indices().map(escape).collect()
+}
