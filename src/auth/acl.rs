@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{AccessError, check_name};
 
 pub const ANY: &str = "*";
-const USER_PREFIX: &str = "User:";
+pub(super) const USER_PREFIX: &str = "User:";
 
 /// With Kafka's codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,6 +41,35 @@ pub enum Operation {
     CreateTokens = 13,
     DescribeTokens = 14,
     TwoPhaseCommit = 15,
+}
+
+impl ResourceType {
+    pub const ALL: [ResourceType; 6] = {
+        use ResourceType::*;
+        [Topic, Group, Cluster, TransactionalId, DelegationToken, User]
+    };
+}
+
+impl Operation {
+    pub const ALL: [Operation; 14] = {
+        use Operation::*;
+        [
+            All,
+            Read,
+            Write,
+            Create,
+            Delete,
+            Alter,
+            Describe,
+            ClusterAction,
+            DescribeConfigs,
+            AlterConfigs,
+            IdempotentWrite,
+            CreateTokens,
+            DescribeTokens,
+            TwoPhaseCommit,
+        ]
+    };
 }
 
 /// What a request acts on.
@@ -148,7 +177,7 @@ type Grants = imbl::OrdMap<(ResourceType, bool), imbl::OrdMap<Arc<str>, imbl::Or
 #[derive(Clone, Default)]
 pub struct Acls {
     /// By the name after `User:`.
-    by_user: imbl::OrdMap<Arc<str>, Grants>,
+    pub(super) by_user: imbl::OrdMap<Arc<str>, Grants>,
     count: usize,
 }
 

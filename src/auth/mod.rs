@@ -3,6 +3,7 @@
 //! It is part of the catalog: a [`Change`] is made durable and then applied, live and at start-up alike.
 
 mod acl;
+mod filter;
 mod login;
 mod quota;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use acl::{Acl, Acls, Operation, Pattern, Resource, ResourceType, Rule};
+pub use filter::{Filter, Matching, Selection};
 pub use login::{Login, LoginError, PasswordCheck, Step};
 pub use quota::{Bucket, Direction, Entity, Name, Quotas, Rates, Sharers};
 pub use user::{ITERATIONS, User, Verifier};

@@ -3,6 +3,7 @@
 //! A reply grows only with its request and with the catalog, never with their product: a topic or
 //! partition that is named many times is looked up once.
 
+mod access;
 mod alter_configs;
 mod api_versions;
 mod cluster;
@@ -78,6 +79,13 @@ pub async fn answer(
         Ok(ApiKey::DescribeTopicPartitions) => {
             exchange.run(describe_topic_partitions::answer).await
         }
+        Ok(ApiKey::DescribeAcls) => exchange.run(access::acls::describe).await,
+        Ok(ApiKey::CreateAcls) => exchange.run(access::acls::create).await,
+        Ok(ApiKey::DeleteAcls) => exchange.run(access::acls::delete).await,
+        Ok(ApiKey::DescribeClientQuotas) => exchange.run(access::quotas::describe).await,
+        Ok(ApiKey::AlterClientQuotas) => exchange.run(access::quotas::alter).await,
+        Ok(ApiKey::DescribeUserScramCredentials) => exchange.run(access::users::describe).await,
+        Ok(ApiKey::AlterUserScramCredentials) => exchange.run(access::users::alter).await,
         Ok(key) => transactions::answer(key, exchange).await,
         _ => Err(Malformed::new(format!("API key {} is not served", header.api_key))),
     }

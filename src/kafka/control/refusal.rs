@@ -20,7 +20,21 @@ impl Refusal {
         let message = text(&message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)]);
         Refusal { code: error.code(), message }
     }
+
+    pub fn invalid(message: &str) -> Refusal {
+        Refusal::new(ResponseError::InvalidRequest, message)
+    }
 }
+
+/// Gives a part of a reply the `error_code` and the `error_message` of a `Result<_, Refusal>`.
+macro_rules! with_outcome {
+    ($part:expr, $outcome:expr) => {{
+        let (part, no): (_, Option<Refusal>) = ($part, Result::err($outcome));
+        part.with_error_code(no.as_ref().map_or(0, |no| no.code))
+            .with_error_message(no.map(|no| no.message))
+    }};
+}
+pub(super) use with_outcome;
 
 impl From<CatalogError> for Refusal {
     fn from(error: CatalogError) -> Refusal {

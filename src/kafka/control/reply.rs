@@ -83,18 +83,24 @@ replies! {
     AddPartitionsToTxn, AddPartitionsToTxnResponse:
         error_code, results_by_topic_v3_and_below.results_by_partition.partition_error_code,
         results_by_transaction.topic_results.results_by_partition.partition_error_code;
+    AlterClientQuotas, AlterClientQuotasResponse: entries.error_message;
     AlterConfigs, AlterConfigsResponse: responses.error_message;
     AlterPartitionReassignments, AlterPartitionReassignmentsResponse:
         error_message, responses.partitions.error_message;
     AlterReplicaLogDirs, AlterReplicaLogDirsResponse: results.partitions.error_code;
+    AlterUserScramCredentials, AlterUserScramCredentialsResponse: results.error_message;
     ApiVersions, ApiVersionsResponse: error_code;
     ConsumerGroupDescribe, ConsumerGroupDescribeResponse: groups.error_message;
     ConsumerGroupHeartbeat, ConsumerGroupHeartbeatResponse: error_message;
+    CreateAcls, CreateAclsResponse: results.error_message;
     CreatePartitions, CreatePartitionsResponse: results.error_message;
     CreateTopics, CreateTopicsResponse: topics.error_message;
+    DeleteAcls, DeleteAclsResponse: filter_results.error_message;
     DeleteGroups, DeleteGroupsResponse: results.error_message;
     DeleteRecords, DeleteRecordsResponse: topics.partitions.error_code;
     DeleteTopics, DeleteTopicsResponse: responses.error_message;
+    DescribeAcls, DescribeAclsResponse: error_message;
+    DescribeClientQuotas, DescribeClientQuotasResponse: error_message;
     DescribeCluster, DescribeClusterResponse: error_message;
     DescribeConfigs, DescribeConfigsResponse: results.error_message;
     DescribeGroups, DescribeGroupsResponse: groups.error_message;
@@ -103,6 +109,8 @@ replies! {
     DescribeTopicPartitions, DescribeTopicPartitionsResponse:
         topics.error_code, topics.partitions.error_code;
     DescribeTransactions, DescribeTransactionsResponse: transaction_states.error_code;
+    DescribeUserScramCredentials, DescribeUserScramCredentialsResponse:
+        error_message, results.error_message;
     EndTxn, EndTxnResponse: error_code;
     FindCoordinator, FindCoordinatorResponse: error_message, coordinators.error_message;
     Heartbeat, HeartbeatResponse: error_code;
