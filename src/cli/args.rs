@@ -6,9 +6,10 @@ use bytesize::ByteSize;
 use jiff::SpanRelativeTo;
 use jiff::fmt::friendly::SpanParser;
 
-use crate::client::{Client, ClientError};
+use super::credentials::Credentials;
+use crate::client::Client;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct BrokerArgs {
     /// A broker of the cluster
     #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092", value_parser = address)]
@@ -16,11 +17,13 @@ pub struct BrokerArgs {
     /// How long to wait for a reply, and to keep retrying
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub credentials: Credentials,
 }
 
 impl BrokerArgs {
-    pub async fn connect(&self) -> Result<Client, ClientError> {
-        Client::connect(&self.bootstrap, self.timeout).await
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(Client::connect(&self.bootstrap, self.credentials.load()?, self.timeout).await?)
     }
 }
 

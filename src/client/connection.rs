@@ -7,14 +7,18 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
+use tokio_rustls::client::TlsStream;
 
-use super::{ClientError, TransactionProtocol};
+use super::security::tls_failure;
+use super::{ClientError, Security, TransactionProtocol, login};
 
 /// A reply that claims to be larger is taken for another protocol.
 pub const RESPONSE_BYTES_MAX: usize = 256 << 20;
+/// How a TLS alert begins.
+const TLS_ALERT: [u8; 2] = [21, 3];
 const CLIENT_ID: &str = "weirlog";
 
 /// Appends a whole request frame, length prefix included.
@@ -63,27 +67,45 @@ fn newest<R: Request>() -> i16 {
     }
 }
 
+enum Stream {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
 /// Carries one request at a time. Drop it after a failed or cancelled call.
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     address: String,
+    security: Security,
+    /// When to log in again, a little before the broker ends the session.
+    renewal: Option<Instant>,
     timeout: Duration,
     served: Vec<ApiVersion>,
     correlation_id: i32,
 }
 
 impl Connection {
-    /// Connects and learns which versions the broker serves. `limit` bounds each exchange.
-    pub async fn open(address: &str, limit: Duration) -> Result<Connection, ClientError> {
+    /// Connects, learns which versions the broker serves, and logs in. `limit` bounds each exchange.
+    pub async fn open(
+        address: &str,
+        security: &Security,
+        limit: Duration,
+    ) -> Result<Connection, ClientError> {
         let failed = |cause| ClientError::Connect { address: address.into(), cause };
-        let stream = timeout(limit, TcpStream::connect(address))
-            .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-            .map_err(failed)?;
-        stream.set_nodelay(true).map_err(failed)?;
+        let connect = async {
+            let tcp = TcpStream::connect(address).await.map_err(failed)?;
+            tcp.set_nodelay(true).map_err(failed)?;
+            Ok(match &security.tls {
+                Some(tls) => Stream::Tls(Box::new(Box::pin(tls.secure(address, tcp)).await?)),
+                None => Stream::Plain(tcp),
+            })
+        };
+        let late = |_| Err(failed(io::ErrorKind::TimedOut.into()));
         let mut connection = Connection {
-            stream,
+            stream: timeout(limit, connect).await.unwrap_or_else(late)?,
             address: address.into(),
+            security: security.clone(),
+            renewal: None,
             timeout: limit,
             served: Vec::new(),
             correlation_id: 0,
@@ -92,7 +114,17 @@ impl Connection {
         let reply = connection.call_at(0, limit, &ApiVersionsRequest::default()).await?;
         ClientError::check(reply.error_code, None, || format!("list the APIs of {address}"))?;
         connection.served = reply.api_keys;
+        connection.log_in().await?;
         Ok(connection)
+    }
+
+    async fn log_in(&mut self) -> Result<(), ClientError> {
+        let (Some(login), began) = (self.security.login.clone(), Instant::now()) else {
+            return Ok(());
+        };
+        let lifetime = Box::pin(login.run(self)).await?;
+        self.renewal = lifetime.and_then(|lifetime| began.checked_add(lifetime / 5 * 4));
+        Ok(())
     }
 
     pub fn address(&self) -> &str {
@@ -130,13 +162,44 @@ impl Connection {
         hold: Duration,
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, ClientError> {
+        if self.renewal.is_some_and(|due| due <= Instant::now()) {
+            self.log_in().await?;
+        }
+        let is_untried = self.security.login.is_none() && self.correlation_id == 1;
+        match self.call_now(hold, build).await {
+            Err(lost @ ClientError::Disconnected { .. }) if is_untried => {
+                Err(Box::pin(self.demanded_login()).await.unwrap_or(lost))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn demanded_login(&self) -> Option<ClientError> {
+        let another = Connection::open(&self.address, &self.security, self.timeout).await.ok()?;
+        login::demanded(another).await
+    }
+
+    /// As [`Self::call`], whatever the state of the login.
+    pub(super) async fn call_now<R: Request>(
+        &mut self,
+        hold: Duration,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, ClientError> {
         let version = self.version::<R>()?;
         self.call_at(version, self.timeout + hold, &build(version)).await
     }
 
-    /// Gives up the socket, still non-blocking, to a caller that does its own I/O.
-    pub fn into_socket(self) -> io::Result<std::net::TcpStream> {
-        self.stream.into_std()
+    /// Gives up the socket, still non-blocking, and its TLS session to a caller that does its own I/O.
+    pub fn into_socket(
+        self,
+    ) -> io::Result<(std::net::TcpStream, Option<rustls::ClientConnection>)> {
+        match self.stream {
+            Stream::Plain(tcp) => Ok((tcp.into_std()?, None)),
+            Stream::Tls(stream) => {
+                let (tcp, session) = stream.into_inner();
+                Ok((tcp.into_std()?, Some(session)))
+            }
+        }
     }
 
     async fn call_at<R: Request>(
@@ -148,32 +211,44 @@ impl Connection {
         self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
         let mut frame = BytesMut::new();
         encode_request(&mut frame, self.correlation_id, version, request)?;
-        let outcome = timeout(limit, self.exchange(&frame)).await;
+        let outcome = match &mut self.stream {
+            Stream::Plain(stream) => timeout(limit, exchange(stream, &frame)).await,
+            Stream::Tls(stream) => timeout(limit, exchange(stream, &frame)).await,
+        };
         let address = self.address.clone();
         match outcome {
             Ok(Ok(reply)) => decode_response::<R>(reply, self.correlation_id, version)
                 .map_err(|cause| ClientError::Protocol { address, cause: cause.to_string() }),
             Ok(Err(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
-                Err(ClientError::Protocol { address, cause: cause.to_string() })
+                Err(tls_failure(&address, &cause)
+                    .unwrap_or(ClientError::Protocol { address, cause: cause.to_string() }))
             }
             Ok(Err(cause)) => Err(ClientError::Disconnected { address, cause }),
             Err(_) => Err(ClientError::Timeout { address, timeout: limit }),
         }
     }
+}
 
-    async fn exchange(&mut self, request: &[u8]) -> io::Result<Bytes> {
-        self.stream.write_all(request).await?;
-        let length = self.stream.read_u32().await? as usize;
-        if length > RESPONSE_BYTES_MAX {
-            let cause = format!("a reply claims to be {length} bytes long");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-        }
-        let mut reply = BytesMut::with_capacity(length).limit(length);
-        while reply.has_remaining_mut() {
-            if self.stream.read_buf(&mut reply).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        Ok(reply.into_inner().freeze())
+async fn exchange(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    request: &[u8],
+) -> io::Result<Bytes> {
+    stream.write_all(request).await?;
+    stream.flush().await?;
+    let prefix = stream.read_u32().await?;
+    let length = prefix as usize;
+    if length > RESPONSE_BYTES_MAX {
+        let cause = match prefix.to_be_bytes().starts_with(&TLS_ALERT) {
+            true => "it speaks TLS, so pass --tls or --tls-ca".into(),
+            false => format!("a reply claims to be {length} bytes long"),
+        };
+        return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
     }
+    let mut reply = BytesMut::with_capacity(length).limit(length);
+    while reply.has_remaining_mut() {
+        if stream.read_buf(&mut reply).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(reply.into_inner().freeze())
 }

@@ -14,8 +14,14 @@ pub enum ClientError {
     Disconnected { address: String, cause: io::Error },
     #[error("{address} did not answer within {timeout:?}")]
     Timeout { address: String, timeout: Duration },
-    #[error("{address} does not answer like a plaintext Kafka broker: {cause}")]
+    #[error("{address} does not answer like a Kafka broker: {cause}")]
     Protocol { address: String, cause: String },
+    #[error("cannot use TLS with {address}: {cause}")]
+    Tls { address: String, cause: String },
+    #[error("cannot log in to {address} as {user:?}: {cause}")]
+    Login { address: String, user: String, cause: String },
+    #[error("{address} needs a login: pass --user, and --sasl with one of {offered}")]
+    NeedsLogin { address: String, offered: String },
     #[error("{address} serves no version of {api} that this client speaks")]
     Unsupported { address: String, api: String },
     #[error("cannot encode a request: {0}")]

@@ -208,7 +208,7 @@ impl Client {
         let ask = async |client: &mut Client| {
             let address = client.coordinator(key).await?;
             let kept = client.idle.remove(&address);
-            let outcome = call_on(kept, &address, client.terms, hold, &build).await;
+            let outcome = call_on(kept, &address, &client.terms, hold, &build).await;
             let outcome = outcome.and_then(|(connection, reply)| {
                 client.idle.insert(address, connection);
                 read(reply)

@@ -136,7 +136,7 @@ impl Member {
         let address = self.client.coordinator((Coordinated::Group, &self.group)).await?;
         match std::mem::take(&mut self.client.idle).remove(&address) {
             Some(connection) => Ok(connection),
-            None => Connection::open(&address, self.client.terms.timeout).await,
+            None => self.client.open(&address).await,
         }
     }
 

@@ -9,8 +9,10 @@ mod assign;
 mod connection;
 mod error;
 mod groups;
+mod login;
 mod member;
 mod partitions;
+mod security;
 mod topics;
 mod transactions;
 
@@ -26,8 +28,10 @@ pub use connection::{Connection, RESPONSE_BYTES_MAX, decode_response, encode_req
 pub use error::ClientError;
 use error::Patience;
 pub use groups::{GroupDescription, GroupListing, MemberDescription, Offsets, check_commit};
+pub use login::Login;
 pub use member::{Member, check_heartbeat, is_rebalance};
 pub use partitions::{Fetched, Position, ProducerId, fetch_request, next_sequence};
+pub use security::{Security, Tls, TlsOptions};
 pub use topics::{NewTopic, Topic};
 pub use transactions::{TransactionProtocol, TransactionalProducer};
 
@@ -46,10 +50,18 @@ pub struct Client {
 }
 
 /// What every connection of a client is opened with.
-#[derive(Clone, Copy)]
 struct Terms {
+    security: Security,
     timeout: Duration,
     protocol: TransactionProtocol,
+}
+
+impl Terms {
+    async fn open(&self, address: &str) -> Result<Connection, ClientError> {
+        let mut opened = Connection::open(address, &self.security, self.timeout).await?;
+        opened.keep_to(self.protocol);
+        Ok(opened)
+    }
 }
 
 /// The numbers are FindCoordinator's key types.
@@ -65,16 +77,29 @@ type Answers<T> = Vec<(i32, Result<T, ClientError>)>;
 impl Client {
     /// Connects to `bootstrap` (`HOST:PORT`), failing at once if nothing listens there.
     /// `timeout` bounds each request, and for how long an operation is tried again.
-    pub async fn connect(bootstrap: &str, timeout: Duration) -> Result<Client, ClientError> {
+    pub async fn connect(
+        bootstrap: &str,
+        security: &Security,
+        timeout: Duration,
+    ) -> Result<Client, ClientError> {
         let timeout = timeout.min(TIMEOUT_MAX);
-        let connection = Connection::open(bootstrap, timeout).await?;
+        let connection = Connection::open(bootstrap, security, timeout).await?;
         Ok(Client {
             seeds: vec![bootstrap.into()],
             idle: HashMap::from([(bootstrap.into(), connection)]),
             coordinator: None,
             reads_committed: false,
-            terms: Terms { timeout, protocol: TransactionProtocol::Version2 },
+            terms: Terms {
+                security: security.clone(),
+                timeout,
+                protocol: TransactionProtocol::Version2,
+            },
         })
+    }
+
+    /// A connection of the caller's own, on this client's terms.
+    pub async fn open(&self, address: &str) -> Result<Connection, ClientError> {
+        self.terms.open(address).await
     }
 
     /// Sends one request to the broker at `address`, without retries.
@@ -84,7 +109,8 @@ impl Client {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, ClientError> {
         let kept = self.idle.remove(address);
-        let (connection, reply) = call_on(kept, address, self.terms, Duration::ZERO, build).await?;
+        let (connection, reply) =
+            call_on(kept, address, &self.terms, Duration::ZERO, build).await?;
         self.idle.insert(address.into(), connection);
         Ok(reply)
     }
@@ -143,7 +169,7 @@ impl Client {
             }
             let calls = by_leader.iter().map(|(address, asks)| {
                 let request = build(topic, asks);
-                call_on(self.idle.remove(*address), address, self.terms, Duration::ZERO, |_| {
+                call_on(self.idle.remove(*address), address, &self.terms, Duration::ZERO, |_| {
                     request
                 })
             });
@@ -182,17 +208,13 @@ impl Client {
 async fn call_on<R: Request>(
     kept: Option<Connection>,
     address: &str,
-    terms: Terms,
+    terms: &Terms,
     hold: Duration,
     build: impl FnOnce(i16) -> R,
 ) -> Result<(Connection, R::Response), ClientError> {
     let mut connection = match kept {
         Some(connection) => connection,
-        None => {
-            let mut opened = Connection::open(address, terms.timeout).await?;
-            opened.keep_to(terms.protocol);
-            opened
-        }
+        None => terms.open(address).await?,
     };
     let reply = connection.call(hold, build).await?;
     Ok((connection, reply))

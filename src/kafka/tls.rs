@@ -4,17 +4,14 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use crate::config::{Listener, read_text};
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot use {0:?}: {1}")]
-pub struct TlsError(PathBuf, String);
+use crate::config::Listener;
+pub use crate::wire::pem::TlsError;
+use crate::wire::pem::{self, certificates, fault};
 
 /// The texts of a listener's files: its certificates, its key, and those of its clients' authorities.
 #[derive(PartialEq)]
@@ -27,23 +24,6 @@ pub struct Credentials {
     addresses: Vec<IpAddr>,
     /// Each file of certificates, with when the first of them ends, in milliseconds.
     pub expiries: Vec<(PathBuf, i64)>,
-}
-
-fn fault<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
-    move |error| TlsError(path.into(), error.to_string())
-}
-
-/// As editors and ticket systems leave it: with a BOM, indented, or with spaces at the ends of lines.
-fn tidy(text: &str) -> String {
-    Vec::from_iter(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim())).join("\n")
-        + "\n"
-}
-
-fn certificates(path: &Path, text: &str) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
-        .collect::<Result<_, _>>()
-        .or(Err(fault(path)("its PEM is damaged")))?;
-    if found.is_empty() { Err(fault(path)("it holds no PEM certificate")) } else { Ok(found) }
 }
 
 fn parse<'a>(certificate: &'a CertificateDer) -> Result<X509Certificate<'a>, String> {
@@ -62,21 +42,14 @@ impl Credentials {
         else {
             return Ok(None);
         };
-        let read = |path: &PathBuf| read_text(path).map(|text| tidy(&text)).map_err(fault(path));
+        let read = |path: &PathBuf| pem::read(path);
         let (chain, secret, authorities) =
             (read(cert)?, read(key)?, ca.as_ref().map(read).transpose()?);
         let texts = Texts([Some(chain.clone()), Some(secret.clone()), authorities.clone()]);
         if let Some(known) = known.filter(|known| known.texts == texts) {
             return Ok(Some(known.clone()));
         }
-        // The parser's own errors may quote the file.
-        let secret =
-            PrivateKeyDer::from_pem_slice(secret.as_bytes()).map_err(|error| match error {
-                pem::Error::NoItemsFound => {
-                    fault(key)("it holds no PEM private key, or only an encrypted one")
-                }
-                _ => fault(key)("its PEM is damaged, or it is encrypted"),
-            })?;
+        let secret = pem::private_key(key, &secret)?;
         let (chain, mut verifier) =
             (certificates(cert, &chain)?, WebPkiClientVerifier::no_client_auth());
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -100,12 +73,7 @@ impl Credentials {
         let server = builder
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, secret)
-            .map_err(|error| match error {
-                rustls::Error::InconsistentKeys(_) => {
-                    fault(key)(format!("it is not the key of the first certificate in {cert:?}"))
-                }
-                error => fault(key)(error.to_string()),
-            })?;
+            .map_err(pem::bad_pair(cert, key))?;
         Ok(Some(Arc::new(Credentials { server: server.into(), texts, names, addresses, expiries })))
     }
 

@@ -114,7 +114,9 @@ impl Reader {
         let (mut client, mut topic) = match self.session.take() {
             Some(session) => session,
             None => {
-                let mut client = Client::connect(&self.source.address.to_string(), TIMEOUT).await?;
+                let mut client =
+                    Client::connect(&self.source.address.to_string(), &Default::default(), TIMEOUT)
+                        .await?;
                 let topic = client.topic(name, false).await?;
                 (client, topic)
             }

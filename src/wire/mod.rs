@@ -5,6 +5,7 @@
 pub mod api;
 pub mod consumer;
 pub mod fetch;
+pub mod pem;
 pub mod produce;
 mod reader;
 pub mod scram;

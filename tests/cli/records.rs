@@ -153,6 +153,6 @@ fn a_server_that_is_silent_or_no_broker_is_named() {
     let consumer = weirlog("consume t", &address).stderr(Stdio::piped()).spawn().unwrap();
     let (mut socket, _) = listener.accept().unwrap();
     socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
-    assert_fails(consumer.wait_with_output().unwrap(), "plaintext Kafka broker");
+    assert_fails(consumer.wait_with_output().unwrap(), "does not answer like a Kafka broker");
     assert_fails(weirlog("consume t --timeout 50ms", &address).output().unwrap(), "did not answer");
 }

@@ -54,7 +54,7 @@ impl Engine {
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         let sockets =
             writers.iter().map(|each| &each.socket).chain(readers.iter().map(|each| &each.socket));
-        let sources = (0..).zip(sockets.map(|socket| socket.stream.as_fd()));
+        let sources = (0..).zip(sockets.map(|socket| socket.link.tcp.as_fd()));
         for (token, source) in sources.chain([(TIMER, timer.as_fd())]) {
             let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
             epoll::add(&epoll, source, EventData::new_u64(token), interest)?;

@@ -5,6 +5,7 @@ mod compare;
 mod engine;
 mod frames;
 mod groups;
+mod link;
 mod meter;
 mod payload;
 mod reader;
@@ -103,8 +104,7 @@ async fn bench(args: &Args) -> Result<()> {
     let length = Length { warm_up: args.warm_up, timed: args.duration, bytes_max: args.max_bytes };
     args.pid.map(usage::cpu).transpose()?;
     let name = args.topic.clone().unwrap_or_else(|| topic_name(&args.workload.name()));
-    let BrokerArgs { bootstrap, timeout } = &args.broker;
-    let mut target = Target::create(bootstrap, &name, workload, *timeout, args.pid).await?;
+    let mut target = Target::create(&args.broker, &name, workload, args.pid).await?;
 
     let outcome = async {
         target.prepare().await?;

@@ -1,13 +1,14 @@
 //! A non-blocking socket for edge-triggered polling, with a send queue and a receive buffer.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::io::IoSlice;
 use std::net::TcpStream;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 
+use super::link::Link;
 use crate::client::RESPONSE_BYTES_MAX;
 
 /// Linux's `IOV_MAX`.
@@ -16,7 +17,7 @@ const BUFFER_BYTES_MIN: usize = 1024;
 const LOST: &str = "lost a connection to the broker";
 
 pub struct Socket {
-    pub stream: TcpStream,
+    pub link: Link,
     unsent: VecDeque<Bytes>,
     /// Whether the last write fell short, so that another must wait for `note_writable`.
     is_full: bool,
@@ -25,9 +26,15 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Socket {
+    pub fn new(parts: (TcpStream, Option<rustls::ClientConnection>)) -> Socket {
         let buffer = vec![0; BUFFER_BYTES_MIN];
-        Socket { stream, unsent: VecDeque::new(), is_full: false, buffer, received: 0 }
+        Socket {
+            link: Link::new(parts),
+            unsent: VecDeque::new(),
+            is_full: false,
+            buffer,
+            received: 0,
+        }
     }
 
     pub fn queue(&mut self, bytes: Bytes) {
@@ -35,25 +42,28 @@ impl Socket {
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.unsent.is_empty()
+        self.unsent.is_empty() && !self.link.has_unsent()
     }
 
     pub fn note_writable(&mut self, writable: bool) {
         self.is_full &= !writable;
     }
 
+    /// For a small request on a connection that has no other in flight.
+    pub fn send(&mut self, frame: &[u8]) -> Result<()> {
+        let outcome = self.link.write(&[IoSlice::new(frame)]).context(LOST)?;
+        ensure!(outcome == (frame.len(), false), "a socket has no room for one request");
+        Ok(())
+    }
+
     /// Writes all that is queued, or as much as the kernel takes.
     pub fn flush(&mut self) -> Result<()> {
-        while !self.is_full && !self.unsent.is_empty() {
+        while !self.is_full && !self.is_flushed() {
             let slices: SmallVec<[IoSlice; 16]> =
                 self.unsent.iter().take(SLICES_MAX).map(|piece| IoSlice::new(piece)).collect();
-            let offered: usize = slices.iter().map(|slice| slice.len()).sum();
-            let mut written = match self.stream.write_vectored(&slices) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-                other => other.context(LOST)?,
-            };
+            let (mut written, is_full) = self.link.write(&slices).context(LOST)?;
             drop(slices);
-            self.is_full = written < offered;
+            self.is_full = is_full;
             while let Some(piece) = self.unsent.front_mut() {
                 if piece.len() > written {
                     piece.advance(written);
@@ -69,19 +79,16 @@ impl Socket {
     /// Reads all that has arrived.
     pub fn receive(&mut self) -> Result<()> {
         loop {
-            if self.received == self.buffer.len() {
+            let room_min = self.link.room_min();
+            if self.buffer.len() - self.received < room_min {
                 let length = self.frame_length(0).unwrap_or(0).max(self.received);
                 ensure!(length <= RESPONSE_BYTES_MAX, "the broker sent a reply of {length} bytes");
-                self.buffer.resize(length + length / 4 + BUFFER_BYTES_MIN, 0);
+                self.buffer.resize(length + length / 4 + BUFFER_BYTES_MIN + room_min, 0);
             }
-            match self.stream.read(&mut self.buffer[self.received..]) {
-                Ok(0) => bail!("the broker closed a connection"),
-                Ok(count) => self.received += count,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error).context(LOST),
-            }
-            // A short read has emptied the socket, which saves the call that would say so.
-            if self.received < self.buffer.len() {
+            let (count, is_empty) =
+                self.link.read(&mut self.buffer[self.received..]).context(LOST)?;
+            self.received += count;
+            if is_empty {
                 return Ok(());
             }
         }

@@ -16,7 +16,8 @@ use super::report::{CpuTimes, Report};
 use super::workload::{Acks, Length, Workload};
 use super::writer::Writer;
 use super::{interrupt, usage};
-use crate::client::{Client, Connection, NewTopic, Position, Topic};
+use crate::cli::args::BrokerArgs;
+use crate::client::{Client, NewTopic, Position, Topic};
 
 /// Limits on one request of `prepare`.
 const PRIMED_AT_ONCE: usize = 256;
@@ -37,13 +38,12 @@ pub struct Target {
 impl Target {
     /// Creates the topic. An existing one is refused, so `delete` never takes anybody's data.
     pub async fn create(
-        address: &str,
+        broker: &BrokerArgs,
         name: &str,
         workload: Workload,
-        timeout: Duration,
         broker_pid: Option<i32>,
     ) -> Result<Target> {
-        let mut client = Client::connect(address, timeout).await?;
+        let (mut client, timeout) = (broker.connect().await?, broker.timeout);
         let partitions = workload.partitions;
         let new = NewTopic { name, partitions, replication_factor: 1, settings: BTreeMap::new() };
         let topic = client.create_topic(&new).await?;
@@ -153,11 +153,9 @@ impl Target {
 
         let (mut writers, mut readers) = (Vec::new(), Vec::new());
         for (turn, (address, partitions)) in by_leader.into_iter().enumerate() {
-            let open = async || {
+            let open = async |client: &Client| {
                 interrupt::check()?;
-                Connection::open(address, self.timeout)
-                    .await
-                    .context("cannot open every connection")
+                client.open(address).await.context("cannot open every connection")
             };
             for own in share(&partitions, (turn..connections).step_by(leaders).len()) {
                 let producer = if workload.idempotent {
@@ -167,7 +165,7 @@ impl Target {
                 };
                 let templates = self.templates.clone();
                 writers.push(Writer::new(
-                    open().await?,
+                    open(&self.client).await?,
                     workload,
                     &self.topic,
                     &own,
@@ -178,7 +176,7 @@ impl Target {
             for _ in 0..workload.readers {
                 let ends =
                     partitions.iter().map(|&partition| (partition, ends[&partition])).collect();
-                readers.push(Reader::new(open().await?, &self.topic, ends, replay)?);
+                readers.push(Reader::new(open(&self.client).await?, &self.topic, ends, replay)?);
             }
         }
         Engine::new(writers, readers)

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use uuid::Uuid;
 
+use crate::cli::credentials::Credentials;
 use crate::cli::gauge::{Gauge, pauses};
 use crate::cli::socket::Socket;
 use crate::cli::{args, output};
@@ -24,6 +25,8 @@ pub struct Args {
     /// Go ahead only if the admin socket is that of this broker
     #[arg(short, long, value_name = "HOST:PORT", value_parser = args::address)]
     bootstrap: Option<String>,
+    #[command(flatten)]
+    credentials: Credentials,
     /// Print the result as JSON, and no progress
     #[arg(long)]
     json: bool,
@@ -31,7 +34,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     if let Some(address) = &args.bootstrap {
-        let mut client = Client::connect(address, CONNECT_TIME_MAX).await?;
+        let mut client =
+            Client::connect(address, args.credentials.load()?, CONNECT_TIME_MAX).await?;
         args.admin.check_cluster(&mut client, address).await.context(
             "Kafka's protocol cannot ask for a compaction, so run this on the broker's machine, \
              with its --socket",

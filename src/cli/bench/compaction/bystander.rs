@@ -26,7 +26,7 @@ pub struct Bystander {
 
 impl Bystander {
     pub fn start(broker: &BrokerArgs, topic: &Topic) -> Bystander {
-        let broker = BrokerArgs { bootstrap: broker.bootstrap.clone(), timeout: broker.timeout };
+        let broker = broker.clone();
         let ((running, stop), topic) = (mpsc::channel(), topic.clone());
         let work = move || crate::cli::runtime()?.block_on(produce(&broker, topic, &stop));
         Bystander { running, thread: std::thread::spawn(work) }

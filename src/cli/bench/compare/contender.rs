@@ -15,7 +15,9 @@ use super::super::workload::Workload;
 use super::super::{interrupt, topic_name, usage};
 use super::host::{self, Process};
 use super::kafka::{self, Kafka};
+use super::tls::Certificate;
 use crate::cli::args::BrokerArgs;
+use crate::client::Security;
 
 /// For a reply, a start or a deletion. Kafka on one core needs a minute for some of them.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -55,6 +57,7 @@ pub enum Program {
 pub struct Contender {
     pub kind: Kind,
     program: Program,
+    certificate: Option<Rc<Certificate>>,
     dir: PathBuf,
     core: usize,
     /// The listener's, and Kafka's controller's.
@@ -64,12 +67,19 @@ pub struct Contender {
 
 impl Contender {
     /// Starts it in a new directory under `work_dir` and waits until it listens.
-    pub fn start(kind: Kind, program: Program, work_dir: &Path, core: usize) -> Result<Contender> {
+    pub fn start(
+        kind: Kind,
+        program: Program,
+        certificate: Option<Rc<Certificate>>,
+        work_dir: &Path,
+        core: usize,
+    ) -> Result<Contender> {
         let dir = tempfile::TempDir::with_prefix_in("broker-", work_dir)?.keep();
         let held = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
         let ports = [held[0].local_addr()?.port(), held[1].local_addr()?.port()];
         drop(held);
-        let mut contender = Contender { kind, program, dir, core, ports, process: None };
+        let mut contender =
+            Contender { kind, program, certificate, dir, core, ports, process: None };
         contender.configure(true)?;
         if let Program::Kafka(kafka, _) = &contender.program {
             kafka.format(&contender.dir)?;
@@ -119,7 +129,7 @@ impl Contender {
     pub async fn new_target(&self, workload: Workload) -> Result<Target> {
         let name = topic_name(&workload.preset.name());
         let mut target =
-            Target::create(&self.address(), &name, workload, PATIENCE, Some(self.pid()?)).await?;
+            Target::create(&self.broker_args(), &name, workload, Some(self.pid()?)).await?;
         target.prepare().await?;
         Ok(target)
     }
@@ -176,7 +186,9 @@ impl Contender {
     }
 
     pub fn broker_args(&self) -> BrokerArgs {
-        BrokerArgs { bootstrap: self.address(), timeout: PATIENCE }
+        let tls = self.certificate.as_ref().map(|certificate| certificate.client.clone());
+        let credentials = Security { tls, login: None }.into();
+        BrokerArgs { bootstrap: self.address(), timeout: PATIENCE, credentials }
     }
 
     fn address(&self) -> String {
@@ -199,9 +211,18 @@ impl Contender {
             Program::Kafka(kafka, _) => kafka.server(&self.dir),
             Program::Weirlog { config } => {
                 let mut command = Command::new(std::env::current_exe()?);
-                command.args(["serve", "--shards", "1", "--listen", &self.address()]);
-                command.arg("--data-dir").arg(self.dir.join("data"));
-                command.args(config.iter().flat_map(|file| [Path::new("--config"), file]));
+                command.args(["serve", "--shards", "1", "--data-dir"]).arg(self.dir.join("data"));
+                if let Some(certificate) = &self.certificate {
+                    let file = self.dir.join("weirlog.toml");
+                    fs::write(
+                        &file,
+                        certificate.weirlog_config(config.as_deref(), &self.address())?,
+                    )?;
+                    command.arg("--config").arg(file);
+                } else {
+                    command.args(["--listen", &self.address()]);
+                    command.args(config.iter().flat_map(|file| [Path::new("--config"), file]));
+                }
                 command
             }
         };

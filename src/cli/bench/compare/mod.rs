@@ -6,6 +6,7 @@ mod contender;
 mod host;
 mod kafka;
 mod table;
+mod tls;
 mod transactions;
 
 use std::io::{self, Write};
@@ -29,6 +30,7 @@ use contender::{Contender, Kind, Program};
 use host::WarmMemory;
 use kafka::Kafka;
 use table::{Measure, Table};
+use tls::Certificate;
 
 /// Untimed load at the start of each run, in which connections fill their pipelines.
 const LEAD_IN: Duration = Duration::from_millis(300);
@@ -48,7 +50,7 @@ const STORED_AT_CRASH: [(Preset, u64); 5] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Workloads, group benchmarks, `compaction`, `transactions`, and `restart` for the start after kill -9 [default: all]
+    /// Workloads, group benchmarks, `compaction`, `transactions`, `tls`, and `restart` for the start after kill -9 [default: all]
     #[arg(long, value_name = "ROW", value_delimiter = ',', value_parser = row)]
     rows: Vec<Row>,
     /// Brokers to run
@@ -88,25 +90,24 @@ enum Row {
     Restart,
     Compaction,
     Transactions,
+    Tls,
     Groups(Benchmark),
 }
 
 fn row(text: &str) -> Result<Row, String> {
-    if text.eq_ignore_ascii_case("restart") {
-        return Ok(Row::Restart);
-    }
-    if text.eq_ignore_ascii_case("compaction") {
-        return Ok(Row::Compaction);
-    }
-    if text.eq_ignore_ascii_case("transactions") {
-        return Ok(Row::Transactions);
+    match text.to_lowercase().as_str() {
+        "restart" => return Ok(Row::Restart),
+        "compaction" => return Ok(Row::Compaction),
+        "transactions" => return Ok(Row::Transactions),
+        "tls" => return Ok(Row::Tls),
+        _ => {}
     }
     let groups = |_| Benchmark::from_str(text, true).map(Row::Groups);
     Preset::from_str(text, true).map(Row::Workload).or_else(groups).map_err(|_| {
         let presets = Preset::value_variants().iter().map(|preset| preset.name());
         let groups = Benchmark::value_variants().iter().map(|each| each.name().into());
         format!(
-            "expected {}, compaction, transactions or restart",
+            "expected {}, compaction, transactions, tls or restart",
             presets.chain(groups).collect::<Vec<_>>().join(", ")
         )
     })
@@ -149,25 +150,32 @@ pub fn run(args: &Args) -> Result<()> {
     let java = kafka.as_ref().and_then(|kafka| kafka.java_version);
     let conditions = format!(
         "Median (lowest to highest) of {} run(s) of up to {:?}; memory and start are measured once. \
-         Broker on core {broker_core}, client on core {client_core}; {}{network}.",
+         Broker on core {broker_core}, client on core {client_core}; {}{network}.{}",
         args.runs,
         args.duration,
         java.map(|version| format!("Kafka 4.4 on JDK {version}; ")).unwrap_or_default(),
+        if args.wants(Row::Tls) { tls::CONDITIONS } else { "" },
     );
     note(&conditions);
     host::pin_to(client_core)?;
 
-    let start = |kind, properties| {
+    let certificate = args
+        .wants(Row::Tls)
+        .then(|| Certificate::make(work_dir.path()).map(Rc::new))
+        .transpose()?;
+    let start = |kind, properties, has_tls: bool| {
         let program = match &kafka {
             Some(kafka) if kind != Kind::Weirlog => Program::Kafka(kafka.clone(), properties),
             _ => Program::Weirlog { config: args.config.clone() },
         };
-        let contender = Contender::start(kind, program, work_dir.path(), broker_core)?;
+        let certificate = certificate.clone().filter(|_| has_tls);
+        let contender = Contender::start(kind, program, certificate, work_dir.path(), broker_core)?;
         contender.settle()?;
         contender.pause()?;
         Ok(contender)
     };
-    let start_all = |properties| kinds.iter().map(|&kind| start(kind, properties)).collect();
+    let start_all =
+        |properties, has_tls| kinds.iter().map(|&kind| start(kind, properties, has_tls)).collect();
     let mut table = Table::new(kinds.clone());
     let outcome = crate::cli::runtime()?.block_on(measure(args, start_all, &mut table));
     // What was measured before a failure is still worth having.
@@ -181,27 +189,33 @@ pub fn run(args: &Args) -> Result<()> {
 /// So does compaction, whose peak memory is its own.
 async fn measure(
     args: &Args,
-    start_all: impl Fn(&'static str) -> Result<Vec<Contender>>,
+    start_all: impl Fn(&'static str, bool) -> Result<Vec<Contender>>,
     table: &mut Table,
 ) -> Result<()> {
     if args.wants_any(|row| matches!(row, Row::Workload(_) | Row::Restart)) {
-        let mut contenders = start_all("")?;
+        let mut contenders = start_all("", false)?;
         let memory = WarmMemory::new(args.max_bytes)?;
-        let outcome = Comparison { args, memory, table }.run(&mut contenders).await;
+        let outcome = Comparison { args, memory, table, has_tls: false }.run(&mut contenders).await;
+        contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
+    }
+    if args.wants(Row::Tls) {
+        let mut contenders = start_all(Certificate::KAFKA_PROPERTIES, true)?;
+        let memory = WarmMemory::new(args.max_bytes)?;
+        let outcome = Comparison { args, memory, table, has_tls: true }.run_tls(&contenders).await;
         contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
     }
     if args.wants_any(|row| matches!(row, Row::Groups(_))) {
-        let mut contenders = start_all("")?;
+        let mut contenders = start_all("", false)?;
         let outcome = group_rows(args, &contenders, table).await;
         contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
     }
     if args.wants(Row::Transactions) {
-        let mut contenders = start_all(transactions::KAFKA_PROPERTIES)?;
+        let mut contenders = start_all(transactions::KAFKA_PROPERTIES, false)?;
         let outcome = transactions::measure(args, &contenders, table).await;
         contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
     }
     if args.wants(Row::Compaction) {
-        let mut contenders = start_all(compaction::KAFKA_PROPERTIES)?;
+        let mut contenders = start_all(compaction::KAFKA_PROPERTIES, false)?;
         let outcome = compaction::measure(args, &contenders, table).await;
         contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)?;
     }
@@ -265,6 +279,7 @@ struct Comparison<'a> {
     args: &'a Args,
     memory: WarmMemory,
     table: &'a mut Table,
+    has_tls: bool,
 }
 
 /// One broker's runs of one workload.
@@ -304,6 +319,16 @@ impl Comparison<'_> {
         Ok(())
     }
 
+    async fn run_tls(&mut self, contenders: &[Contender]) -> Result<()> {
+        let args = self.args;
+        // Small requests compile the request path soonest, and the JDK's fast ciphers too.
+        self.row(contenders, args.workload(Preset::Fleet), args.warm_up * 4, 0).await?;
+        for preset in tls::WORKLOADS {
+            self.row(contenders, args.workload(preset), args.warm_up, args.runs).await?;
+        }
+        Ok(())
+    }
+
     async fn row(
         &mut self,
         contenders: &[Contender],
@@ -321,7 +346,7 @@ impl Comparison<'_> {
             for series in &mut all {
                 let report = self.timed_run(series, run == runs).await.context(series.label())?;
                 note(format_args!("{}: {}", series.label(), summary(&report)));
-                self.table.add_run(series.contender.kind, &report);
+                self.table.add_run(series.contender.kind, &report, self.has_tls);
             }
         }
         Ok(())

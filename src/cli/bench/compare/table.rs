@@ -11,6 +11,8 @@ use super::contender::Kind;
 pub enum Measure {
     Rate(Preset),
     Cpu(Preset),
+    TlsRate(Preset),
+    TlsCpu(Preset),
     ReaderP99(Preset),
     PeakResident,
     Restart,
@@ -18,8 +20,9 @@ pub enum Measure {
 }
 
 impl Measure {
-    fn of(preset: Preset) -> Vec<Measure> {
+    fn of(preset: Preset, has_tls: bool) -> Vec<Measure> {
         match preset {
+            _ if has_tls => vec![Measure::TlsRate(preset), Measure::TlsCpu(preset)],
             Preset::Bulk | Preset::Replay => vec![Measure::Rate(preset), Measure::Cpu(preset)],
             Preset::Tail => vec![Measure::ReaderP99(preset), Measure::Cpu(preset)],
             Preset::Light => vec![Measure::ReaderP99(preset)],
@@ -29,8 +32,10 @@ impl Measure {
 
     fn read(self, report: &Report) -> Option<f64> {
         match self {
-            Measure::Rate(_) => Some(report.mb_per_s),
-            Measure::Cpu(_) => report.broker.as_ref().map(|broker| broker.cpu_s_per_gib),
+            Measure::Rate(_) | Measure::TlsRate(_) => Some(report.mb_per_s),
+            Measure::Cpu(_) | Measure::TlsCpu(_) => {
+                report.broker.as_ref().map(|broker| broker.cpu_s_per_gib)
+            }
             Measure::ReaderP99(_) => report.reader_latency_ms.as_ref().map(|latency| latency.p99),
             Measure::PeakResident | Measure::Restart | Measure::Other(_) => None,
         }
@@ -40,6 +45,8 @@ impl Measure {
         match self {
             Measure::Rate(preset) => format!("`{}` MB/s", preset.name()),
             Measure::Cpu(preset) => format!("`{}` CPU s/GiB", preset.name()),
+            Measure::TlsRate(preset) => format!("`{}` over TLS, MB/s", preset.name()),
+            Measure::TlsCpu(preset) => format!("`{}` over TLS, CPU s/GiB", preset.name()),
             Measure::ReaderP99(preset) => format!("`{}` p99 to the reader, ms", preset.name()),
             Measure::PeakResident => "peak resident MiB".into(),
             Measure::Restart => "start after kill -9, s".into(),
@@ -77,9 +84,9 @@ impl Table {
         self.samples.push(Sample { measure: Measure::Other(metric), kind, value, client_busy });
     }
 
-    pub fn add_run(&mut self, kind: Kind, report: &Report) {
+    pub fn add_run(&mut self, kind: Kind, report: &Report, has_tls: bool) {
         let client_busy = Some(report.client_busy);
-        for measure in Measure::of(report.workload.preset) {
+        for measure in Measure::of(report.workload.preset, has_tls) {
             self.samples.extend(measure.read(report).map(|value| Sample {
                 measure,
                 kind,

@@ -2,7 +2,6 @@
 //! is encoded once, and a reply is decoded only if it differs from the last good one.
 
 use std::collections::VecDeque;
-use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -58,7 +57,7 @@ impl Line {
             self.frame[at..at + size_of::<i64>()].copy_from_slice(&self.sent.to_be_bytes());
         }
         // One small request always fits an empty send buffer.
-        self.socket.stream.write_all(&self.frame).context("lost a connection to the broker")
+        self.socket.send(&self.frame)
     }
 
     fn request(&mut self) -> Result<()> {
@@ -82,7 +81,7 @@ impl<R: Request> Load<R> {
             let socket = Socket::new(connection.into_socket()?);
             epoll::add(
                 &epoll,
-                &socket.stream,
+                &socket.link.tcp,
                 EventData::new_u64(token),
                 EventFlags::IN | EventFlags::ET,
             )?;
