@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{AccessError, check_name};
@@ -108,7 +109,7 @@ pub struct Pattern {
 pub struct Rule {
     /// `User:` and a name, or `User:*`.
     pub principal: Arc<str>,
-    /// An IP address, or `*`.
+    /// An IP address, a network such as `10.0.0.0/8`, or `*`.
     pub host: Arc<str>,
     pub operation: Operation,
     pub allows: bool,
@@ -135,8 +136,8 @@ impl Acl {
             () if rule.principal.strip_prefix(USER_PREFIX).is_none_or(str::is_empty) => {
                 "a principal is User: and a name, or User:*"
             }
-            () if &*rule.host != ANY && address(&rule.host).is_none() => {
-                "a host is an IP address, or *"
+            () if &*rule.host != ANY && network(&rule.host).is_none() => {
+                "a host is an IP address, a network such as 10.0.0.0/8, or *"
             }
             () => return Ok(()),
         };
@@ -154,8 +155,12 @@ impl std::fmt::Display for Acl {
     }
 }
 
-fn address(host: &str) -> Option<IpAddr> {
-    host.parse().ok().as_ref().map(IpAddr::to_canonical)
+/// An IPv4 client is compared as such, so an IPv4 network in IPv6's form would hold nobody.
+fn network(host: &str) -> Option<IpNet> {
+    match host.parse::<IpAddr>() {
+        Ok(address) => Some(address.to_canonical().into()),
+        Err(_) => host.parse().ok().filter(|net: &IpNet| net.addr().to_canonical() == net.addr()),
+    }
 }
 
 impl Rule {
@@ -166,7 +171,9 @@ impl Rule {
             (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         );
         (self.operation == All || self.operation == asked || (self.allows && is_implied))
-            && (&*self.host == ANY || address(&self.host) == Some(host.to_canonical()))
+            && (&*self.host == ANY
+                || network(&self.host)
+                    .is_some_and(|network| network.contains(&host.to_canonical())))
     }
 }
 

@@ -103,7 +103,7 @@ fn plain_is_checked_against_a_scram_verifier() {
 }
 
 #[test]
-fn decisions_agree_with_a_scan_of_every_acl() {
+fn decisions_and_selections_agree_with_a_scan_of_every_acl() {
     let mut rng = Rng::with_seed(1);
     let name = |rng: &mut Rng| {
         String::from_iter((0..rng.usize(1..4)).map(|_| ['a', 'é', 'è', '*'][rng.usize(..4)]))
@@ -157,6 +157,19 @@ fn decisions_agree_with_a_scan_of_every_acl() {
         assert_eq!(access.acls.allow("u", HERE, asked, Resource::topic(&topic)), expected);
         assert!(!expected || access.acls.allow_any("u", HERE, asked, ResourceType::Topic));
         allowed += usize::from(expected);
+
+        let filter = Filter {
+            name: rng.bool().then(|| topic.into()),
+            matching: Matching::ALL[rng.usize(..4)],
+            principal: rng
+                .choice([None, Some("User:u"), Some("User:*"), Some("u")])
+                .unwrap()
+                .map(Into::into),
+            operation: rng.bool().then_some(asked),
+            ..Filter::default()
+        };
+        let scanned = Vec::from_iter(plain.iter().filter(|acl| filter.matches(acl)).cloned());
+        assert_eq!(access.acls.select(&filter).acls, scanned);
     }
     assert!((300..2700).contains(&allowed));
 }

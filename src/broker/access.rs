@@ -13,6 +13,7 @@ use super::{AppendError, Broker, CATALOG_SHARD, Caller, Shared};
 use crate::auth::{Acls, Draft, Login, LoginError, Operation, Resource, ResourceType, Step};
 use crate::catalog::{CatalogError, Change, Snapshot, Topic};
 use crate::config::quoted;
+use crate::group::Viewer;
 use crate::stats::{Counter, EventKind};
 use crate::wire::{TopicKey, scram};
 
@@ -81,17 +82,23 @@ impl Broker {
             Principal::Anonymous => true,
             Principal::Stranger => false,
             Principal::User(name) | Principal::Subject(name) => {
-                let is_super = || {
-                    self.shared
-                        .config
-                        .load()
-                        .security
-                        .super_users
-                        .iter()
-                        .any(|known| **known == **name)
-                };
-                ask(&self.shared.catalog.load().access().acls, name) || is_super()
+                ask(&self.shared.catalog.load().access().acls, name) || self.is_super_user(name)
             }
+        }
+    }
+
+    fn is_super_user(&self, name: &str) -> bool {
+        self.shared.config.load().security.super_users.iter().any(|known| **known == *name)
+    }
+
+    /// For a group, which must know what a member may describe also between its requests.
+    pub fn viewer(&self, caller: &Caller) -> Viewer {
+        match caller.principal() {
+            Principal::Stranger => Viewer::Unknown,
+            Principal::User(name) | Principal::Subject(name) if !self.is_super_user(&name) => {
+                Viewer::User(name, caller.address.ip())
+            }
+            _ => Viewer::Unrestricted,
         }
     }
 
@@ -220,6 +227,9 @@ impl Shared {
             let mut draft = Draft::new(catalog.snapshot().access().clone());
             let (outcome, proposed) = (plan(&mut draft), draft.into_changes());
             let changes = Vec::from_iter(proposed.iter().cloned().map(|to| Change::Access { to }));
+            if changes.is_empty() {
+                return Ok(outcome);
+            }
             broker.commit(&mut catalog, &changes, &[]).await?;
             for what in proposed.iter().filter_map(crate::auth::Change::describe) {
                 broker.stats().report(EventKind::Access, format_args!("{what} by {by}"));

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::alarm::Alarm;
 use super::{AppendError, Broker};
+use crate::auth::{Operation, Resource};
 use crate::catalog::Snapshot;
 use crate::group::{Coordinator, Effects, Env, GroupError, Rebalance, Reply, Ticket, Topics};
 use crate::log::LogId;
@@ -231,5 +232,9 @@ impl Topics for Snapshot {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.topics().map(|topic| &*topic.name))
+    }
+
+    fn shows(&self, name: &str, user: &str, host: std::net::IpAddr) -> bool {
+        self.access().acls.allow(user, host, Operation::Describe, Resource::topic(name))
     }
 }

@@ -2,6 +2,7 @@
 //! group's epoch rises, and heartbeats move the members towards it one by one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -34,6 +35,8 @@ pub struct Consumer {
     /// What the members have, or have yet to give up.
     pub held: HashSet<Partition>,
     topics_version: Option<u64>,
+    /// A hash of the subscriptions as they were last looked at.
+    subscriptions: Option<u64>,
     /// The members that this turn has changed or removed.
     touched: BTreeSet<String>,
 }
@@ -68,6 +71,7 @@ impl Consumer {
             (beat.member_id, None)
         };
         let is_full = beat.rebalance_timeout_ms.is_some() && beat.owned.is_some();
+        self.set_viewer(&id, &beat.client.viewer);
         let member = self.member(&id);
         let pattern =
             beat.pattern.map(|pattern| Some(pattern).filter(|pattern| !pattern.is_empty()));
@@ -102,6 +106,16 @@ impl Consumer {
                 .then(|| member.assigned.keys().copied().collect()),
             member_id: id,
         })
+    }
+
+    pub fn set_viewer(&mut self, id: &str, viewer: &Viewer) {
+        let member = self.member(id);
+        let was_as_good = (&member.client.viewer, viewer)
+            == (&Viewer::Unknown, &Viewer::Unrestricted)
+            && member.pattern.is_none();
+        if update(&mut member.client.viewer, Some(viewer.clone())) && !was_as_good {
+            self.topics_version = None;
+        }
     }
 
     /// Makes sure that `id` is a member. Returns a cause if the group must rebalance for it.
@@ -169,7 +183,7 @@ impl Consumer {
         member.assigned != before
     }
 
-    /// Raises the epoch and computes new targets, if there is a cause or a topic has changed.
+    /// Raises the epoch and computes new targets, if there is a cause, or a topic or a right has changed.
     pub fn retarget(&mut self, cause: Option<Cause>, turn: &mut Turn) {
         let catalog = turn.env.topics;
         if self.topics_version.replace(catalog.version()) == Some(catalog.version())
@@ -184,12 +198,28 @@ impl Consumer {
         };
         let topic_change =
             || differs(&topics, &self.head.topics).or_else(|| differs(&self.head.topics, &topics));
-        let Some(cause) = cause.or_else(topic_change) else { return };
+        let cause = cause.or_else(topic_change);
+        let rights_change = self.note_subscriptions(&subscriptions);
+        let Some(cause) = cause.or(rights_change) else { return };
         turn.history.note(turn.env.now, cause, || self.owners());
         self.raise_epoch(&subscriptions, topics, turn);
     }
 
-    /// Each member's topics in member order, and all of them together.
+    /// Returns a cause if they have changed, as they do with a member's rights.
+    fn note_subscriptions(&mut self, subscriptions: &[BTreeSet<Uuid>]) -> Option<Cause> {
+        // In any order, since a static member that returns has a new id.
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        let hash = subscriptions.iter().map(|one| hasher.hash_one(one)).fold(0, u64::wrapping_add);
+        let have_changed = self.subscriptions.replace(hash).is_some_and(|old| old != hash);
+        let overreaches = |(member, topics): (&Member, &BTreeSet<Uuid>)| {
+            member.target.iter().any(|(topic, _)| !topics.contains(topic))
+        };
+        (have_changed || self.members.values().zip(subscriptions).any(overreaches))
+            .then(|| history::cause(CauseKind::RightsChanged, "", None))
+    }
+
+    /// Each member's topics in member order, and all of them together. A member has none that it may
+    /// not describe. While its rights are unknown, its pattern finds nothing new.
     fn resolve(&self, catalog: &dyn Topics) -> (Vec<BTreeSet<Uuid>>, TopicSizes) {
         let (mut topics, mut matches) = (BTreeMap::new(), HashMap::new());
         let mut subscriptions = Vec::new();
@@ -201,13 +231,15 @@ impl Consumer {
                     .entry(pattern)
                     .or_insert_with(|| compile(pattern).map_or(Vec::new(), matching))
             });
-            let names = member
-                .topics
-                .iter()
-                .map(String::as_str)
-                .chain(matched.into_iter().flatten().copied());
-            let found = names.filter_map(|name| {
-                let (id, count) = catalog.find(name)?;
+            let named = member.topics.iter().map(|name| (name.as_str(), true));
+            let names = named.chain(matched.into_iter().flatten().map(|&name| (name, false)));
+            let found = names.filter_map(|(name, is_named)| {
+                let (id, count) =
+                    catalog.find(name).filter(|(id, _)| match &member.client.viewer {
+                        Viewer::Unknown => is_named || self.head.topics.contains_key(id),
+                        Viewer::Unrestricted => true,
+                        Viewer::User(user, host) => catalog.shows(name, user, *host),
+                    })?;
                 topics.entry(id).or_insert_with(|| (name.to_owned(), count));
                 Some(id)
             });
@@ -284,6 +316,7 @@ impl Consumer {
             self.touched.insert(id);
         }
         let (subscriptions, topics) = self.resolve(turn.env.topics);
+        self.note_subscriptions(&subscriptions);
         self.raise_epoch(&subscriptions, topics, turn);
     }
 

@@ -144,6 +144,7 @@ impl Consumer {
             self.find(&id, join.instance_id.as_deref())?;
         }
         let mut cause = self.enter(&id, join.instance_id, true)?;
+        self.set_viewer(&id, &join.client.viewer);
         let member = self.member(&id);
         if update(&mut member.topics, Some(subscription.topics))
             | update(&mut member.pattern, Some(None))

@@ -49,12 +49,14 @@ pub struct Now {
 
 /// The catalog, as groups see it.
 pub trait Topics {
-    /// Changes whenever a topic does.
+    /// Changes whenever a topic or a right does.
     fn version(&self) -> u64;
     /// A topic's id and its number of partitions.
     fn find(&self, name: &str) -> Option<(Uuid, i32)>;
     fn name(&self, id: Uuid) -> Option<&str>;
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+    /// Whether the user, at that host, may describe the topic.
+    fn shows(&self, name: &str, user: &str, host: std::net::IpAddr) -> bool;
 }
 
 /// The world at the moment of a call.

@@ -89,6 +89,8 @@ pub enum CauseKind {
     MissedPollInterval,
     SubscriptionChanged,
     TopicChanged,
+    /// The topics that a member may describe.
+    RightsChanged,
     /// A restart of the broker, or a change of the group's protocol, cut in.
     Resumed,
 }
@@ -112,6 +114,7 @@ impl std::fmt::Display for Cause {
             CauseKind::MissedPollInterval => write!(f, "{subject} missed its poll interval"),
             CauseKind::SubscriptionChanged => write!(f, "{subject} changed its subscription"),
             CauseKind::TopicChanged => write!(f, "topic {subject} changed"),
+            CauseKind::RightsChanged => write!(f, "the rights of a member changed"),
             CauseKind::Resumed => {
                 write!(f, "the broker restarted or the group changed its protocol")
             }

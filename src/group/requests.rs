@@ -60,6 +60,19 @@ pub struct Client {
     pub id: String,
     /// As Kafka shows it: `/127.0.0.1`.
     pub host: String,
+    /// Not stored: rights are those of the member's present connection.
+    #[serde(skip)]
+    pub viewer: Viewer,
+}
+
+/// Whose rights say which topics a member may be given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Viewer {
+    /// It has not been heard since the start.
+    #[default]
+    Unknown,
+    Unrestricted,
+    User(std::sync::Arc<str>, std::net::IpAddr),
 }
 
 /// Who a request of the classic protocol, or a commit, says it is from.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::fetch_session::{Session, Sessions, Slot, SlotId};
 use super::{Context, errors};
-use crate::auth::{Direction, Operation};
+use crate::auth::{Direction, Operation, Resource};
 use crate::broker::Reservation;
 use crate::catalog::{NAME_LEN_MAX, Snapshot};
 use crate::log::{Limit, LogId, Piece};
@@ -47,6 +47,8 @@ struct Gathering {
     /// The first slot whose records did not fit, because other shards had used the same room. It is
     /// read again for what is left.
     squeezed: Option<SlotId>,
+    /// The client claims to be a broker, and has not that right.
+    is_denied: bool,
 }
 
 /// `hung_up` ends the wait early. The memory of the reply is added to `memory`. Also returns how long
@@ -86,13 +88,21 @@ pub async fn answer(
     let deadline =
         Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
     context.caller.usage.borrow_mut().fetch_min_bytes = Some(request.min_bytes);
+    let is_replica = request.replica_id.0.max(request.replica_state.replica_id.0) >= 0;
+    let is_denied = is_replica && !context.authorize(Operation::ClusterAction, Resource::CLUSTER);
     drop((request, body));
     memory.resize(0);
     memory.end_overdraft();
 
     let finished = is_in_debt || !session.may_wait();
-    let mut gathering =
-        Gathering { answers: LinkedHashMap::new(), bytes: 0, bytes_max, finished, squeezed: None };
+    let mut gathering = Gathering {
+        answers: LinkedHashMap::new(),
+        bytes: 0,
+        bytes_max,
+        finished,
+        squeezed: None,
+        is_denied,
+    };
     let (mut unread, mut time_up) = (
         if is_in_debt { LinkedHashSet::new() } else { session.take_waiting() },
         pin!(async {
@@ -148,7 +158,11 @@ impl Gathering {
                 };
                 self.answers.insert(id, fresh);
             }
-            match plan(context, &catalog, slot, &self.answers[&id], committed) {
+            let planned = match self.is_denied {
+                true => Err(ResponseError::TopicAuthorizationFailed),
+                false => plan(context, &catalog, slot, &self.answers[&id], committed),
+            };
+            match planned {
                 Ok(read) => {
                     asked.push((id, read.1.max_bytes));
                     reads.push(read);

@@ -25,6 +25,8 @@ const ABORTABLE_SINCE: i16 = 11;
 const ADDS_PARTITIONS_SINCE: i16 = 12;
 /// What a partition costs until its reply is sent, besides its records.
 const PARTITION_BYTES: usize = 256;
+/// As in Kafka, it refuses the whole request.
+const ID_DENIED: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;
 
 /// A request whose batches have been handed to their partitions.
 pub struct InFlight {
@@ -64,21 +66,18 @@ pub async fn begin(
     memory.grow((partitions.len() + topics.len()) * PARTITION_BYTES);
     context.caller.usage.borrow_mut().acks = Some(acks);
     let catalog = context.broker.catalog();
-    let claim = transactional_id
-        .as_deref()
-        .map(str::from_utf8)
-        .map(|id| (id, partitions.iter().find_map(producer_of)));
-    let (unadded, inquiry) = match claim {
-        None => (Some(ResponseError::TransactionalIdAuthorizationFailed), None),
-        Some((_, None)) => (None, None),
-        Some((Ok(id), _))
+    let claim = transactional_id.as_deref().map(str::from_utf8);
+    let (unadded, inquiry) = match (claim, partitions.iter().find_map(producer_of)) {
+        (_, None) => (None, None),
+        (None, _) => (Some(ID_DENIED), None),
+        (Some(Ok(id)), _)
             if !context.authorize(Operation::Write, Resource::transactional_id(id)) =>
         {
-            (Some(ResponseError::TransactionalIdAuthorizationFailed), None)
+            (Some(ID_DENIED), None)
         }
-        Some((Err(_), _)) => (Some(ResponseError::InvalidProducerIdMapping), None),
+        (Some(Err(_)), _) => (Some(ResponseError::InvalidProducerIdMapping), None),
         // Boxed, so that it adds nothing to the size of every connection's task.
-        Some((Ok(id), Some(producer))) => {
+        (Some(Ok(id)), Some(producer)) => {
             let mut added = Ok(());
             if version >= ADDS_PARTITIONS_SINCE {
                 let add =
@@ -95,6 +94,7 @@ pub async fn begin(
     for entry in &mut topics {
         entry.key = detached(&entry.key);
         let topic = match context.find_topic(&catalog, &entry.key, Operation::Write) {
+            _ if unadded == Some(ID_DENIED) => Err(ID_DENIED),
             Ok(_) if !(-1..=1).contains(&acks) => Err(ResponseError::InvalidRequiredAcks),
             found => found,
         };

@@ -105,6 +105,9 @@ def apache_kafka(directory):
         "transaction.state.log.replication.factor": 1,
         "transaction.state.log.min.isr": 1,
         "group.initial.rebalance.delay.ms": 0,
+        # It keeps ACLs and allows everything, as weirlog does on a listener without logins.
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS",
     }
     file = directory / "server.properties"
     write_properties(file, settings)

@@ -90,8 +90,8 @@ def clusters(own_broker, tmp_path):
         yield Cluster("weirlog", own_broker.address), Cluster("kafka", kafka)
 
 
-def mirror_maker(directory, flows, more_settings):
-    settings = {"clusters": "weirlog,kafka"} | dict.fromkeys(ONE_COPY_ON_KAFKA, 1) | more_settings
+def mirror_maker(directory, flows):
+    settings = {"clusters": "weirlog,kafka"} | dict.fromkeys(ONE_COPY_ON_KAFKA, 1)
     for source, target in flows:
         settings |= {f"{one.name}.bootstrap.servers": one.address for one in (source, target)}
         settings[f"{source.name}->{target.name}.enabled"] = "true"
@@ -100,7 +100,7 @@ def mirror_maker(directory, flows, more_settings):
 
 def test_mirroring_both_ways(own_broker, clusters, tmp_path):
     flows = [clusters, clusters[::-1]]
-    with mirror_maker(tmp_path, flows, {}) as mirror:
+    with mirror_maker(tmp_path, flows) as mirror:
         for check in (check_records, check_topics, check_heartbeats_and_checkpoints):
             for flow in flows:
                 check(mirror, *flow)
@@ -112,8 +112,7 @@ def test_mirroring_both_ways(own_broker, clusters, tmp_path):
             [offset] = source.client.produce("readings", [late])
             source.records.append(replace(late, offset=offset))
             check_records(mirror, source, target)
-        # weirlog has no ACLs for MirrorMaker to copy.
-        assert [line for line in mirror.refusals() if "DESCRIBE_ACLS" not in line] == []
+        assert mirror.refusals() == []
 
 
 def test_settings_that_only_weirlog_has_are_left_behind(clusters, tmp_path):
@@ -121,8 +120,7 @@ def test_settings_that_only_weirlog_has_are_left_behind(clusters, tmp_path):
     own = {"weirlog.disk.full": "drop_oldest", "weirlog.copies": "1"}
     ours.topics.create("ring", 2, own | SETTINGS)
     ours.client.produce("ring", [Record(b"kept", partition=1)])
-    settings = {"weirlog->kafka.sync.topic.acls.enabled": "false"}
-    with mirror_maker(tmp_path, [clusters], settings) as mirror:
+    with mirror_maker(tmp_path, [clusters]) as mirror:
         [copy] = mirror.wait_for(lambda: theirs.read("weirlog.ring", 2))
         assert (copy.partition, copy.value) == (1, b"kept")
         assert SETTINGS.items() <= theirs.topics.settings("weirlog.ring").items()

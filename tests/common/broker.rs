@@ -73,9 +73,9 @@ impl Builder {
     pub fn start(self) -> Broker {
         let scratch = tempfile::tempdir().expect("a temporary directory");
         let data_dir = self.data_dir.clone().unwrap_or_else(|| scratch.path().join("data"));
-        let address = String::new();
+        let addresses = Vec::new();
         let mut broker =
-            Broker { options: self, scratch, data_dir, address, child: None, lines: None };
+            Broker { options: self, scratch, data_dir, addresses, child: None, lines: None };
         if let Some(text) = &broker.options.config {
             fs::write(broker.config_path(), text).unwrap();
         }
@@ -89,7 +89,7 @@ pub struct Broker {
     options: Builder,
     scratch: TempDir,
     data_dir: PathBuf,
-    address: String,
+    addresses: Vec<String>,
     /// The broker or its wrapper.
     child: Option<Child>,
     /// Its stdout, until it is ready.
@@ -107,11 +107,16 @@ impl Broker {
 
     /// `127.0.0.1:PORT`. A restart takes a new port.
     pub fn address(&self) -> &str {
-        &self.address
+        &self.addresses[0]
+    }
+
+    /// Of each listener.
+    pub fn addresses(&self) -> &[String] {
+        &self.addresses
     }
 
     pub fn connect(&self) -> Connection {
-        Connection::open(&self.address)
+        Connection::open(self.address())
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -252,7 +257,7 @@ impl Broker {
         let lines = self.lines.take().expect("it has been spawned").into_inner().unwrap();
         let line = lines.recv_timeout(PATIENCE).expect("the broker did not become ready");
         let addresses = line.strip_prefix(READY).unwrap_or_else(|| panic!("it printed {line:?}"));
-        self.address = addresses.split(", ").next().unwrap().to_owned();
+        self.addresses = addresses.split(", ").map(str::to_owned).collect();
     }
 
     fn end(&mut self, signal: Signal) -> ExitStatus {

@@ -11,7 +11,8 @@ use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionRespons
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, FetchRequest, ListOffsetsRequest, ProduceRequest, TopicName,
+    CreateTopicsRequest, DescribeGroupsRequest, FetchRequest, FindCoordinatorRequest, GroupId,
+    InitProducerIdRequest, ListOffsetsRequest, ListTransactionsRequest, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
@@ -217,4 +218,20 @@ impl Connection {
         let mut response = self.call(9, &list_offsets_request(topic, &[(partition, timestamp)]));
         response.topics.remove(0).partitions.remove(0)
     }
+}
+
+/// Kafka sets up its producer ids and its coordinators when it is first asked for them.
+pub fn warm_up(address: &str) {
+    let mut connection = Connection::open(address);
+    let init = InitProducerIdRequest::default().with_transactional_id(None);
+    wait_for(|| connection.call(4, &init).error_code == 0);
+    for kind in [0, 1] {
+        let find = FindCoordinatorRequest::default().with_key(text("any")).with_key_type(kind);
+        wait_for(|| connection.call(3, &find).error_code == 0);
+    }
+    wait_for(|| connection.call(0, &ListTransactionsRequest::default()).error_code == 0);
+    // One for each partition of its offsets topic, several times over.
+    let groups = (0..500).map(|n| GroupId(text(&format!("absent-{n}")))).collect();
+    let describe = DescribeGroupsRequest::default().with_groups(groups);
+    wait_for(|| connection.call(5, &describe).groups.iter().all(|group| group.error_code == 0));
 }

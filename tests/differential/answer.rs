@@ -29,6 +29,7 @@ const KEYS: &[&str] = &[
     "transactional_id",
     "group_id",
     "member_id",
+    "user",
     "key",
     "name",
     "topic",

@@ -1,29 +1,17 @@
 //! Sends the same requests, right and wrong, to weirlog and to Apache Kafka at every advertised
 //! version of every advertised API, and compares the whole answers.
 //!
-//! `tests/clients/run -k differential` starts a Kafka and runs this. With your own, as node 1:
+//! `tests/clients/run -k differential` starts a Kafka and runs this. With your own, as node 1 and with an
+//! authorizer that allows it all:
 //! `WEIRLOG_TEST_KAFKA=HOST:PORT cargo test --test differential -- --include-ignored`.
 
-/// A message with these fields, and defaults in the rest.
-macro_rules! new {
-    ($message:ty $(, $field:ident = $value:expr)* $(,)?) => {
-        with!(<$message>::default() $(, $field = $value)*)
-    };
-}
-
-/// A copy of a message with these fields changed.
-macro_rules! with {
-    ($message:expr $(, $field:ident = $value:expr)* $(,)?) => {{
-        #[allow(unused_mut)]
-        let mut message = $message.clone();
-        $(message.$field = $value;)*
-        message
-    }};
-}
-
+#[macro_use]
+#[path = "../common/messages.rs"]
+mod messages;
 #[path = "../common/mod.rs"]
 mod common;
 
+mod access;
 mod answer;
 mod classic;
 mod cluster;
@@ -92,6 +80,15 @@ const SCRIPTS: &[(ApiKey, Script)] = &[
     (ApiKey::ListTransactions, transactions::list),
     (ApiKey::DescribeTransactions, transactions::describe),
     (ApiKey::DescribeProducers, transactions::describe_producers),
+    (ApiKey::SaslHandshake, access::handshake),
+    (ApiKey::SaslAuthenticate, access::authenticate),
+    (ApiKey::DescribeAcls, access::describe_acls),
+    (ApiKey::CreateAcls, access::create_acls),
+    (ApiKey::DeleteAcls, access::delete_acls),
+    (ApiKey::DescribeUserScramCredentials, access::describe_users),
+    (ApiKey::AlterUserScramCredentials, access::alter_users),
+    (ApiKey::DescribeClientQuotas, access::describe_quotas),
+    (ApiKey::AlterClientQuotas, access::alter_quotas),
 ];
 
 /// Each advertised version of each advertised API, with its script.
@@ -121,7 +118,7 @@ fn the_scripts_are_those_of_the_advertised_apis() {
 fn answers_differ_from_kafkas_only_as_intended() {
     let kafka = std::env::var("WEIRLOG_TEST_KAFKA").expect("WEIRLOG_TEST_KAFKA is HOST:PORT");
     let weirlog = Broker::builder().shards(2).start();
-    side::warm_up(&kafka);
+    common::warm_up(&kafka);
     // Each difference, with the versions that show it.
     let mut differences = BTreeMap::<String, Vec<i16>>::new();
     let mut compared = 0;

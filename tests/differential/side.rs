@@ -24,22 +24,6 @@ pub struct Side {
     answers: Vec<Answer>,
 }
 
-/// Kafka sets up its producer ids and its coordinators when it is first asked for them.
-pub fn warm_up(address: &str) {
-    let mut connection = Connection::open(address);
-    let init = new!(InitProducerIdRequest, transactional_id = None);
-    wait_for(|| connection.call(4, &init).error_code == 0);
-    let find = new!(FindCoordinatorRequest, key = text("any"));
-    for kind in [0, 1] {
-        wait_for(|| connection.call(3, &with!(find, key_type = kind)).error_code == 0);
-    }
-    wait_for(|| connection.call(0, &ListTransactionsRequest::default()).error_code == 0);
-    // One for each partition of its offsets topic, several times over.
-    let groups = (0..500).map(|n| GroupId(text(&format!("absent-{n}")))).collect();
-    let describe = new!(DescribeGroupsRequest, groups = groups);
-    wait_for(|| connection.call(5, &describe).groups.iter().all(|group| group.error_code == 0));
-}
-
 impl Side {
     pub fn new(address: &str, version: i16, prefix: &str) -> Side {
         let (setup, address) = (Connection::open(address), address.to_owned());

@@ -4,9 +4,13 @@
 //! instead, which shows that they expect Kafka's own answers. Tests that need a broker of their
 //! own (restarts, configuration, hostile input, intended differences) then return at once.
 
+#[macro_use]
+#[path = "../common/messages.rs"]
+mod messages;
 #[path = "../common/mod.rs"]
 mod common;
 
+mod access;
 mod alter_configs;
 mod bad_input;
 mod batches;

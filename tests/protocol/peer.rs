@@ -16,7 +16,7 @@ pub use crate::common::*;
 /// Longer than any test waits, so a fetch that returns was woken and did not time out.
 pub const FOREVER_MS: i32 = 600_000;
 
-fn kafka_address() -> Option<String> {
+pub fn kafka_address() -> Option<String> {
     std::env::var("WEIRLOG_TEST_KAFKA").ok().filter(|address| !address.is_empty())
 }
 
@@ -94,6 +94,12 @@ pub fn versions<M: Message>() -> RangeInclusive<i16> {
 /// An error code by name, so that a failed assertion is readable.
 pub fn error(code: i16) -> Option<ResponseError> {
     ResponseError::try_from_code(code)
+}
+
+pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort();
+    items
 }
 
 pub fn topic_name(name: &str) -> TopicName {

@@ -35,6 +35,10 @@ impl Topics for OneTopic {
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(["t"].into_iter())
     }
+
+    fn shows(&self, _: &str, _: &str, _: std::net::IpAddr) -> bool {
+        true
+    }
 }
 
 struct World {
@@ -112,7 +116,7 @@ impl World {
             .unwrap();
         let join = Join {
             member_id: member_id.into(),
-            client: Client { id: name.into(), host: String::new() },
+            client: Client { id: name.into(), ..Client::default() },
             session_timeout_ms: SESSION_MS,
             rebalance_timeout_ms: POLL_MS,
             protocol_type: CONSUMER_PROTOCOL.into(),

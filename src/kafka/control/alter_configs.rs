@@ -9,8 +9,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::config_resource::{Resource, running};
+use super::config_resource::{Resource, authorize, running};
 use super::refusal::Refusal;
+use crate::auth::Operation;
 use crate::catalog::{CatalogError, Reconfiguration};
 use crate::config::broker::{Running, THROTTLES};
 use crate::config::topic::Edit;
@@ -87,8 +88,9 @@ async fn alter(
     let (mut refusals, mut places, mut topics) = (Vec::new(), Vec::new(), Vec::new());
     for (place, asked) in resources.iter().enumerate() {
         let decision = match mentions[&(asked.resource_type, &asked.name)] {
-            1 => decide(&broker, asked, replace),
-            _ => Err(invalid("Each resource must appear at most once.")),
+            1 => authorize(context, Operation::AlterConfigs, asked.resource_type, &asked.name)
+                .and_then(|()| decide(&broker, asked, replace)),
+            _ => Err(Refusal::invalid("Each resource must appear at most once.")),
         };
         refusals.push(decision.as_ref().err().cloned());
         if let Ok(Some(topic)) = decision {
@@ -123,13 +125,15 @@ fn decide(
         edits.retain(|(name, edit)| !(*edit == Edit::Delete && THROTTLES.contains(&name.as_str())));
     }
     match (resource, edits.first()) {
-        (Resource::Topic(""), _) => Err(invalid("Default topic resources are not allowed.")),
+        (Resource::Topic(""), _) => {
+            Err(Refusal::invalid("Default topic resources are not allowed."))
+        }
         (Resource::Topic(name), _) => {
             Ok(Some(Reconfiguration { name: name.into(), replace, edits }))
         }
         (_, None) => Ok(None),
         (Resource::Broker | Resource::AllBrokers, Some((name, _))) => {
-            Err(invalid(&broker.refusal(name)))
+            Err(Refusal::invalid(&broker.refusal(name)))
         }
         (Resource::Group, Some((name, _))) => {
             Err(Refusal::new(ResponseError::InvalidConfig, &broker.group_refusal(name)))
@@ -142,21 +146,23 @@ fn edits(asked: &Asked) -> Result<Vec<(String, Edit)>, Refusal> {
     for (name, operation, value) in &asked.operations {
         let name = name.as_str();
         if !seen.insert(name) {
-            return Err(invalid(&format!("Error due to duplicate config keys: {name:?}")));
+            return Err(Refusal::invalid(&format!("Error due to duplicate config keys: {name:?}")));
         }
         let edit = match (*operation, value.as_ref().map(StrBytes::to_string)) {
             (DELETE, _) => Edit::Delete,
-            (_, None) => return Err(invalid(&format!("Null value not supported for {name:?}"))),
+            (_, None) => {
+                return Err(Refusal::invalid(&format!("Null value not supported for {name:?}")));
+            }
             (SET, Some(value)) => Edit::Set(value),
             (APPEND, Some(items)) => Edit::Append(items),
             (SUBTRACT, Some(items)) => Edit::Subtract(items),
-            _ => return Err(invalid(&format!("Unknown operation {operation} for {name:?}"))),
+            _ => {
+                return Err(Refusal::invalid(&format!(
+                    "Unknown operation {operation} for {name:?}"
+                )));
+            }
         };
         edits.push((name.to_owned(), edit));
     }
     Ok(edits)
-}
-
-fn invalid(message: &str) -> Refusal {
-    Refusal::new(ResponseError::InvalidRequest, message)
 }

@@ -6,6 +6,7 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 
 use super::refusal::Refusal;
 use super::text;
+use crate::auth::{self, Operation};
 use crate::config::Config;
 use crate::config::broker::Running;
 use crate::kafka::{Context, NODE_ID};
@@ -39,6 +40,21 @@ impl Resource<'_> {
         };
         Err(Refusal::new(ResponseError::InvalidRequest, &cause))
     }
+}
+
+/// Whether the caller may so act on the resource, be there one or not.
+pub fn authorize(
+    context: &Context<'_>,
+    operation: Operation,
+    resource_type: i8,
+    name: &str,
+) -> Result<(), Refusal> {
+    let resource = match resource_type {
+        TOPIC => auth::Resource::topic(name),
+        GROUP => auth::Resource::group(name),
+        _ => auth::Resource::CLUSTER,
+    };
+    Ok(context.require(operation, resource)?)
 }
 
 pub fn running<'a>(context: &Context<'a>, config: &'a Config) -> Running<'a> {

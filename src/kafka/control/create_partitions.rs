@@ -8,6 +8,8 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 
 use super::distinct;
 use super::refusal::Refusal;
+use super::rights::for_allowed;
+use crate::auth::{Operation, Resource};
 use crate::catalog::Growth;
 use crate::kafka::Context;
 
@@ -15,12 +17,18 @@ pub async fn answer(
     context: &Context<'_>,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
-    let growths = request.topics.iter().map(growth).collect();
-    let outcomes = context.broker.grow_topics(context.caller, growths, request.validate_only).await;
+    let verdicts = request.topics.iter().map(|asked| {
+        context.require(Operation::Alter, Resource::topic(&asked.name)).map(|()| growth(asked))
+    });
+    let grow = async |growths| {
+        context.broker.grow_topics(context.caller, growths, request.validate_only).await
+    };
+    let outcomes =
+        for_allowed(verdicts, grow).await.into_iter().map(|outcome| Ok::<_, Refusal>(outcome??));
     let outcomes = request.topics.into_iter().map(|topic| topic.name).zip(outcomes);
     let results = distinct(outcomes, |(name, _)| name.clone()).map(|(name, outcome)| {
         let result = CreatePartitionsTopicResult::default().with_name(name);
-        match outcome.map_err(Refusal::from) {
+        match outcome {
             Ok(_) => result,
             Err(no) => result.with_error_code(no.code).with_error_message(Some(no.message)),
         }

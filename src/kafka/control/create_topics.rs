@@ -13,6 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::Refusal;
 use super::{NEW_TOPICS_MAX, distinct};
+use crate::auth::{Operation, Resource};
 use crate::catalog::{Assignment, CatalogError, NewTopic, Topic};
 use crate::config::TopicDefaults;
 use crate::config::topic;
@@ -29,12 +30,16 @@ pub async fn answer(context: &Context<'_>, request: CreateTopicsRequest) -> Crea
             Ok(topic) => topic,
             Err(no) => return result.with_error_code(no.code).with_error_message(Some(no.message)),
         };
-        if context.version >= FIRST_VERSION_WITH_SETTINGS {
-            result.configs = Some(settings(&config.topic_defaults, &topic));
+        result = result.with_error_message(None).with_topic_id(topic.id);
+        if context.version < FIRST_VERSION_WITH_SETTINGS {
+            return result;
+        }
+        if !context.may(Operation::DescribeConfigs, Resource::topic(&topic.name)) {
+            return result
+                .with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
         }
         result
-            .with_error_message(None)
-            .with_topic_id(topic.id)
+            .with_configs(Some(settings(&config.topic_defaults, &topic)))
             .with_num_partitions(topic.partition_count())
             .with_replication_factor(context.broker.replication_factor(&topic))
     };
@@ -60,7 +65,7 @@ async fn create(
         let new_topic = match &too_many {
             Some(refusal) => Err(refusal.clone()),
             None if mentions[&asked.name] > 1 => Err(CatalogError::Duplicate.into()),
-            None => new_topic(asked),
+            None => new_topic(context, asked),
         };
         match new_topic {
             Ok(new_topic) => {
@@ -76,7 +81,8 @@ async fn create(
     outcomes
 }
 
-fn new_topic(asked: &CreatableTopic) -> Result<NewTopic, Refusal> {
+fn new_topic(context: &Context<'_>, asked: &CreatableTopic) -> Result<NewTopic, Refusal> {
+    context.require_of_topic_or_cluster(Operation::Create, &asked.name)?;
     let mut overrides = topic::Overrides::new();
     for setting in &asked.configs {
         let Some(value) = &setting.value else {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
 
+use crate::auth::Operation;
 use crate::kafka::{Context, errors};
 
 const HIGH_WATERMARK: i64 = -1;
@@ -21,21 +21,24 @@ pub async fn answer(context: &Context<'_>, request: DeleteRecordsRequest) -> Del
         offsets.entry(topic.name).or_default().extend(asked);
     }
     let (catalog, mut known) = (context.broker.catalog(), Vec::new());
-    for (name, offsets) in &offsets {
-        let Some(topic) = catalog.by_name(name) else { continue };
+    let found = Vec::from_iter(
+        offsets.keys().map(|name| context.find_named(&catalog, name, Operation::Delete)),
+    );
+    for (topic, offsets) in found.iter().zip(offsets.values()) {
+        let Ok(topic) = *topic else { continue };
         known.extend(offsets.iter().map(|(&index, &offset)| {
             (topic.clone(), index, (offset != HIGH_WATERMARK).then_some(offset))
         }));
     }
     let mut starts = context.broker.delete_records(context.caller, known).await.into_iter();
-    let topics = offsets.into_iter().map(|(name, offsets)| {
-        let is_known = catalog.by_name(&name).is_some();
+    let topics = offsets.into_iter().zip(found).map(|((name, offsets), topic)| {
         let partitions = offsets.into_keys().map(|index| {
-            let (start, code) = match is_known.then(|| starts.next()).flatten() {
-                Some(Ok(start)) => (start, 0),
-                Some(Err(error)) => (NO_LOW_WATERMARK, errors::append_error(&error).code()),
-                None => (NO_LOW_WATERMARK, ResponseError::UnknownTopicOrPartition.code()),
-            };
+            let (start, code) =
+                match topic.map(|_| starts.next().expect("each partition is answered")) {
+                    Ok(Ok(start)) => (start, 0),
+                    Ok(Err(error)) => (NO_LOW_WATERMARK, errors::append_error(&error).code()),
+                    Err(error) => (NO_LOW_WATERMARK, error.code()),
+                };
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(index)
                 .with_low_watermark(start)

@@ -10,9 +10,10 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::config_resource::{Resource, running};
+use super::config_resource::{Resource, authorize, running};
 use super::distinct;
 use super::refusal::Refusal;
+use crate::auth::Operation;
 use crate::catalog::{self, CatalogError, Snapshot};
 use crate::config::broker::Running;
 use crate::config::shown::{Layer, Shown};
@@ -33,7 +34,13 @@ pub async fn answer(
     let mut results = Vec::new();
     for asked in distinct(&request.resources, |asked| (asked.resource_type, &asked.resource_name)) {
         let outcome = if results.len() < RESOURCES_MAX {
-            describe(&broker, &catalog, &request, asked)
+            authorize(
+                context,
+                Operation::DescribeConfigs,
+                asked.resource_type,
+                &asked.resource_name,
+            )
+            .and_then(|()| describe(&broker, &catalog, &request, asked))
         } else {
             let message = format!("one request describes at most {RESOURCES_MAX} resources");
             Err(Refusal::new(ResponseError::PolicyViolation, &message))

@@ -11,8 +11,9 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::cluster::{NODE, TOPIC_OPERATIONS};
+use super::cluster::NODE;
 use super::{metadata, topic_name};
+use crate::auth::{Operation, Resource};
 use crate::catalog::Topic;
 use crate::kafka::Context;
 
@@ -34,11 +35,27 @@ pub async fn answer(
     let catalog = context.broker.catalog();
     let start = cursor.unwrap_or(("", 0));
     let room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX);
-    if names.is_empty() {
-        page(catalog.topics_from(start.0).map(|topic| (&*topic.name, Some(topic))), start, room)
+    let mut denied = Vec::new();
+    let mut response = if names.is_empty() {
+        let visible =
+            catalog.topics_from(start.0).filter(|topic| context.may_see_topic(&topic.name));
+        page(visible.map(|topic| (&*topic.name, Some(topic))), start, room)
     } else {
-        page(names.range(start.0..).map(|&name| (name, catalog.by_name(name))), start, room)
+        let mut allowed = Vec::new();
+        for &name in names.range(start.0..) {
+            match context.require(Operation::Describe, Resource::topic(name)) {
+                Ok(()) => allowed.push((name, catalog.by_name(name))),
+                Err(error) => denied.push(failed(name, error)),
+            }
+        }
+        page(allowed.into_iter(), start, room)
+    };
+    for entry in &mut response.topics {
+        let name = entry.name.as_ref().map_or("", |name| name);
+        entry.topic_authorized_operations = context.operations(Resource::topic(name));
     }
+    response.topics.extend(denied);
+    response
 }
 
 /// Lists at most `room` partitions of `topics`, which begin at or after the topic of `start`.
@@ -56,8 +73,7 @@ fn page<'a>(
             return response.with_next_cursor(Some(cursor(name, 0)));
         }
         let Some(topic) = topic else {
-            let entry = failed(name, metadata::missing(name));
-            response.topics.push(entry.with_topic_authorized_operations(TOPIC_OPERATIONS));
+            response.topics.push(failed(name, metadata::missing(name)));
             continue;
         };
         let count = topic.partition_count();
@@ -87,7 +103,6 @@ fn described(topic: &Topic, indexes: Range<i32>) -> TopicEntry {
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id)
         .with_partitions(indexes.map(partition).collect())
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
 }
 
 fn failed(name: &str, error: ResponseError) -> TopicEntry {

@@ -8,24 +8,30 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use uuid::Uuid;
 
-use super::cluster::{CLUSTER_OPERATIONS, NODE, TOPIC_OPERATIONS};
+use super::cluster::NODE;
 use super::refusal::catalog_error;
 use super::{NEW_TOPICS_MAX, distinct, text, topic_name};
+use crate::auth::{Operation, Resource};
 use crate::catalog::{self, CatalogError, NewTopic, Placement, Snapshot, Topic};
 use crate::kafka::Context;
+use crate::wire::TopicKey;
 
 /// Versions 10 and 11 have the field, but Kafka refuses its use.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
+const DENIED: ResponseError = ResponseError::TopicAuthorizationFailed;
 
 pub async fn answer(context: &Context<'_>, request: MetadataRequest) -> MetadataResponse {
     let catalog = context.broker.catalog();
     // Version 0 has no null list, and uses the empty one for "all".
     let asked = request.topics.filter(|topics| context.version > 0 || !topics.is_empty());
     let mut topics = match asked {
-        None => catalog.topics().map(|topic| described(topic)).collect(),
+        None => {
+            let visible = catalog.topics().filter(|topic| context.may_see_topic(&topic.name));
+            visible.map(|topic| described(topic)).collect()
+        }
         Some(asked) if asked.iter().all(|t| t.topic_id.is_nil() && t.name.is_some()) => {
             let names = distinct(asked.into_iter().filter_map(|t| t.name), TopicName::clone);
-            let mut topics: Vec<_> = names.map(|name| by_name(&catalog, name)).collect();
+            let mut topics: Vec<_> = names.map(|name| by_name(context, &catalog, name)).collect();
             if request.allow_auto_topic_creation
                 && context.broker.config().topic_defaults.auto_create
             {
@@ -39,13 +45,15 @@ pub async fn answer(context: &Context<'_>, request: MetadataRequest) -> Metadata
         {
             // As in Kafka, names that come beside ids are ignored.
             let ids = asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil());
-            distinct(ids, Uuid::clone).map(|id| by_id(&catalog, id)).collect()
+            distinct(ids, Uuid::clone).map(|id| by_id(context, &catalog, id)).collect()
         }
         Some(asked) => return invalid_request(asked),
     };
     if request.include_topic_authorized_operations {
-        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
-            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        for topic in topics.iter_mut().filter(|topic| topic.error_code != DENIED.code()) {
+            if let Some(name) = &topic.name {
+                topic.topic_authorized_operations = context.operations(Resource::topic(name));
+            }
         }
     }
 
@@ -59,7 +67,7 @@ pub async fn answer(context: &Context<'_>, request: MetadataRequest) -> Metadata
         .with_controller_id(NODE)
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = context.operations(Resource::CLUSTER);
     }
     response
 }
@@ -72,17 +80,18 @@ pub fn missing(name: &str) -> ResponseError {
     }
 }
 
-fn by_name(catalog: &Snapshot, name: TopicName) -> MetadataResponseTopic {
-    match catalog.by_name(&name) {
-        Some(topic) => described(topic),
-        None => failed(missing(&name), Some(name), Uuid::nil()),
+fn by_name(context: &Context<'_>, catalog: &Snapshot, name: TopicName) -> MetadataResponseTopic {
+    match context.find_named(catalog, &name, Operation::Describe) {
+        Ok(topic) => described(topic),
+        Err(DENIED) => failed(DENIED, Some(name), Uuid::nil()),
+        Err(_) => failed(missing(&name), Some(name), Uuid::nil()),
     }
 }
 
-fn by_id(catalog: &Snapshot, id: Uuid) -> MetadataResponseTopic {
-    match catalog.by_id(id) {
-        Some(topic) => described(topic),
-        None => failed(ResponseError::UnknownTopicId, None, id),
+fn by_id(context: &Context<'_>, catalog: &Snapshot, id: Uuid) -> MetadataResponseTopic {
+    match context.find_topic(catalog, &TopicKey::Id(id), Operation::Describe) {
+        Ok(topic) => described(topic),
+        Err(error) => failed(error, None, id),
     }
 }
 
@@ -93,7 +102,12 @@ async fn create_missing(context: &Context<'_>, topics: &mut [MetadataResponseTop
         .iter_mut()
         .filter(|entry| entry.error_code == ResponseError::UnknownTopicOrPartition.code())
         .filter_map(|entry| {
-            let new_topic = NewTopic::named(entry.name.as_ref()?.as_str());
+            let name = entry.name.as_ref()?.as_str();
+            if let Err(error) = context.require_of_topic_or_cluster(Operation::Create, name) {
+                entry.error_code = error.code();
+                return None;
+            }
+            let new_topic = NewTopic::named(name);
             Some((entry, new_topic))
         })
         .take(NEW_TOPICS_MAX)
@@ -107,7 +121,9 @@ async fn create_missing(context: &Context<'_>, topics: &mut [MetadataResponseTop
         match outcome {
             Ok(topic) => *entry = described(&topic),
             // Another client was first.
-            Err(CatalogError::AlreadyExists(name)) => *entry = by_name(&catalog, topic_name(&name)),
+            Err(CatalogError::AlreadyExists(name)) => {
+                *entry = by_name(context, &catalog, topic_name(&name))
+            }
             // "Unknown" is the answer after which every client asks again.
             Err(CatalogError::Storage(_)) => {}
             Err(error) => entry.error_code = catalog_error(&error).code(),

@@ -12,16 +12,17 @@ mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
+mod denied;
 mod describe_configs;
 mod describe_topic_partitions;
 mod find_coordinator;
 pub mod groups;
-
 mod metadata;
 mod offsets;
 mod refusal;
 mod replicas;
 mod reply;
+mod rights;
 mod transactions;
 
 use std::collections::HashSet;
@@ -30,11 +31,12 @@ use std::hash::Hash;
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use kafka_protocol::messages::{ApiKey, TopicName};
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use crate::wire::{self, Malformed, RequestHeader};
 use reply::Reply;
+use rights::Guarded;
 
 /// The most topics that one request may create. The reply lists every setting of each.
 const NEW_TOPICS_MAX: usize = 10_000;
@@ -100,7 +102,7 @@ struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    async fn run<R: Request<Response: Reply>, F: Future<Output = R::Response>>(
+    async fn run<R: Guarded<Response: Reply>, F: Future<Output = R::Response>>(
         self,
         handler: impl FnOnce(&'a Context<'a>, R) -> F,
     ) -> Result<(), Malformed> {
@@ -109,14 +111,18 @@ impl<'a> Exchange<'a> {
 
     /// For a handler that may find its request malformed.
     async fn try_run<
-        R: Request<Response: Reply>,
+        R: Guarded<Response: Reply>,
         F: Future<Output = Result<R::Response, Malformed>>,
     >(
         mut self,
         handler: impl FnOnce(&'a Context<'a>, R) -> F,
     ) -> Result<(), Malformed> {
         let version = self.header.version;
-        let response = handler(self.context, wire::decode(&mut self.body, version)?).await?;
+        let request: R = wire::decode(&mut self.body, version)?;
+        let response = match request.denial(self.context) {
+            Some(denial) => denial,
+            None => handler(self.context, request).await?,
+        };
         self.reply(version, &response)
     }
 

@@ -16,6 +16,7 @@ use kafka_protocol::messages::{
 };
 
 use super::distinct;
+use crate::auth::{Operation, Resource};
 use crate::broker::{FoundOffset, OffsetQuery};
 use crate::catalog::{Snapshot, Topic};
 use crate::kafka::{Context, errors};
@@ -105,7 +106,9 @@ fn list_lookups(context: &Context<'_>, request: &ListOffsetsRequest) -> Vec<Look
     let mut lookups = Vec::new();
     for topic in &request.topics {
         let mentions = &mentions[topic.name.as_str()];
+        let verdict = context.require(Operation::Describe, Resource::topic(&topic.name));
         lookups.extend(topic.partitions.iter().map(|asked| {
+            verdict?;
             let index = asked.partition_index;
             if mentions[&index] > 1 {
                 return Err(ResponseError::InvalidRequest);
@@ -136,8 +139,14 @@ pub async fn for_leader_epoch(
 ) -> OffsetForLeaderEpochResponse {
     let catalog = context.broker.catalog();
     let mut lookups = Vec::new();
+    let is_as_a_broker = context.may(Operation::ClusterAction, Resource::CLUSTER);
     for topic in &request.topics {
+        let verdict = match is_as_a_broker {
+            true => Ok(()),
+            false => context.require(Operation::Describe, Resource::topic(&topic.topic)),
+        };
         lookups.extend(topic.partitions.iter().map(|asked| {
+            verdict?;
             let (index, epoch) = (asked.partition, asked.leader_epoch);
             let topic = led_topic(&catalog, &topic.topic, index, asked.current_leader_epoch)?;
             Ok((epoch != -1).then_some((topic, index, OffsetQuery::EndOfEpoch(epoch))))

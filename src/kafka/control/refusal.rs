@@ -58,3 +58,9 @@ pub fn catalog_error(error: &CatalogError) -> ResponseError {
         Storage(_) => ResponseError::KafkaStorageError,
     }
 }
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Refusal {
+        Refusal::new(error, &error.to_string())
+    }
+}

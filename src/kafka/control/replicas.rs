@@ -22,7 +22,7 @@ use kafka_protocol::messages::{
     DescribeLogDirsResponse, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use super::refusal::Refusal;
+use super::refusal::{Refusal, with_outcome};
 use super::{text, topic_name};
 use crate::broker::{DiskError, DiskState, LogDir, MoveError, StoredCopy};
 use crate::catalog::{Snapshot, Topic, check_nodes};
@@ -176,21 +176,28 @@ pub async fn alter_reassignments(
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let catalog = context.broker.catalog();
-    let answer = |topic: ReassignableTopic| {
+    reassigned(&request, |name, asked| check_reassignment(&catalog, name, asked))
+}
+
+pub fn reassigned(
+    request: &AlterPartitionReassignmentsRequest,
+    outcome: impl Fn(&str, &ReassignablePartition) -> Result<(), Refusal>,
+) -> AlterPartitionReassignmentsResponse {
+    let answer = |topic: &ReassignableTopic| {
         let answer = |asked: &ReassignablePartition| {
-            let refusal = check_reassignment(&catalog, &topic.name, asked).err();
-            ReassignablePartitionResponse::default()
-                .with_partition_index(asked.partition_index)
-                .with_error_code(refusal.as_ref().map_or(0, |no| no.code))
-                .with_error_message(refusal.map(|no| no.message))
+            let entry = ReassignablePartitionResponse::default()
+                .with_partition_index(asked.partition_index);
+            with_outcome!(entry, outcome(&topic.name, asked))
         };
         let partitions = topic.partitions.iter().map(answer).collect();
-        ReassignableTopicResponse::default().with_name(topic.name).with_partitions(partitions)
+        ReassignableTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions)
     };
     AlterPartitionReassignmentsResponse::default()
         .with_error_message(None)
         .with_allow_replication_factor_change(request.allow_replication_factor_change)
-        .with_responses(request.topics.into_iter().map(answer).collect())
+        .with_responses(request.topics.iter().map(answer).collect())
 }
 
 fn check_reassignment(

@@ -25,6 +25,7 @@ use kafka_protocol::messages::{
 
 use crate::peer::*;
 use members::*;
+pub use members::{assigned, protocol, subscription};
 
 /// A group id, and a connection for what its operator does.
 pub struct Group {
@@ -152,9 +153,3 @@ impl Group {
 }
 
 type Outcome = Option<ResponseError>;
-
-fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut items = Vec::from_iter(items);
-    items.sort();
-    items
-}

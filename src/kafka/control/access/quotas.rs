@@ -168,7 +168,8 @@ fn read_edits(operations: &[asked::OpData]) -> Result<Edits, Refusal> {
                 format!("weirlog's quotas are {PRODUCE} and {FETCH}, and not {}", quoted(key));
             return Err(Refusal::invalid(&cause));
         };
-        if !remove && !((1.0..=i64::MAX as f64).contains(value) && value.fract() == 0.0) {
+        let is_a_rate = (1.0..=i64::MAX as f64).contains(value) && value.fract() == 0.0;
+        if !remove && !is_a_rate {
             return Err(Refusal::invalid(&format!("{key} must be a whole number from 1 to 2^63")));
         }
         if edits.insert(key, (!remove).then_some(*value as u64)).is_some() {

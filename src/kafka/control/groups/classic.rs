@@ -20,7 +20,7 @@ use crate::wire::Malformed;
 
 const REBALANCE_TIMEOUT_SINCE: i16 = 1;
 const ID_FIRST_SINCE: i16 = 4;
-const NULL_PROTOCOL_SINCE: i16 = 7;
+pub const NULL_PROTOCOL_SINCE: i16 = 7;
 const SKIP_ASSIGNMENT_SINCE: i16 = 9;
 const SYNC_PROTOCOL_SINCE: i16 = 5;
 const MANY_LEAVERS_SINCE: i16 = 3;

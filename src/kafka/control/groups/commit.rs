@@ -11,12 +11,14 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse, TopicName};
 
-use super::{find_partition, find_topic, group_error, identity, kept};
+use super::{TOPIC_IDS_SINCE, find_partition, find_topic, group_error, identity, kept};
+use crate::auth::Operation;
 use crate::broker::{Caller, Reservation};
-use crate::catalog::{Snapshot, Topic};
+use crate::catalog::Topic;
 use crate::group::{Commit, GroupError, Offset};
 use crate::kafka::Context;
 use crate::kafka::control::reply;
+use crate::kafka::control::rights::Guarded;
 use crate::stats::Stats;
 use crate::wire::{self, Malformed, RequestHeader};
 
@@ -34,7 +36,7 @@ pub struct InFlight {
     started: Instant,
     /// As it will be if the group takes the commit.
     response: OffsetCommitResponse,
-    /// `None` if no partition of the request exists.
+    /// `None` if nothing of the request is for the group.
     pending: Option<LocalBoxFuture<'static, Result<(), GroupError>>>,
     _memory: Reservation,
 }
@@ -48,7 +50,10 @@ pub async fn begin(
     let (started, RequestHeader { version, correlation_id, .. }) = (Instant::now(), header);
     let request: OffsetCommitRequest = wire::decode(&mut body, *version)?;
     let group = kept(&request.group_id)?;
-    let (commit, response) = read(&context.broker.catalog(), *version, request)?;
+    let (commit, response) = match request.denial(context) {
+        Some(denial) => (Commit::default(), denial),
+        None => read(context, request)?,
+    };
     let partitions = || response.topics.iter().flat_map(|topic| &topic.partitions);
     memory.grow((response.topics.len() + partitions().count()) * ENTRY_BYTES);
     let pending = match partitions().any(|partition| is_for_the_group(partition.error_code)) {
@@ -60,10 +65,10 @@ pub async fn begin(
 }
 
 fn read(
-    catalog: &Snapshot,
-    version: i16,
+    context: &Context<'_>,
     request: OffsetCommitRequest,
 ) -> Result<(Commit, OffsetCommitResponse), Malformed> {
+    let (catalog, version) = (context.broker.catalog(), context.version);
     let epoch = request.generation_id_or_member_epoch;
     let mut commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id, epoch)?,
@@ -74,7 +79,8 @@ fn read(
     };
     let mut topics = Vec::with_capacity(request.topics.len());
     for entry in request.topics {
-        let topic = find_topic(catalog, version, &entry.name, entry.topic_id);
+        let key = (version >= TOPIC_IDS_SINCE, entry.name.as_str(), entry.topic_id);
+        let topic = find_topic(context, &catalog, key, Operation::Read);
         let mut partitions = Vec::with_capacity(entry.partitions.len());
         for asked in entry.partitions {
             let metadata = asked.committed_metadata.as_deref().unwrap_or_default().to_owned();

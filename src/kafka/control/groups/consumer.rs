@@ -34,7 +34,7 @@ pub async fn heartbeat(
             .with_member_id(Some(reply.member_id.into()))
             .with_member_epoch(reply.epoch)
             .with_heartbeat_interval_ms(reply.interval_ms)
-            .with_assignment(reply.assignment.map(assignment)),
+            .with_assignment(reply.assignment.map(|partitions| assignment(context, partitions))),
         Err(Refusal { code, message }) => {
             response.with_error_code(code).with_error_message(Some(message))
         }
@@ -95,9 +95,13 @@ fn find_assignor(name: &StrBytes) -> Result<Assignor, Refusal> {
     })
 }
 
-fn assignment(partitions: Partitions) -> Assignment {
+/// A member that is still giving up partitions has not been moved off a topic that it may no longer see.
+fn assignment(context: &Context<'_>, partitions: Partitions) -> Assignment {
+    let (catalog, mut topics) = (context.broker.catalog(), by_topic(partitions));
+    topics.retain(|&(id, _)| {
+        catalog.by_id(id).is_none_or(|topic| context.may_see_topic(&topic.name))
+    });
     let topic =
         |(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(indexes);
-    Assignment::default()
-        .with_topic_partitions(by_topic(partitions).into_iter().map(topic).collect())
+    Assignment::default().with_topic_partitions(topics.into_iter().map(topic).collect())
 }

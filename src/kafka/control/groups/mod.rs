@@ -13,10 +13,13 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::Refusal;
 use super::{Exchange, by_topic, kept};
+use crate::auth::Operation;
 use crate::catalog::{Snapshot, Topic};
 use crate::group::{Client, GroupError, Identity, Partition};
 use crate::kafka::Context;
-use crate::wire::Malformed;
+use crate::wire::{Malformed, TopicKey};
+
+pub(super) use classic::NULL_PROTOCOL_SINCE;
 
 /// From this version OffsetCommit and OffsetFetch give topics by id.
 const TOPIC_IDS_SINCE: i16 = 10;
@@ -54,28 +57,20 @@ fn client(context: &Context<'_>) -> Client {
     Client {
         id: String::from_utf8_lossy(context.client_id).into_owned(),
         host: format!("/{}", context.caller.address.ip().to_canonical()),
+        viewer: context.broker.viewer(context.caller),
     }
 }
 
-/// The topic that an OffsetCommit or an OffsetFetch names.
+/// A topic that a request gives by its name or, in newer versions, by its id.
 fn find_topic<'a>(
+    context: &Context<'_>,
     catalog: &'a Snapshot,
-    version: i16,
-    name: &str,
-    id: uuid::Uuid,
-) -> Result<&'a Topic, ResponseError> {
-    find_topic_by(catalog, version >= TOPIC_IDS_SINCE, name, id)
-}
-
-fn find_topic_by<'a>(
-    catalog: &'a Snapshot,
-    by_id: bool,
-    name: &str,
-    id: uuid::Uuid,
+    (by_id, name, id): (bool, &str, uuid::Uuid),
+    operation: Operation,
 ) -> Result<&'a Topic, ResponseError> {
     let found = match by_id {
-        true => catalog.by_id(id).ok_or(ResponseError::UnknownTopicId),
-        false => catalog.by_name(name).ok_or(ResponseError::UnknownTopicOrPartition),
+        true => context.find_topic(catalog, &TopicKey::Id(id), operation),
+        false => context.find_named(catalog, name, operation),
     };
     found.map(|topic| &**topic)
 }

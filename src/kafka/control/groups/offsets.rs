@@ -18,8 +18,11 @@ use kafka_protocol::messages::{
     OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest, OffsetFetchResponse,
 };
 
-use super::{by_topic, code, find_partition, find_topic, kept, kept_if_given};
-use crate::catalog::Snapshot;
+use super::{
+    TOPIC_IDS_SINCE, by_topic, code, find_partition, find_topic, group_error, kept, kept_if_given,
+};
+use crate::auth::{Operation, Resource};
+use crate::catalog::{Snapshot, Topic};
 use crate::group::{Offset, OffsetQuery, Offsets, Partition};
 use crate::kafka::Context;
 use crate::kafka::control::{distinct, topic_name};
@@ -93,10 +96,13 @@ async fn fetch_group(
     require_stable: bool,
 ) -> Result<OffsetFetchResponseGroup, Malformed> {
     let (catalog, version) = (context.broker.catalog(), context.version);
-    let mut partitions = Vec::new();
-    let mut seen = HashSet::new();
+    let verdict = context.require(Operation::Describe, Resource::group(&asked.group_id));
+    let (mut topics, mut partitions, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for entry in asked.topics.iter_mut().flatten() {
-        if let Ok(topic) = find_topic(&catalog, version, &entry.name, entry.topic_id) {
+        let key = (version >= TOPIC_IDS_SINCE, entry.name.as_str(), entry.topic_id);
+        let topic = verdict.and_then(|()| find_topic(context, &catalog, key, Operation::Describe));
+        topics.push(topic);
+        if let Ok(topic) = topic {
             entry.partition_indexes.retain(|&index| seen.insert((topic.id, index)));
             partitions.extend(entry.partition_indexes.iter().map(|&index| (topic.id, index)));
         }
@@ -107,10 +113,17 @@ async fn fetch_group(
         member: is_member.then(|| (member_id.unwrap_or_default(), asked.member_epoch)),
         partitions: asked.topics.is_some().then_some(partitions),
     };
-    let outcome = context.broker.fetch_offsets(context.caller, kept(&asked.group_id)?, query).await;
+    let outcome = match verdict {
+        Ok(()) => {
+            let fetched =
+                context.broker.fetch_offsets(context.caller, kept(&asked.group_id)?, query);
+            fetched.await.map_err(|error| group_error(&error))
+        }
+        Err(error) => Err(error),
+    };
     let response = OffsetFetchResponseGroup::default()
         .with_group_id(asked.group_id)
-        .with_error_code(code(&outcome));
+        .with_error_code(outcome.as_ref().err().map_or(0, ResponseError::code));
     if outcome.is_err() && version >= GROUP_ERROR_SINCE {
         return Ok(response);
     }
@@ -118,8 +131,8 @@ async fn fetch_group(
     unstable.retain(|_| require_stable);
     let mut found = Found { offsets, unstable };
     Ok(response.with_topics(match asked.topics {
-        None => all_offsets(&catalog, &mut found),
-        Some(topics) => named_offsets(&catalog, version, topics, &mut found),
+        None => all_offsets(context, &catalog, &mut found),
+        Some(asked) => named_offsets(asked, topics, &mut found),
     }))
 }
 
@@ -140,12 +153,17 @@ impl Found {
     }
 }
 
-fn all_offsets(catalog: &Snapshot, found: &mut Found) -> Vec<OffsetFetchResponseTopics> {
+fn all_offsets(
+    context: &Context<'_>,
+    catalog: &Snapshot,
+    found: &mut Found,
+) -> Vec<OffsetFetchResponseTopics> {
     let partitions = Vec::from_iter(found.offsets.keys().copied());
     let entries = partitions.into_iter().map(|partition| (partition.0, found.take(partition)));
     let topic = |(id, partitions)| {
+        let topic = catalog.by_id(id).filter(|topic| context.may_see_topic(&topic.name))?;
         let named = OffsetFetchResponseTopics::default()
-            .with_name(topic_name(&catalog.by_id(id)?.name))
+            .with_name(topic_name(&topic.name))
             .with_topic_id(id);
         Some(named.with_partitions(partitions))
     };
@@ -153,26 +171,22 @@ fn all_offsets(catalog: &Snapshot, found: &mut Found) -> Vec<OffsetFetchResponse
 }
 
 fn named_offsets(
-    catalog: &Snapshot,
-    version: i16,
-    topics: Vec<OffsetFetchRequestTopics>,
+    asked: Vec<OffsetFetchRequestTopics>,
+    topics: Vec<Result<&Topic, ResponseError>>,
     found: &mut Found,
 ) -> Vec<OffsetFetchResponseTopics> {
-    let topic = |asked: OffsetFetchRequestTopics| {
-        let topic = find_topic(catalog, version, &asked.name, asked.topic_id);
+    let topic = |(asked, topic): (OffsetFetchRequestTopics, Result<&Topic, ResponseError>)| {
         let partition = |index| match topic {
             Ok(topic) => found.take((topic.id, index)),
-            Err(error @ ResponseError::UnknownTopicId) => {
-                entry(index, None).with_error_code(error.code())
-            }
-            Err(_) => entry(index, None),
+            Err(ResponseError::UnknownTopicOrPartition) => entry(index, None),
+            Err(error) => entry(index, None).with_error_code(error.code()),
         };
         OffsetFetchResponseTopics::default()
             .with_name(asked.name)
             .with_topic_id(asked.topic_id)
             .with_partitions(asked.partition_indexes.into_iter().map(partition).collect())
     };
-    topics.into_iter().map(topic).collect()
+    asked.into_iter().zip(topics).map(topic).collect()
 }
 
 fn entry(index: i32, found: Option<Offset>) -> OffsetFetchResponsePartitions {
@@ -192,7 +206,7 @@ pub async fn delete(
     let catalog = context.broker.catalog();
     let (mut known, mut topics) = (Vec::new(), Vec::new());
     for asked in request.topics {
-        let topic = find_topic(&catalog, context.version, &asked.name, Default::default());
+        let topic = context.find_named(&catalog, &asked.name, Operation::Read);
         let partitions = asked.partitions.iter().map(|partition| {
             let found = topic.and_then(|topic| find_partition(topic, partition.partition_index));
             known.extend(found);

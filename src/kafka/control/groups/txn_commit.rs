@@ -7,7 +7,8 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::commit::{is_for_the_group, take_offset};
-use super::{find_topic_by, group_error, identity, kept};
+use super::{find_topic, group_error, identity, kept};
+use crate::auth::Operation;
 use crate::group::{Commit, GroupError, Offset};
 use crate::kafka::Context;
 use crate::kafka::control::transactions::{code, producer};
@@ -32,8 +33,8 @@ pub async fn answer(
     let mut commit = Commit { identity, knows_member_epochs: true, ..Commit::default() };
     let mut topics = Vec::new();
     for entry in request.topics {
-        let topic =
-            find_topic_by(&catalog, version >= TOPIC_IDS_SINCE, &entry.name, entry.topic_id);
+        let key = (version >= TOPIC_IDS_SINCE, entry.name.as_str(), entry.topic_id);
+        let topic = find_topic(context, &catalog, key, Operation::Read);
         let partitions = entry.partitions.iter().map(|asked| {
             let metadata = asked.committed_metadata.as_deref().unwrap_or_default().to_owned();
             let offset = Offset {

@@ -19,8 +19,10 @@ use kafka_protocol::messages::{
 };
 
 use super::producer;
+use crate::auth::{Operation, Resource};
 use crate::catalog::Snapshot;
 use crate::group::compile_pattern;
+use crate::kafka::control::rights::for_allowed;
 use crate::kafka::control::{by_topic, distinct, kept, metadata, text, topic_name};
 use crate::kafka::{Context, errors};
 use crate::log::ProducerFacts;
@@ -63,6 +65,7 @@ pub async fn list(
             // As in Kafka, an id that has had no transaction is older than any.
             found.started.is_none_or(|(_, age_ms)| age_ms > request.duration_filter)
                 && pattern.as_ref().is_none_or(|pattern| pattern.matches(&found.id))
+                && context.may(Operation::Describe, Resource::transactional_id(&found.id))
         },
     );
     let entry = |found: Description| {
@@ -83,40 +86,48 @@ pub async fn describe(
     request: DescribeTransactionsRequest,
 ) -> Result<DescribeTransactionsResponse, Malformed> {
     let asked = Vec::from_iter(distinct(request.transactional_ids, Clone::clone));
-    let ids = asked.iter().map(|id| kept(id)).collect::<Result<_, _>>()?;
+    let ids: Vec<_> = asked.iter().map(|id| kept(id)).collect::<Result<_, _>>()?;
+    let judge = |id: String| {
+        context.require(Operation::Describe, Resource::transactional_id(&id)).map(|()| id)
+    };
+    let find = async |allowed| context.broker.describe_transactions(context.caller, allowed).await;
     let (found, catalog) =
-        (context.broker.describe_transactions(context.caller, ids).await, context.broker.catalog());
-    let state = |(id, found): (TransactionalId, Option<Description>)| {
+        (for_allowed(ids.into_iter().map(judge), find).await, context.broker.catalog());
+    let state = |(id, found): (TransactionalId, Result<Option<Description>, ResponseError>)| {
         let missing = if id.is_empty() {
             ResponseError::InvalidRequest
         } else {
             ResponseError::TransactionalIdNotFound
         };
         let state = TransactionState::default().with_transactional_id(id);
-        let Some(found) = found else { return state.with_error_code(missing.code()) };
+        let found = match found.and_then(|found| found.ok_or(missing)) {
+            Ok(found) => found,
+            Err(error) => return state.with_error_code(error.code()),
+        };
         state
             .with_transaction_state(found.phase.name().into())
             .with_transaction_timeout_ms(found.timeout_ms)
             .with_transaction_start_time_ms(found.started.map_or(-1, |(wall_ms, _)| wall_ms))
             .with_producer_id(found.producer.id.into())
             .with_producer_epoch(found.producer.epoch)
-            .with_topics(topics_of(&catalog, found.participants))
+            .with_topics(topics_of(context, &catalog, found.participants))
     };
     Ok(DescribeTransactionsResponse::default()
         .with_transaction_states(asked.into_iter().zip(found).map(state).collect()))
 }
 
-fn topics_of(catalog: &Snapshot, participants: Vec<Participant>) -> Vec<TopicData> {
+fn topics_of(
+    context: &Context<'_>,
+    catalog: &Snapshot,
+    participants: Vec<Participant>,
+) -> Vec<TopicData> {
     let partitions = participants.into_iter().filter_map(|participant| match participant {
         Participant::Partition(topic, index) => Some((topic, index)),
         Participant::Group(_) => None,
     });
     let topic = |(id, indexes)| {
-        Some(
-            TopicData::default()
-                .with_topic(topic_name(&catalog.by_id(id)?.name))
-                .with_partitions(indexes),
-        )
+        let topic = catalog.by_id(id).filter(|topic| context.may_see_topic(&topic.name))?;
+        Some(TopicData::default().with_topic(topic_name(&topic.name)).with_partitions(indexes))
     };
     by_topic(partitions).into_iter().filter_map(topic).collect()
 }
@@ -126,8 +137,14 @@ pub async fn describe_producers(
     mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     let (catalog, mut seen, mut asked) = (context.broker.catalog(), HashSet::new(), Vec::new());
+    let mut verdicts = Vec::new();
     for entry in &mut request.topics {
-        if let Some(topic) = catalog.by_name(&entry.name) {
+        let topic = match metadata::missing(&entry.name) {
+            invalid @ ResponseError::InvalidTopicException => Err(invalid),
+            _ => context.find_named(&catalog, &entry.name, Operation::Read),
+        };
+        verdicts.push(topic.map(drop));
+        if let Ok(topic) = topic {
             entry.partition_indexes.retain(|&index| seen.insert((topic.id, index)));
             asked.extend(entry.partition_indexes.iter().map(|&index| (topic.clone(), index)));
         }
@@ -142,17 +159,16 @@ pub async fn describe_producers(
             .with_coordinator_epoch(-1)
             .with_current_txn_start_offset(facts.transaction_start.unwrap_or(-1))
     };
-    let topics = request.topics.into_iter().map(|entry| {
-        let is_known = catalog.by_name(&entry.name).is_some();
+    let topics = request.topics.into_iter().zip(verdicts).map(|(entry, verdict)| {
         let partitions = entry.partition_indexes.into_iter().map(|index| {
             let response =
                 PartitionResponse::default().with_partition_index(index).with_error_message(None);
-            match is_known.then(|| found.next()).flatten() {
-                Some(Ok(producers)) => {
+            match verdict.map(|()| found.next().expect("each partition is answered")) {
+                Ok(Ok(producers)) => {
                     response.with_active_producers(producers.into_iter().map(state).collect())
                 }
-                Some(Err(error)) => response.with_error_code(errors::read_error(&error).code()),
-                None => response.with_error_code(metadata::missing(&entry.name).code()),
+                Ok(Err(error)) => response.with_error_code(errors::read_error(&error).code()),
+                Err(error) => response.with_error_code(error.code()),
             }
         });
         TopicResponse::default().with_partitions(partitions.collect()).with_name(entry.name)
@@ -182,14 +198,25 @@ pub async fn write_markers(
         .map(|marker| producer(marker.producer_id, marker.producer_epoch));
     let mut outcomes =
         context.broker.abort_transactions(context.caller, aborts.collect()).await.into_iter();
-    let markers = request.markers.into_iter().map(|marker| {
-        let code = match is_abort(&marker).then(|| outcomes.next()).flatten() {
+    let codes = request.markers.iter().map(|marker| {
+        match is_abort(marker).then(|| outcomes.next()).flatten() {
             Some(Ok(())) => 0,
             Some(Err(TxnError::Fenced)) => ResponseError::InvalidProducerEpoch.code(),
             Some(Err(error)) => errors::txn_error(&error).code(),
             None => ResponseError::InvalidRequest.code(),
-        };
-        let topics = marker.topics.into_iter().map(|topic| {
+        }
+    });
+    marked(&request, codes, exists)
+}
+
+/// `codes` has one for each marker, which those of its partitions get that exist.
+pub fn marked(
+    request: &WriteTxnMarkersRequest,
+    codes: impl Iterator<Item = i16>,
+    exists: impl Fn(&str, i32) -> bool,
+) -> WriteTxnMarkersResponse {
+    let markers = request.markers.iter().zip(codes).map(|(marker, code)| {
+        let topics = marker.topics.iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|&index| {
                 let code = if exists(&topic.name, index) {
                     code
@@ -202,7 +229,7 @@ pub async fn write_markers(
             });
             WritableTxnMarkerTopicResult::default()
                 .with_partitions(partitions.collect())
-                .with_name(topic.name)
+                .with_name(topic.name.clone())
         });
         WritableTxnMarkerResult::default()
             .with_producer_id(marker.producer_id)

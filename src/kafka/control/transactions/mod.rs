@@ -11,7 +11,8 @@ use crate::kafka::errors::txn_error;
 use crate::txn::{Producer, TxnError};
 use crate::wire::Malformed;
 
-pub use producer::init;
+pub use admin::marked;
+pub use producer::{MANY_TRANSACTIONS_SINCE, added, init};
 
 pub(super) async fn answer(key: ApiKey, exchange: Exchange<'_>) -> Result<(), Malformed> {
     match key {

@@ -1,7 +1,9 @@
 //! What a producer asks of its coordinator: InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
+use kafka_protocol::messages::add_partitions_to_txn_request::{
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
@@ -12,6 +14,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{code, producer};
+use crate::auth::Operation;
 use crate::kafka::Context;
 use crate::kafka::control::kept;
 use crate::txn::{Participant, Producer, Protocol, Verdict};
@@ -20,8 +23,9 @@ use crate::wire::Malformed;
 const INIT_FENCING_SINCE: i16 = 4;
 /// For the other three.
 const FENCING_SINCE: i16 = 2;
-const MANY_TRANSACTIONS_SINCE: i16 = 4;
+pub const MANY_TRANSACTIONS_SINCE: i16 = 4;
 const END_VERSION_2_SINCE: i16 = 5;
+const UNKNOWN: ResponseError = ResponseError::UnknownTopicOrPartition;
 
 pub async fn init(
     context: &Context<'_>,
@@ -89,24 +93,24 @@ async fn add_to_one(
     let (catalog, id) = (broker.catalog(), kept(&asked.transactional_id)?);
     let claimed = producer(asked.producer_id, asked.producer_epoch);
     let found = Vec::from_iter(asked.topics.iter().flat_map(|entry| {
-        let topic = catalog.by_name(&entry.name);
+        let topic = match *version {
+            MANY_TRANSACTIONS_SINCE.. => catalog.by_name(&entry.name).ok_or(UNKNOWN),
+            _ => context.find_named(&catalog, &entry.name, Operation::Write),
+        };
         entry.partitions.iter().map(move |&index| {
-            topic
-                .filter(|topic| topic.partition(index).is_some())
-                .map(|topic| Participant::Partition(topic.id, index))
+            let topic = topic?;
+            topic.partition(index).map(|_| Participant::Partition(topic.id, index)).ok_or(UNKNOWN)
         })
     }));
     let or = |is_met: bool, error: ResponseError| if is_met { 0 } else { error.code() };
-    let outcome = match found.iter().cloned().collect::<Option<Vec<_>>>() {
-        None => {
-            let error = |found: &Option<_>| {
-                found.as_ref().map_or(ResponseError::UnknownTopicOrPartition, |_| {
-                    ResponseError::OperationNotAttempted
-                })
-            };
-            Ok(found.iter().map(|found| error(found).code()).collect())
+    let outcome = match found.iter().cloned().collect::<Result<Vec<_>, _>>() {
+        Err(_) => {
+            let errors = found.iter().map(|found| found.as_ref().err().copied());
+            Ok(errors
+                .map(|error| error.unwrap_or(ResponseError::OperationNotAttempted).code())
+                .collect())
         }
-        Some(all) if asked.verify_only => {
+        Ok(all) if asked.verify_only => {
             let verified = broker.verify_in_transaction(caller, id, claimed, all).await;
             verified.map(|each| {
                 each.into_iter()
@@ -114,29 +118,37 @@ async fn add_to_one(
                     .collect()
             })
         }
-        Some(all) => broker
+        Ok(all) => broker
             .add_to_transaction(caller, id, claimed, all, Protocol::Original)
             .await
             .map(|()| vec![0; found.len()]),
     };
-    let mut codes = match outcome {
+    let codes = match outcome {
         Ok(codes) => Vec::into_iter(codes),
         Err(error) => vec![code(&error, *version >= FENCING_SINCE)?; found.len()].into_iter(),
     };
-    let topics = asked.topics.into_iter().map(|entry| {
-        let result = |(index, code)| {
-            AddPartitionsToTxnPartitionResult::default()
-                .with_partition_index(index)
-                .with_partition_error_code(code)
-        };
-        let partitions = entry.partitions.into_iter().zip(&mut codes).map(result).collect();
-        AddPartitionsToTxnTopicResult::default()
-            .with_name(entry.name)
-            .with_results_by_partition(partitions)
-    });
     Ok(AddPartitionsToTxnResult::default()
-        .with_topic_results(topics.collect())
+        .with_topic_results(added(&asked.topics, codes))
         .with_transactional_id(asked.transactional_id))
+}
+
+/// `codes` has one for each partition in order.
+pub fn added(
+    topics: &[AddPartitionsToTxnTopic],
+    mut codes: impl Iterator<Item = i16>,
+) -> Vec<AddPartitionsToTxnTopicResult> {
+    let result = |(index, code)| {
+        AddPartitionsToTxnPartitionResult::default()
+            .with_partition_index(index)
+            .with_partition_error_code(code)
+    };
+    let topic = |entry: &AddPartitionsToTxnTopic| {
+        let partitions = entry.partitions.iter().copied().zip(&mut codes).map(result).collect();
+        AddPartitionsToTxnTopicResult::default()
+            .with_name(entry.name.clone())
+            .with_results_by_partition(partitions)
+    };
+    topics.iter().map(topic).collect()
 }
 
 pub async fn add_offsets(
