@@ -115,6 +115,25 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its connections in use"
           description: "Raise limits.connections, or find the client that leaks them in `weirlog top`."
+      - alert: WeirlogCertificateExpiring
+        expr: 0 <= weirlog_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate in {{ $labels.file }} on {{ $labels.instance }} expires in {{ $value | humanizeDuration }}"
+          description: "Write the renewed certificate and its key over the old files. No restart is needed."
+      - alert: WeirlogCertificateExpired
+        expr: weirlog_certificate_expiry_timestamp_seconds < time()
+        labels: {severity: critical}
+        annotations:
+          summary: "A certificate in {{ $labels.file }} on {{ $labels.instance }} has expired"
+          description: "New connections that depend on it fail. Write a renewed one over the old files."
+      - alert: WeirlogLoginsFailing
+        expr: increase(weirlog_failed_logins_total[5m]) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Logins keep failing on {{ $labels.instance }}"
+          description: "The clients view of `weirlog top` shows their addresses and the causes."
       - alert: WeirlogMapsNearLimit
         expr: weirlog_maps / weirlog_maps_limit > 0.8
         for: 5m

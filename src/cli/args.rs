@@ -63,6 +63,11 @@ pub fn size(text: &str) -> Result<u64, String> {
     }
 }
 
+/// Bytes a second, such as `25MB` or `25MB/s`.
+pub fn rate(text: &str) -> Result<u64, String> {
+    size(text.trim().trim_end_matches("/s"))
+}
+
 /// A separator as typed in a shell, where a tab is hard to type.
 pub fn separator(text: &str) -> Result<String, String> {
     match text {

@@ -1,5 +1,6 @@
 //! The commands. They see a broker only through Kafka's protocol and the admin socket.
 
+mod acl;
 mod args;
 mod bench;
 mod config;
@@ -15,12 +16,14 @@ mod manual;
 mod output;
 mod position;
 mod produce;
+mod quota;
 mod serve;
 mod socket;
 mod status;
 pub(crate) mod text;
 mod top;
 mod topic;
+mod user;
 mod verify;
 
 use std::io::{self, Write};
@@ -44,7 +47,7 @@ enum Command {
     /// Run the broker
     Serve(serve::Args),
     /// Watch the running broker on a live dashboard
-    Top(socket::Socket),
+    Top(top::Args),
     /// Show the running broker's counters and events
     Status(status::Args),
     /// Check the host and the workload, and say what to change
@@ -63,6 +66,15 @@ enum Command {
     /// List, drain, balance, replace or scrub disks, and move partitions
     #[command(subcommand)]
     Disk(disk::Command),
+    /// Add, list or delete users, and change their passwords
+    #[command(subcommand)]
+    User(user::Command),
+    /// Add, list or remove the rules for what users may do
+    #[command(subcommand)]
+    Acl(acl::Command),
+    /// Set, list or remove limits on the bytes a second of clients
+    #[command(subcommand)]
+    Quota(quota::Command),
     /// Write lines to a topic, one record each
     Produce(produce::Args),
     /// Print a topic's records
@@ -81,13 +93,16 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Doctor(args) => return doctor::run(args),
         Command::Verify(args) => return verify::run(args),
-        Command::Top(socket) => top::run(socket),
+        Command::Top(args) => top::run(args),
         Command::Reload(socket) => config::reload(socket),
         Command::Config(command) => config::run(command),
         Command::Status(args) => status::run(args),
         Command::Topic(command) => topic::run(command),
         Command::Group(command) => group::run(command),
         Command::Disk(command) => disk::run(command),
+        Command::User(command) => user::run(command),
+        Command::Acl(command) => acl::run(command),
+        Command::Quota(command) => quota::run(command),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(*args),

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
+use super::output;
 use crate::client::Client;
 use crate::config::Config;
+use crate::node::access::{Edit, Edited};
 use crate::node::admin::{self, Request, SOCKET_NAME};
 use crate::node::status::{Scope, Status};
 
@@ -17,6 +19,26 @@ pub struct Socket {
     /// The broker's admin socket [default: weirlog-data/admin.sock if it exists, else /run/weirlog/admin.sock]
     #[arg(long, value_name = "PATH")]
     pub socket: Option<PathBuf>,
+}
+
+/// The flags of the commands for users, ACLs and quotas.
+#[derive(clap::Args)]
+pub struct Asking {
+    #[command(flatten)]
+    pub socket: Socket,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Asking {
+    pub fn edit(&self, edit: Edit) -> anyhow::Result<Edited> {
+        self.socket.ask(&Request::Edit { edit })
+    }
+
+    pub fn tell(&self, value: &serde_json::Value, words: String) -> anyhow::Result<()> {
+        if self.json { output::json(value) } else { output::line(words) }
+    }
 }
 
 impl Socket {

@@ -50,6 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             ("cleaner", cleaner(&status.cleaner)),
             ("groups", groups(&status)),
             ("txns", transactions(&status)),
+            ("security", security(&status)),
             ("config", config(&status)),
             ("events", events(&status)),
         ],
@@ -226,6 +227,32 @@ fn transaction(one: &TransactionStatus) -> String {
         line += &format!(" and {} more", one.holds_back_count - 1);
     }
     line
+}
+
+fn security(status: &Status) -> Vec<String> {
+    let all = &status.security;
+    if !all.is_in_use() {
+        return Vec::new();
+    }
+    let listeners = all.listeners.iter().map(|one| format!("{}: {}", one.address, one.describe()));
+    let certificates = all.certificates.iter().map(|one| {
+        let end = jiff::Timestamp::from_millisecond(one.expires_ms).unwrap_or_default();
+        let state = if one.expires_ms < status.time_ms { "EXPIRED at" } else { "valid until" };
+        format!("{}: {state} {end}", one.file)
+    });
+    let kept = [(all.users, "user"), (all.acls, "ACL"), (all.quotas, "quota")];
+    let seen = [
+        (Counter::Logins, "login"),
+        (Counter::FailedLogins, "failed login"),
+        (Counter::Denials, "denial"),
+        (Counter::ThrottledRequests, "throttled request"),
+    ];
+    let seen = seen.map(|(counter, thing)| count(status.counter(counter) as usize, thing));
+    let totals = [
+        kept.map(|(number, thing)| count(number, thing)).join(", "),
+        format!("since start: {}", seen.join(", ")),
+    ];
+    listeners.chain(certificates).chain(totals).collect()
 }
 
 fn config(status: &Status) -> Vec<String> {

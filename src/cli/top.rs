@@ -4,11 +4,25 @@ use std::io::{IsTerminal, stdout};
 
 use anyhow::{Context, Result, ensure};
 
+use super::args;
+use super::credentials::Credentials;
 use super::socket::Socket;
 use crate::node::admin::Request;
 use crate::node::status::{Scope, Status};
+use crate::top::Door;
 
-pub fn run(socket: Socket) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    socket: Socket,
+    /// Read records through this address [default: the first listener without TLS or a login]
+    #[arg(short, long, value_name = "HOST:PORT", value_parser = args::address)]
+    bootstrap: Option<String>,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+pub fn run(Args { socket, bootstrap, credentials }: Args) -> Result<()> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     ensure!(
         stdout().is_terminal() && !is_dumb,
@@ -17,5 +31,6 @@ pub fn run(socket: Socket) -> Result<()> {
     // A wrong path or a missing permission would otherwise look like a broker that is restarting.
     let scope = Scope { after_ms: i64::MAX, ..Scope::default() };
     socket.ask::<Status>(&Request::Status { scope })?;
-    crate::top::run(socket.path()).context("the terminal failed")
+    let door = Door { address: bootstrap, security: credentials.load()?.clone() };
+    crate::top::run(socket.path(), &door).context("the terminal failed")
 }

@@ -132,8 +132,11 @@ pub fn subject(certificate: &CertificateDer) -> Option<String> {
     let attribute = |attribute: &x509_parser::x509::AttributeTypeAndValue| {
         let oid = attribute.attr_type().to_id_string();
         let keyword = KEYWORDS.iter().find(|(known, _)| *known == oid).map(|&(_, keyword)| keyword);
-        Some(match (keyword, attribute.as_str()) {
-            (Some(keyword), Ok(value)) => format!("{keyword}={}", escaped(value)),
+        // Older tools make a T61String of any value with an underscore.
+        let is_t61 = attribute.attr_value().tag() == x509_parser::asn1_rs::Tag::T61String;
+        let t61 = str::from_utf8(attribute.as_slice()).ok().filter(|it| is_t61 && it.is_ascii());
+        Some(match (keyword, attribute.as_str().ok().or(t61)) {
+            (Some(keyword), Some(value)) => format!("{keyword}={}", escaped(value)),
             _ => {
                 let encoded =
                     x509_parser::asn1_rs::ToDer::to_der_vec(attribute.attr_value()).ok()?;

@@ -13,9 +13,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
 use super::Node;
-use super::desk::Clerk;
+use super::access::Edit;
+use super::desk::{Clerk, REQUEST_BYTES_MAX};
 use super::reload::Trigger;
 use super::status::Scope;
+use crate::auth::Filter;
 use crate::broker::{Broker, Order};
 use crate::config::keys;
 
@@ -48,15 +50,26 @@ pub enum Request {
     Work { topic: Option<String> },
     /// Answered by [`super::disks::TopicCopies`].
     Copies { topic: String },
+    /// Answered by a list of [`super::access::ListedUser`].
+    Users,
+    /// Answered by a list of the [`crate::auth::Acl`]s that match any of the filters.
+    Acls { filters: Vec<Filter> },
+    /// Answered by a list of entities, each with its rates.
+    Quotas,
+    /// Answered by [`super::access::Edited`].
+    Edit { edit: Edit },
 }
 
 impl Request {
-    /// What it would change, which only root and the broker's own user may.
-    pub(super) fn change(&self) -> Option<&'static str> {
+    /// What it would do that only root and the broker's own user may.
+    pub(super) fn privilege(&self) -> Option<&'static str> {
         match self {
             Request::Reload => Some("reload it"),
             Request::Compact { .. } => Some("compact a topic"),
             Request::Order { .. } => Some("give orders to its disks"),
+            Request::Users | Request::Acls { .. } | Request::Quotas | Request::Edit { .. } => {
+                Some("see or change users, ACLs and quotas")
+            }
             Request::Status { .. }
             | Request::Config
             | Request::Groups { .. }
@@ -74,9 +87,15 @@ impl Request {
 
 /// Asks the node that listens on `socket`. It blocks. The inner error is the node's refusal.
 pub fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> io::Result<Result<T, String>> {
+    let line = serde_json::to_string(request)? + "\n";
+    if line.len() as u64 > REQUEST_BYTES_MAX {
+        return Ok(Err(format!(
+            "the request has over {REQUEST_BYTES_MAX} bytes; ask for less at once"
+        )));
+    }
     let mut stream = with_short_path(socket, |path| net::UnixStream::connect(path))?;
     stream.set_read_timeout(Some(request.patience()))?;
-    writeln!(stream, "{}", serde_json::to_string(request)?)?;
+    stream.write_all(line.as_bytes())?;
     Ok(serde_json::from_str(&io::read_to_string(stream)?)?)
 }
 
@@ -124,6 +143,10 @@ impl Clerk for Node {
             Request::Order { order } => encoded(self.order(order).await?),
             Request::Work { topic } => encoded(self.work(topic.as_deref()).await),
             Request::Copies { topic } => encoded(self.copies_of(&topic)?),
+            Request::Users => encoded(self.list_users()),
+            Request::Acls { filters } => encoded(self.list_acls(&filters)),
+            Request::Quotas => encoded(self.list_quotas()),
+            Request::Edit { edit } => encoded(self.edit_access(edit).await?),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Takes up a listener's certificates when their files change. Open connections keep the old ones.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,26 @@ use crate::stats::EventKind;
 /// Renewal replaces files, links or whole directories, so they are read and not watched.
 const LOOK_PERIOD: Duration = Duration::from_secs(5);
 
+/// Whether every user can read it. It blocks.
+fn is_exposed(file: &Path) -> bool {
+    let has = |path: &Path, bit| path.metadata().is_ok_and(|it| it.permissions().mode() & bit != 0);
+    file.canonicalize()
+        .is_ok_and(|file| has(&file, 0o004) && file.ancestors().skip(1).all(|dir| has(dir, 0o001)))
+}
+
 impl Node {
+    async fn look_at_keys(&self) {
+        let secured = self.doors.secured().into_iter();
+        let mut keys =
+            BTreeSet::from_iter(secured.filter_map(|it| it.load().listener.tls_key.clone()));
+        if !keys.is_empty() {
+            let exposed =
+                spawn_blocking(|| keys.into_iter().filter(|key| is_exposed(key)).collect());
+            keys = exposed.await.unwrap_or_default();
+        }
+        self.exposed_keys.replace(keys);
+    }
+
     /// Each file of certificates that is in use, with when the first of them ends.
     pub(super) fn certificate_expiries(&self) -> BTreeMap<PathBuf, i64> {
         let credentials = self
@@ -29,6 +49,7 @@ impl Node {
     pub(super) async fn follow_certificates(self: Rc<Self>) {
         let mut troubles = Vec::new();
         loop {
+            self.look_at_keys().await;
             tokio::time::sleep(LOOK_PERIOD).await;
             let earlier = std::mem::take(&mut troubles);
             for entrance in self.doors.secured() {

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::NodeError;
 use super::admin::{Answer, EXCHANGE_TIME_MAX, Request, SOCKET_NAME, with_short_path};
 
-const REQUEST_BYTES_MAX: u64 = 64 << 10;
+pub(super) const REQUEST_BYTES_MAX: u64 = 64 << 10;
 const CLIENTS_MAX: usize = 32;
 const PAUSE: Duration = Duration::from_millis(100);
 const REMOVAL_TIME_MAX: Duration = Duration::from_millis(250);
@@ -115,10 +115,10 @@ async fn exchange(mut stream: UnixStream, clerk: Rc<impl Clerk>) -> io::Result<(
     let (mut line, user) = (String::new(), stream.peer_cred()?.uid());
     let mut reader = BufReader::new((&mut stream).take(REQUEST_BYTES_MAX));
     timeout(EXCHANGE_TIME_MAX, reader.read_line(&mut line)).await??;
-    let may_change = [0, rustix::process::geteuid().as_raw()].contains(&user);
+    let is_privileged = [0, rustix::process::geteuid().as_raw()].contains(&user);
     let reply = match serde_json::from_str::<Request>(&line) {
-        Ok(request) => match request.change().filter(|_| !may_change) {
-            Some(change) => Err(format!("only root and the broker's own user may {change}")),
+        Ok(request) => match request.privilege().filter(|_| !is_privileged) {
+            Some(deed) => Err(format!("only root and the broker's own user may {deed}")),
             None => timeout(request.patience(), clerk.answer(request)).await?,
         },
         Err(error) => Err(format!("the request is not understood: {error}")),

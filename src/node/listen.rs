@@ -144,6 +144,13 @@ impl Doors {
         self.addresses_of(Protocol::Kafka)
     }
 
+    /// The settings in effect at each of those.
+    pub(super) fn listeners(&self) -> Vec<(SocketAddr, Listener)> {
+        let doors = self.open.borrow();
+        let kafka = doors.iter().filter(|door| door.plan.protocol == Protocol::Kafka);
+        kafka.map(|door| (door.address, door.entrance.load().listener.clone())).collect()
+    }
+
     /// Those of the listeners that have TLS.
     pub(super) fn secured(&self) -> Vec<Entrances> {
         let doors = self.open.borrow();

@@ -1,6 +1,7 @@
 //! Starts, wires, reloads and stops everything. The main thread accepts connections, watches the
 //! node and answers the admin socket; the shards do the rest.
 
+pub mod access;
 pub mod admin;
 pub mod advisor;
 mod certificates;
@@ -23,6 +24,7 @@ mod ticks;
 mod waiting;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -92,6 +94,8 @@ struct Node {
     doors: listen::Doors,
     monitor: status::Monitor,
     compactions: compactions::Jobs,
+    /// As of the last look at the certificates.
+    exposed_keys: RefCell<BTreeSet<PathBuf>>,
     settings: RefCell<Settings>,
     reloading: Mutex<()>,
     log_level: logging::Level,

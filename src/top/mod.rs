@@ -28,6 +28,7 @@ use data::{Data, Update};
 use look::Look;
 pub use screen::Screen;
 use state::App;
+pub use tail::Door;
 
 /// Past this, the threads wait for the loop.
 const MESSAGES_MAX: usize = 16;
@@ -40,7 +41,7 @@ enum Message {
 }
 
 /// Shows the broker that listens on `socket`, until the user quits or a signal comes.
-pub fn run(socket: PathBuf) -> io::Result<()> {
+pub fn run(socket: PathBuf, door: &Door) -> io::Result<()> {
     let (look, mut screen) = (Look::from_environment(), Screen::enter()?);
     let mut app = App::new(Data::new(TimeZone::system()), screen.size()?);
     let (outbox, inbox) = mpsc::sync_channel(MESSAGES_MAX);
@@ -77,7 +78,8 @@ pub fn run(socket: PathBuf) -> io::Result<()> {
         }
         let source = app.source();
         if source.as_ref() != tail.as_ref().map(|tail| &tail.source) {
-            tail = source.map(|source| tail::Tail::start(source, outbox.clone())).transpose()?;
+            tail =
+                source.map(|source| tail::Tail::start(source, door, outbox.clone())).transpose()?;
         }
         screen.draw(|buffer| views::draw(&mut app, look, buffer))?;
     }

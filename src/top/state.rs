@@ -180,7 +180,7 @@ impl App {
     /// Where the open page reads records, if it does.
     pub fn source(&self) -> Option<Source> {
         let Page::Records(target) = &self.place.view().page else { return None };
-        Some(Source::new(*self.figures.live.status.listeners.first()?, target.clone()))
+        Source::new(&self.figures.live.status, target.clone())
     }
 
     /// Whether `data` has what the open page shows.

@@ -146,7 +146,11 @@ impl<'a, T: Copy + 'a> Builder<'a, T> {
 
     /// This and the next apply to the column added last.
     pub fn optional(self) -> Self {
-        self.with_last(|column| column.is_optional = true)
+        self.optional_if(true)
+    }
+
+    pub fn optional_if(self, applies: bool) -> Self {
+        self.with_last(|column| column.is_optional = applies)
     }
 
     pub fn largest_first(mut self) -> Self {

@@ -11,7 +11,8 @@ use anyhow::{Context, Result};
 
 use super::Message;
 use super::data::Update;
-use crate::client::{Client, Position, Topic};
+use crate::client::{Client, Position, Security, Topic};
+use crate::node::status::Status;
 use crate::record;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -35,7 +36,15 @@ pub struct Target {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub address: SocketAddr,
+    pub is_protected: bool,
     pub target: Target,
+}
+
+/// How the user has asked for records to be read.
+#[derive(Clone)]
+pub struct Door {
+    pub address: Option<String>,
+    pub security: Security,
 }
 
 /// The start of a key or a value, and its whole length.
@@ -61,7 +70,12 @@ impl Excerpt {
 }
 
 impl Source {
-    pub fn new(mut listener: SocketAddr, target: Target) -> Source {
+    pub fn new(status: &Status, target: Target) -> Option<Source> {
+        let is_protected = |address: &SocketAddr| {
+            status.security.listeners.iter().any(|it| it.address == *address && it.is_any())
+        };
+        let mut listener = status.listeners.iter().copied().min_by_key(is_protected)?;
+        let is_protected = is_protected(&listener);
         if listener.ip().is_unspecified() {
             let is_v4 = listener.is_ipv4();
             listener.set_ip(if is_v4 {
@@ -70,7 +84,7 @@ impl Source {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        Source { address: listener, target }
+        Some(Source { address: listener, is_protected, target })
     }
 }
 
@@ -81,10 +95,14 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn start(source: Source, outbox: SyncSender<Message>) -> io::Result<Tail> {
+    pub fn start(source: Source, door: &Door, outbox: SyncSender<Message>) -> io::Result<Tail> {
         let (alive, dropped) = mpsc::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut reader = Reader { source: source.clone(), session: None, next: 0, taken: 0 };
+        let needs_security = source.is_protected || door.address.is_some();
+        let address = door.address.clone().unwrap_or(source.address.to_string());
+        let security = if needs_security { door.security.clone() } else { Security::default() };
+        let mut reader =
+            Reader { source: source.clone(), address, security, session: None, next: 0, taken: 0 };
         std::thread::Builder::new().spawn(move || {
             while reader.source.target.from.is_none() || reader.taken < ROUND_RECORDS_MAX {
                 let round = runtime.block_on(reader.round()).map_err(|error| format!("{error:#}"));
@@ -102,6 +120,8 @@ impl Tail {
 
 struct Reader {
     source: Source,
+    address: String,
+    security: Security,
     /// Dropped after a failure.
     session: Option<(Client, Topic)>,
     next: i64,
@@ -114,9 +134,7 @@ impl Reader {
         let (mut client, mut topic) = match self.session.take() {
             Some(session) => session,
             None => {
-                let mut client =
-                    Client::connect(&self.source.address.to_string(), &Default::default(), TIMEOUT)
-                        .await?;
+                let mut client = Client::connect(&self.address, &self.security, TIMEOUT).await?;
                 let topic = client.topic(name, false).await?;
                 (client, topic)
             }

@@ -8,6 +8,7 @@ mod doctor;
 mod metrics;
 mod reload;
 mod retention;
+mod security;
 mod start;
 mod status;
 mod systemd;

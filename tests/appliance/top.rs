@@ -92,6 +92,25 @@ impl Drop for Session {
 }
 
 #[test]
+fn a_password_is_asked_for_twice_and_not_echoed() {
+    let broker = Broker::start();
+    for (again, last_words) in [("QQQ\n", "differ"), ("WWW\n", "Added user")] {
+        let mut session = Session::start(|command| {
+            command.args(["--ctty", env!("CARGO_BIN_EXE_weirlog"), "user", "add", "ann"]);
+            command.arg("--socket").arg(broker.admin_socket()).env_remove("WEIRLOG_PASSWORD")
+        });
+        let mut shown = String::new();
+        for (prompt, typed) in [("New password", "WWW\n"), ("Again", again)] {
+            shown += &session.expect(prompt);
+            wait_for(|| stty(&session.terminal, "-a").contains("-echo "));
+            session.press(typed);
+        }
+        shown += &session.expect(last_words);
+        assert!(!shown.contains("WWW"), "{shown:?}");
+    }
+}
+
+#[test]
 fn it_follows_records_and_outlasts_a_restart() {
     let mut broker = Broker::start();
     let mut connection = broker.connect();

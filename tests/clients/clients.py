@@ -89,8 +89,8 @@ class Driven:
 class Confluent:
     """A current librdkafka, through confluent-kafka."""
 
-    def __init__(self, bootstrap):
-        self.settings = {"bootstrap.servers": bootstrap}
+    def __init__(self, bootstrap, settings=None):
+        self.settings = {"bootstrap.servers": bootstrap} | (settings or {})
 
     def produce(self, topic, records, codec="none", acks="all"):
         producer = confluent_kafka.Producer(
@@ -170,11 +170,12 @@ class Kcat:
     KEY_END = b"<end of key>"
     RECORD_END = b"<end of record>"
 
-    def __init__(self, bootstrap):
+    def __init__(self, bootstrap, settings=None):
         self.bootstrap = bootstrap
+        self.flags = [f"-X{name}={value}" for name, value in (settings or {}).items()]
 
     def run(self, *arguments, stdin=b""):
-        command = ["kcat", "-b", self.bootstrap, *arguments]
+        command = ["kcat", "-b", self.bootstrap, *self.flags, *arguments]
         done = subprocess.run(
             command, input=stdin, capture_output=True, timeout=TIMEOUT_S, check=False
         )

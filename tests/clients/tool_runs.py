@@ -7,6 +7,7 @@ import time
 from processes import TIMEOUT_S
 
 MAIN_CLASSES = {
+    "acls": "AclCommand",
     "configs": "ConfigCommand",
     "console-consumer": "consumer.ConsoleConsumer",
     "console-producer": "ConsoleProducer",

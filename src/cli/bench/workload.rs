@@ -155,7 +155,7 @@ pub struct Changes {
     #[arg(short = 'z', long, value_name = "CODEC")]
     compression: Option<Codec>,
     /// Pace the producers at this much a second, such as 25MB
-    #[arg(long, value_name = "SIZE", value_parser = |text: &str| args::size(text.trim_end_matches("/s")))]
+    #[arg(long, value_name = "SIZE", value_parser = args::rate)]
     rate: Option<u64>,
     /// Readers, each of which takes every partition
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=100))]

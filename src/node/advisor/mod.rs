@@ -7,6 +7,7 @@ mod groups;
 mod host;
 mod probe;
 mod records;
+mod security;
 #[cfg(test)]
 mod tests;
 mod transactions;
@@ -33,6 +34,7 @@ const SUSTAINED_SAMPLES: usize = 10;
 pub fn of_host(status: &Status, history: &VecDeque<Sample>, events: &[Event]) -> Vec<Advice> {
     let mut all = disks::find(status);
     all.extend(trouble::find(status, &Recent::of(history), events));
+    all.extend(security::find(status));
     all.extend(check_host(status).into_iter().filter_map(Check::into_advice));
     all
 }

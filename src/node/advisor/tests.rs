@@ -103,6 +103,31 @@ fn the_host_is_checked() {
 }
 
 #[test]
+fn certificates_logins_and_keys_are_checked() {
+    let ends_in = |status: &mut Status, ms: i64| {
+        let (file, expires_ms) = ("cert.pem".into(), NOW_MS + ms);
+        status.security.certificates.push(CertificateStatus { file, expires_ms });
+    };
+    let fortnight = 14 * 86_400_000;
+    let severities = [fortnight - 1, 0, -1]
+        .map(|left| edge("certificate_expiry", [fortnight, left], ends_in).severity);
+    assert_eq!(severities, [Severity::Warning, Severity::Warning, Severity::Critical]);
+
+    let listens = |status: &mut Status, (address, tls): (&str, bool)| {
+        let (address, sasl) = (address.parse().unwrap(), vec!["PLAIN".into()]);
+        status.security.listeners.push(Protection {
+            address,
+            tls,
+            client_certificates: false,
+            sasl,
+        });
+    };
+    edge("sasl_without_tls", [("0.0.0.0:9092", true), ("0.0.0.0:9092", false)], listens);
+    edge("sasl_without_tls", [("[::1]:9092", false), ("[::]:9092", false)], listens);
+    edge("key_exposed", [vec![], vec!["key.pem".into()]], |s, all| s.security.exposed_keys = all);
+}
+
+#[test]
 fn what_the_kernel_withholds_is_neither_passed_nor_advised_on() {
     let mut status = Status { disks: vec![DiskStatus::default()], ..Status::default() };
     status.process.descriptors_max = u64::MAX;

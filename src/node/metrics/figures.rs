@@ -44,6 +44,9 @@ const NODE: &[Figure<Status>] = &[
     ("descriptors_limit", "The process's limit of file descriptors.", |s| s.process.descriptors_max as f64),
     ("connections", "Open client connections.", |s| s.process.connections as f64),
     ("connections_limit", "The setting limits.connections.", |s| s.process.connections_max as f64),
+    ("users", "Users that have a password.", |s| s.security.users as f64),
+    ("acls", "ACLs.", |s| s.security.acls as f64),
+    ("quotas", "Client quotas.", |s| s.security.quotas as f64),
     ("topics", "Topics.", |s| s.totals.topics as f64),
     ("partitions", "Partitions over all topics.", |s| s.totals.partitions as f64),
     ("stored_bytes", "The size of all topics.", |s| s.totals.stored_bytes as f64),
@@ -183,6 +186,7 @@ impl Scrape {
     pub fn page(&self) -> Page {
         let (status, mut page) = (&self.status, Page::default());
         self.add_node(&mut page);
+        self.add_security(&mut page);
         self.add_apis(&mut page);
         self.add_shards(&mut page);
         self.add_disks(&mut page);
@@ -220,6 +224,24 @@ impl Scrape {
             latest.insert(vec![("kind", word(event.kind))], event.time_ms as f64 / 1e3);
         }
         page.gauges("last_event_timestamp_seconds", "When such an event last happened.", latest);
+    }
+
+    fn add_security(&self, page: &mut Page) {
+        let security = &self.status.security;
+        let listeners = security.listeners.iter().map(|listener| {
+            let labels = vec![
+                ("address", listener.address.to_string()),
+                ("tls", listener.tls.to_string()),
+                ("client_certificates", listener.client_certificates.to_string()),
+                ("sasl", listener.sasl.join(",")),
+            ];
+            (labels, 1.0)
+        });
+        page.gauges("listener_info", "Always 1. Its labels give the protection.", listeners);
+        let ends = security.certificates.iter();
+        let ends = ends.map(|it| (vec![("file", label(&it.file))], it.expires_ms as f64 / 1e3));
+        let help = "When the first of the certificates in the file expires.";
+        page.gauges("certificate_expiry_timestamp_seconds", help, ends);
     }
 
     fn add_apis(&self, page: &mut Page) {

@@ -5,6 +5,7 @@ mod disks;
 pub(super) mod kernel;
 mod model;
 mod readings;
+mod security;
 mod survey;
 mod transactions;
 
@@ -27,6 +28,7 @@ use survey::{Answers, Survey};
 
 pub use copies::*;
 pub use model::*;
+pub use security::*;
 
 pub(super) const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 /// How often the shards are surveyed while nobody watches.
@@ -211,6 +213,7 @@ impl Node {
             io: self.io_name().to_owned(),
             uring_refusal: self.uring_refusal.clone(),
             listeners: self.doors.addresses(),
+            security: self.security_status(),
             metrics_address: self.doors.metrics_address(),
             config: self.settings.borrow().status(),
             process: self.process_status(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CopiesStatus, CopyStatus};
+use super::{CopiesStatus, CopyStatus, SecurityStatus};
 use crate::broker::{ClientUsage, DiskState};
 use crate::group::{GroupReport, Listing};
 use crate::record::Codec;
@@ -60,6 +60,7 @@ pub struct Status {
     /// Why io_uring is not used, unless that was chosen.
     pub uring_refusal: Option<String>,
     pub listeners: Vec<SocketAddr>,
+    pub security: SecurityStatus,
     pub metrics_address: Option<SocketAddr>,
     pub config: ConfigStatus,
     pub process: ProcessStatus,

@@ -86,7 +86,11 @@ fn group(id: &str, mark: &str, is_stuck: bool) -> (GroupStatus, GroupReport) {
     let member = |n| MemberReport {
         member_id: member_id(n),
         instance_id: None,
-        client: Client { id: format!("worker{mark}"), host: "/10.0.0.7".into() },
+        client: Client {
+            id: format!("worker{mark}"),
+            host: "/10.0.0.7".into(),
+            viewer: Default::default(),
+        },
     };
     let partition = |index| {
         let stuck = is_stuck && index == 1;

@@ -3,6 +3,7 @@
 mod copies;
 mod fixture;
 mod history;
+mod security;
 
 use std::cell::Cell;
 use std::time::Duration;

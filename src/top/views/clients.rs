@@ -3,10 +3,14 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use ratatui::text::Span;
+
+use super::Canvas;
 use crate::broker::ClientUsage;
 use crate::node::status::ClientStatus;
+use crate::stats::Counter;
 use crate::top::data::Data;
-use crate::top::format::{Unit::*, share};
+use crate::top::format::{Unit::*, counted, share};
 use crate::top::look::*;
 use crate::top::table::{Cell, Facts, Table, Value, number, text};
 
@@ -30,21 +34,36 @@ pub fn connections(data: &Data) -> Table<'_> {
     rows.sort_by_key(|ClientStatus { usage, .. }| {
         (usage.closed_ms.is_some(), Reverse(usage.bytes_out))
     });
-    Table::of("Clients", rows, |client| (&client.usage.address, client.usage.connected_ms))
-        .left("CLIENT ID", 11, |ClientStatus { usage, .. }| {
-            match (usage.refusals, usage.closed_ms) {
-                (1.., _) => text(format!("{} (refused)", usage.id)).styled(WARN),
-                (0, Some(_)) => text(format!("{} (closed)", usage.id)).styled(FAINT),
-                (0, None) => text(&usage.id),
-            }
-        })
+    let mut table =
+        Table::of("Clients", rows, |client| (&client.usage.address, client.usage.connected_ms))
+            .left("CLIENT ID", 11, |ClientStatus { usage, .. }| {
+                match (usage.refusals, usage.closed_ms) {
+                    (1.., _) => text(format!("{} (refused)", usage.id)).styled(WARN),
+                    (0, Some(_)) => text(format!("{} (closed)", usage.id)).styled(FAINT),
+                    (0, None) => text(&usage.id),
+                }
+            });
+    let is_secured = data.status.security.is_in_use();
+    if is_secured {
+        table = table.left("USER", 8, |client| known(client.usage.user.as_deref()));
+    }
+    table = table
         .left("ADDRESS", 15, |client| text(&client.usage.address))
         .right("IN", 9, |client| number(ByteRate, client.bytes_in_rate))
         .largest_first()
-        .right("OUT", 9, |client| number(ByteRate, client.bytes_out_rate))
+        .right("OUT", 9, |client| number(ByteRate, client.bytes_out_rate));
+    if is_secured {
+        table = table.right("THROTTLED", 9, |client| {
+            let held_ms = Some(client.usage.throttled_ms).filter(|&ms| ms > 0);
+            number(Seconds, held_ms.map(|ms| ms as f64 / 1000.0)).styled(WARN)
+        });
+    }
+    table
         .right("BATCH", 7, |client| number(Bytes, batch_bytes(&client.usage)))
         .left("CODEC", 6, |client| known(client.usage.codec.map(|codec| codec.name())))
+        .optional_if(is_secured)
         .right("ACKS", 4, |client| known(acks(&client.usage)))
+        .optional_if(is_secured)
         .right("SKEW", 6, |client| {
             let skew_ms = client.usage.skew_ms;
             let is_notable = skew_ms.is_some_and(|ms| ms.unsigned_abs() >= SKEW_NOTABLE_MS);
@@ -61,6 +80,21 @@ pub fn connections(data: &Data) -> Table<'_> {
         .or_else("No client is connected.")
 }
 
+/// Nothing, on a broker without TLS, users or quotas.
+pub fn draw_protection(canvas: &mut Canvas) {
+    let status = &canvas.data.status;
+    if !status.security.is_in_use() {
+        return;
+    }
+    let listeners = status.security.listeners.iter();
+    let facts = listeners.map(|one| ("Listener", format!("{}: {}", one.address, one.describe())));
+    let [failed, denied] =
+        [Counter::FailedLogins, Counter::Denials].map(|it| status.counter(it) as usize);
+    let state = format!(" {}, {} ", counted(failed, "failed login"), counted(denied, "denial"));
+    let style = if failed + denied > 0 { WARN } else { FAINT };
+    canvas.notice("Protection", Span::styled(state, style), &facts.collect());
+}
+
 fn facts(data: &Data, client: &ClientStatus) -> Facts {
     let usage = &client.usage;
     let software = if usage.software.is_empty() { "unnamed software" } else { &usage.software };
@@ -70,6 +104,11 @@ fn facts(data: &Data, client: &ClientStatus) -> Facts {
     let mut facts = vec![("Client", format!("{}, {software}, {verb} {ago} ago", usage.id))];
     if let Some(why) = &usage.last_refusal {
         facts.push(("Refused", format!("{why} ({} in all)", usage.refusals)));
+    }
+    facts.extend(usage.user.clone().map(|user| ("User", user)));
+    if usage.throttled_ms > 0 {
+        let time = Seconds.show(usage.throttled_ms as f64 / 1000.0);
+        facts.push(("Quota", format!("held back for {time} in all")));
     }
     if usage.batches > 0 {
         let writes = format!(

@@ -54,7 +54,7 @@ pub fn events(data: &Data) -> Table<'_> {
 }
 
 pub fn refusals(data: &Data) -> Table<'_> {
-    by_time(data, "Refused", |event| event.kind == EventKind::Refused)
+    by_time(data, "Refused", |event| matches!(event.kind, EventKind::Refused | EventKind::Denied))
         .left("WHO AND WHY", 16, |event| text(&event.message))
         .or_else("Nobody has been refused.")
 }

@@ -95,6 +95,7 @@ impl Canvas<'_> {
         match view.page {
             Page::Topics => cleaner::draw(self),
             Page::Disks => copies::draw(self),
+            Page::Clients => clients::draw_protection(self),
             _ => {}
         }
         let (data, height) = (self.data, self.area.height);

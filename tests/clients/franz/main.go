@@ -37,6 +37,7 @@ type request struct {
 	Start, Time                                  int64
 	Records                                      []row
 	Step                                         step
+	Security                                     security
 }
 
 var transactions transactor
@@ -84,7 +85,11 @@ func perform(asked request) (any, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 45*time.Second)
 	defer cancel()
-	options := []kgo.Opt{kgo.SeedBrokers(asked.Bootstrap), kgo.RecordPartitioner(kgo.ManualPartitioner())}
+	options, err := asked.Security.options()
+	if err != nil {
+		return nil, err
+	}
+	options = append(options, kgo.SeedBrokers(asked.Bootstrap), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if asked.Action == "produce" {
 		options = append(options, kgo.AllowAutoTopicCreation(), kgo.RequiredAcks(acks[asked.Acks]),
 			kgo.ProducerBatchCompression(codecs[asked.Codec]))

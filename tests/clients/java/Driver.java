@@ -2,9 +2,12 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.BufferedReader;
 import java.io.ByteArrayOutputStream;
+import java.io.FileInputStream;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
+import java.security.cert.CertificateFactory;
+import java.security.cert.X509Certificate;
 import java.util.Collections;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
@@ -52,8 +55,17 @@ public final class Driver {
             case "finish_stream" -> stream.finish();
             case "transact" -> transactor.perform(request);
             case "dump_segment" -> dumpSegment(request.get("path").asText());
+            case "subject" -> subject(request.get("path").asText());
             default -> Administration.perform(request);
         };
+    }
+
+    /** What Kafka takes for the name of a client with this certificate. */
+    private static String subject(String path) throws Exception {
+        try (var file = new FileInputStream(path)) {
+            var certificate = (X509Certificate) CertificateFactory.getInstance("X.509").generateCertificate(file);
+            return certificate.getSubjectX500Principal().getName();
+        }
     }
 
     private static String dumpSegment(String path) throws Exception {

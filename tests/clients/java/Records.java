@@ -23,7 +23,9 @@ final class Records {
     private Records() {}
 
     static Map<String, Object> settings(JsonNode request) {
-        return new HashMap<>(Map.of("bootstrap.servers", request.get("bootstrap").asText()));
+        var settings = new HashMap<String, Object>(Map.of("bootstrap.servers", request.get("bootstrap").asText()));
+        request.path("security").properties().forEach(entry -> settings.put(entry.getKey(), entry.getValue().asText()));
+        return settings;
     }
 
     static KafkaProducer<byte[], byte[]> producer(Map<String, Object> settings) {
