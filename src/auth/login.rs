@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::user::salt_from;
+use super::user::{SALT_BYTES, salt_from};
 use super::{Access, ITERATIONS, NAME_BYTES_MAX, Verifier};
 use crate::config::Mechanism;
 use crate::wire::scram::{self, Hash};
@@ -67,10 +67,7 @@ impl Claim {
         }
         let known =
             |&hash: &Hash| Some((hash, access.users.get(name)?.verifiers.get(&hash)?.clone()));
-        let (hash, seed) =
-            (hashes[0], hashes[0].hmac(&access.decoy_key.unwrap_or_default(), name.as_bytes()));
-        let decoy =
-            Verifier::new(hash, &scram::random::<32>(), &salt_from(&seed), *ITERATIONS.start());
+        let (hash, decoy) = (hashes[0], decoy(access, hashes[0], name));
         let (hash, verifier) = hashes.iter().find_map(known).unwrap_or((hash, decoy));
         Ok(Claim { name: name.into(), hash, verifier })
     }
@@ -84,6 +81,27 @@ impl Claim {
             None => Err(LoginError::UnknownUser),
         }
     }
+}
+
+/// Shaped like the verifier of a real user, since tools differ in their salts and iterations.
+fn decoy(access: &Access, hash: Hash, name: &str) -> Verifier {
+    const MODELS_MAX: usize = 64;
+    let seed = hash.hmac(&access.decoy_key.unwrap_or_default(), name.as_bytes());
+    let models = Vec::from_iter(
+        access.users.values().take(MODELS_MAX).filter_map(|user| user.verifiers.get(&hash)),
+    );
+    let model = models.get(usize::from(seed[0]) % models.len().max(1));
+    let random = (0..=u8::MAX).flat_map(|block| hash.hmac(&seed, &[block]));
+    let mut salt = Vec::from_iter(random.take(model.map_or(SALT_BYTES, |model| model.salt.len())));
+    if model.is_none_or(|model| model.salt.is_ascii()) {
+        salt = salt_from(&salt);
+    }
+    Verifier::new(
+        hash,
+        &scram::random::<32>(),
+        &salt,
+        model.map_or(*ITERATIONS.start(), |model| model.iterations),
+    )
 }
 
 impl PasswordCheck {

@@ -79,6 +79,7 @@ fn a_user_that_does_not_exist_has_a_salt_of_its_own_that_outlasts_a_restart() {
     assert_ne!(salt(&access, "ghost"), salt(&access, "phantom"));
     assert_ne!(salt(&access, "ghost"), salt(&pencil(), "ghost"));
     assert_eq!(salt(&access, "ghost").len(), salt(&access, "real").len());
+    assert_eq!(salt(&pencil(), "ghost").len(), salt(&pencil(), "user").len());
 }
 
 #[test]

@@ -49,7 +49,7 @@ impl Verifier {
 /// Like the salts of Kafka's tools, so that a user's origin and existence do not show in its salt.
 pub(super) fn salt_from(random: &[u8]) -> Vec<u8> {
     let digit = |byte: &u8| char::from_digit(u32::from(*byte) % 36, 36).unwrap_or('0') as u8;
-    random.iter().take(SALT_BYTES).map(digit).collect()
+    random.iter().map(digit).collect()
 }
 
 impl User {

@@ -101,7 +101,11 @@ impl History {
     pub fn record(&mut self, kind: EventKind, message: &str, now_ms: i64) -> Option<Event> {
         let message = printable(message);
         let kept = self.0.entry(kind).or_default();
-        if let Some(repeat) = kept.events.iter_mut().rfind(|event| event.message == message) {
+        // The log is the record of who changed rights, and in which order.
+        let is_audit = kind == EventKind::Access;
+        if let Some(repeat) =
+            kept.events.iter_mut().rfind(|event| !is_audit && event.message == message)
+        {
             repeat.count += 1;
             let quiet_ms = now_ms - std::mem::replace(&mut repeat.time_ms, now_ms);
             return (quiet_ms > 60_000).then(|| repeat.clone());
@@ -115,7 +119,7 @@ impl History {
             (kept.second, kept.logged) = (now_ms / 1000, 0);
         }
         kept.logged += 1;
-        (kept.logged <= LOGGED_PER_SECOND_MAX).then_some(event)
+        (is_audit || kept.logged <= LOGGED_PER_SECOND_MAX).then_some(event)
     }
 
     pub fn all(&self) -> Vec<Event> {
