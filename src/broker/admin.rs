@@ -118,6 +118,15 @@ impl Broker {
             let mut plan = plan(&catalog);
             broker.check_pins(&mut plan);
             let Plan { changes, outcomes } = plan;
+            let mut refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+            if let Some(limit) = refusals.find(|error| {
+                matches!(error, CatalogError::TopicLimit(_) | CatalogError::PartitionLimit { .. })
+            }) {
+                broker.stats().report(
+                    EventKind::Refused,
+                    format_args!("client at {}: {limit}", address.ip()),
+                );
+            }
             if validate_only || changes.is_empty() {
                 return outcomes;
             }

@@ -94,6 +94,7 @@ pub fn boot(
         recompressors: Semaphore::new(stats.len() + 1),
         memory: Memory::new(0),
         session_memory: Memory::new(0),
+        member_memory: Memory::new(0),
         config: ArcSwap::from_pointee(config),
         catalog: ArcSwap::from_pointee(catalog.snapshot()),
         cluster_id: BASE64_URL_SAFE_NO_PAD.encode(roster.node_id),
@@ -202,7 +203,9 @@ impl Seed {
         let stats = shared.stats[usize::from(index)].clone();
 
         let shard = Shard::start(index, io, stats, &shared.stores(), shared.knobs(), directory);
-        let open = |(log, coordinator)| (log, GroupLog::new(&shard, log, coordinator));
+        let open = |(log, coordinator)| {
+            (log, GroupLog::new(&shard, log, coordinator, &shared.member_memory))
+        };
         let group_logs = groups.into_iter().map(open).collect();
         let open = |(log, coordinator)| (log, TxnLog::new(&shard, log, coordinator));
         let txn_logs = transactions.into_iter().map(open).collect();
@@ -226,6 +229,7 @@ impl Seed {
         broker.group_logs.values().for_each(|log| log.start(&broker));
         broker.resume_transactions(resumptions);
         broker.txn_logs.values().for_each(|log| log.start(&broker));
+        tokio::task::spawn_local(super::tidy::keep_tidy(broker.shared.clone()));
         tokio::task::spawn_local(broker.clone().serve_inbox(inbox));
         broker
     }

@@ -68,11 +68,18 @@ pub struct GroupLog {
     parked: RefCell<FxHashMap<Ticket, Parked>>,
     next_ticket: Cell<Ticket>,
     alarm: Alarm,
+    members_held: RefCell<super::Reservation>,
 }
 
 impl GroupLog {
-    pub fn new(shard: &Rc<Shard>, log: i32, coordinator: Coordinator) -> Rc<GroupLog> {
+    pub fn new(
+        shard: &Rc<Shard>,
+        log: i32,
+        coordinator: Coordinator,
+        memory: &std::sync::Arc<super::Memory>,
+    ) -> Rc<GroupLog> {
         Rc::new(GroupLog {
+            members_held: memory.reservation().into(),
             coordinator: RefCell::new(coordinator),
             log: StateLog::open(shard.clone(), LogId::groups(log)),
             backlog: RefCell::default(),
@@ -157,12 +164,20 @@ impl GroupLog {
     fn run<T>(&self, broker: &Broker, work: impl FnOnce(&mut Coordinator, Env) -> T) -> T {
         let (catalog, config) = (broker.shared.catalog.load(), broker.shared.config.load());
         let mut coordinator = self.coordinator.borrow_mut();
+        coordinator.is_full = !broker.shared.member_memory.has_room();
         let result = work(
             &mut coordinator,
             Env { now: broker.clock.now(), topics: &**catalog, settings: &config.groups },
         );
-        let Effects { records, membership_changed, replies, rebalances } =
+        let Effects { records, membership_changed, replies, rebalances, crowded_out } =
             coordinator.take_effects();
+        self.members_held.borrow_mut().resize(coordinator.member_bytes());
+        for (group, cause) in crowded_out {
+            broker.stats().report(
+                EventKind::Refused,
+                format_args!("group {}: {cause}", crate::config::quoted(&group)),
+            );
+        }
         self.store(records, membership_changed, || coordinator.snapshot(&**catalog));
         for (ticket, reply) in replies {
             if let Some(waiting) = self.parked.borrow_mut().remove(&ticket) {

@@ -22,6 +22,7 @@ mod settings;
 mod simulation;
 mod space;
 mod throttle;
+mod tidy;
 mod transactions;
 mod txn_log;
 mod upkeep;
@@ -55,7 +56,7 @@ pub use disks::{
     all_logs, survey,
 };
 pub use log_dirs::{LogDir, MoveError, StoredCopy};
-pub use memory::{Memory, Reservation};
+pub use memory::{Memory, Reservation, STEP_BYTES};
 pub use upkeep::NewStart;
 pub use verify::{Siblings, verify};
 
@@ -89,6 +90,8 @@ pub struct Shared {
     pub memory: Arc<Memory>,
     /// For what readers keep between requests, apart, so that it cannot crowd out requests.
     pub session_memory: Arc<Memory>,
+    /// For what the members of groups have told of themselves, and were assigned.
+    member_memory: Arc<Memory>,
     /// The disks that are in use.
     stores: ArcSwap<imbl::OrdMap<DiskId, Arc<Store>>>,
     /// The version that counts.

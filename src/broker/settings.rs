@@ -7,12 +7,17 @@ use super::{Broker, Shared};
 use crate::config::Config;
 use crate::shard::Knobs;
 
+/// One large group needs this, however low the limit is.
+const MEMBER_BYTES_MIN: usize = 16 << 20;
+
 impl Shared {
-    /// Half of the memory is for requests, a quarter for tail buffers, and an eighth each for fetch sessions and compaction.
+    /// Half of the memory is for connections and their requests, a quarter for tail buffers, an eighth
+    /// each for fetch sessions and compaction, and a sixteenth for the members of groups.
     pub(super) fn share_out_memory(&self) {
         let memory = self.config.load().limits.memory;
         self.memory.set_limit(memory / 2);
         self.session_memory.set_limit(memory / 8);
+        self.member_memory.set_limit((memory / 16).max(MEMBER_BYTES_MIN));
     }
 
     pub(super) fn knobs(&self) -> Knobs {
@@ -23,6 +28,7 @@ impl Shared {
             commit_delay: storage.commit_delay,
             write_size: storage.write_size,
             tail_bytes_max,
+            producers_max: limits.producer_ids.div_ceil(self.shard_count()),
             compaction_memory: limits.memory / 8 / disks,
             move_rate: storage.move_rate,
             scrub_rate: storage.scrub_rate,

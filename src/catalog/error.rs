@@ -40,6 +40,8 @@ pub enum CatalogError {
     InvalidSetting(String),
     #[error("{added} more partitions beside the present {held} exceed limits.partitions, {limit}")]
     PartitionLimit { added: usize, held: usize, limit: usize },
+    #[error("there are as many topics as limits.topics allows, {0}")]
+    TopicLimit(usize),
     #[error("the change could not be stored: {0}")]
     Storage(String),
 }

@@ -71,6 +71,7 @@ pub struct Catalog {
     producer_ids_end: i64,
     defaults: TopicDefaults,
     partitions_max: usize,
+    topics_max: usize,
     shards: u16,
     next_shard: u16,
     first_epoch: i32,
@@ -86,6 +87,7 @@ impl Catalog {
             producer_ids_end: 0,
             defaults: config.topic_defaults.clone(),
             partitions_max: config.limits.partitions,
+            topics_max: config.limits.topics,
             shards: u16::try_from(shards).unwrap_or(u16::MAX).max(1),
             next_shard: 0,
             first_epoch,
@@ -137,7 +139,7 @@ impl Catalog {
 
     /// Topics follow the new defaults wherever they have no setting of their own.
     pub fn reconfigure(&mut self, config: &Config) {
-        self.partitions_max = config.limits.partitions;
+        (self.partitions_max, self.topics_max) = (config.limits.partitions, config.limits.topics);
         if std::mem::replace(&mut self.defaults, config.topic_defaults.clone()) == self.defaults {
             return;
         }

@@ -151,6 +151,9 @@ impl Catalog {
         if partitions < 1 {
             return Err(CatalogError::InvalidPartitions(partitions));
         }
+        if self.topics.topic_count() >= self.topics_max {
+            return Err(CatalogError::TopicLimit(self.topics_max));
+        }
         self.check_room(partitions as usize)?;
 
         let mut id = new_id();

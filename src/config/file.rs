@@ -150,6 +150,14 @@ fn read_limits(table: &Table<'_>, limits: &mut Limits) -> Result<(), Problem> {
     table
         .set("request_size", &mut limits.request_size, |value| value.size(KIB..=GIB).map(bytes))?;
     table.set("connections", &mut limits.connections, |value| value.count(1..=1_000_000))?;
+    table.set(
+        "connections_per_address",
+        &mut limits.connections_per_address,
+        |value| match value.choice(&[("unlimited", ())]) {
+            Ok(()) => Ok(None),
+            Err(_) => value.count(1..=1_000_000).map(Some),
+        },
+    )?;
     for (key, time) in
         [("idle_time", &mut limits.idle_time), ("login_time", &mut limits.login_time)]
     {
@@ -158,6 +166,8 @@ fn read_limits(table: &Table<'_>, limits: &mut Limits) -> Result<(), Problem> {
         })?;
     }
     table.set("partitions", &mut limits.partitions, |value| value.count(1..=10_000_000))?;
+    table.set("topics", &mut limits.topics, |value| value.count(1..=10_000_000))?;
+    table.set("producer_ids", &mut limits.producer_ids, |value| value.count(1..=1_000_000_000))?;
     table.set("open_segments", &mut limits.open_segments, |value| value.count(16..=1_000_000))?;
     // Half of the kernel's default vm.max_map_count, which the allocator shares.
     table.set("index_maps", &mut limits.index_maps, |value| value.count(16..=32_768))

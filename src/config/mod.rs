@@ -100,17 +100,22 @@ pub enum IoChoice {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
-    /// Bytes for requests in flight and buffered records.
+    /// Bytes for all that clients can make the process hold for a while.
     pub memory: usize,
     /// Bytes of one request.
     pub request_size: usize,
     pub connections: usize,
+    /// `None` is unlimited, since NAT hides many devices behind one address.
+    pub connections_per_address: Option<usize>,
     /// A connection is closed after this without a request.
     pub idle_time: Duration,
     /// For the TLS handshake and the login together.
     pub login_time: Duration,
+    pub topics: usize,
     /// Over all topics.
     pub partitions: usize,
+    /// An idempotent producer counts once for each partition that remembers it.
+    pub producer_ids: usize,
     pub open_segments: usize,
     pub index_maps: usize,
 }
@@ -418,9 +423,12 @@ impl Default for Limits {
             memory: 256 << 20,
             request_size: 100 << 20,
             connections: 10_000,
+            connections_per_address: None,
             idle_time: Duration::from_mins(10),
             login_time: Duration::from_secs(10),
+            topics: 100_000,
             partitions: 200_000,
+            producer_ids: 1_000_000,
             open_segments: 8192,
             index_maps: 4096,
         }

@@ -31,6 +31,9 @@ io_rate = "Unlimited"
 memory = "64 MiB"
 request_size = "2MB"
 connections = 1_000
+connections_per_address = 50
+topics = 40
+producer_ids = 900
 idle_time = "1min"
 login_time = "3s"
 partitions = 500
@@ -122,6 +125,9 @@ fn every_key_is_read_however_the_file_was_saved() {
             memory: 64 << 20,
             request_size: 2_000_000,
             connections: 1000,
+            connections_per_address: Some(50),
+            topics: 40,
+            producer_ids: 900,
             idle_time: Duration::from_mins(1),
             login_time: Duration::from_secs(3),
             partitions: 500,
@@ -232,8 +238,8 @@ fn a_mistake_is_one_sentence_with_its_file_and_line() {
         ("[storage]\ncommit_delay = '1,500ms'", "without a comma"),
         ("[storage]\ncommit_delay = '-1ms'", "is not a duration"),
         ("[storage]\ndirs = ['a', 'a/b']", "one is inside the other"),
-        ("[[listener]]\naddress = '0.0.0.0:1'\nsasl = 'PLAIN'", "in the clear"),
-        ("[[listener]]\naddress = '[::1]:1'\ntls_cert = 'c'", "needs tls_key too"),
+        ("[[listener]]\nsasl = 'PLAIN'\naddress = '0.0.0.0:1'", "in the clear"),
+        ("[[listener]]\ntls_cert = 'c'\naddress = '[::1]:1'", "needs tls_key too"),
         ("[[listener]]\naddress = '0.0.0.0:1'\ntls_cert = 'c'\ntls_key = 'k'", "would let anyone"),
         ("[storage]\ndirs = []", "give from 1 to 32"),
         ("[storage]\ndirs = ['~/data']", "write the full path"),

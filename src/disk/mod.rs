@@ -7,7 +7,7 @@ mod page;
 mod pool;
 mod real;
 mod ring;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod sim;
 
 use std::io::{ErrorKind, Result};
@@ -90,7 +90,7 @@ pub trait FileSystem: Send + Sync {
     fn space(&self) -> Result<Space>;
     /// A random id. It comes through this seam so that a simulation repeats from its seed.
     fn new_id(&self) -> uuid::Uuid;
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     fn simulated(&self) -> Option<Arc<sim::SimulatedDisk>> {
         None
     }

@@ -23,6 +23,8 @@ pub struct Effects {
     pub replies: Vec<(Ticket, Reply)>,
     /// Those that have ended, each with its group.
     pub rebalances: Vec<(String, Rebalance)>,
+    /// The groups that could not grow for want of memory.
+    pub crowded_out: Vec<(String, GroupError)>,
 }
 
 #[derive(Default)]
@@ -31,6 +33,7 @@ struct Entry {
     history: History,
     /// It may be early: a heartbeat only puts things off, and leaves this alone.
     deadline: Option<i64>,
+    member_bytes: usize,
 }
 
 pub struct Coordinator {
@@ -40,12 +43,23 @@ pub struct Coordinator {
     /// The number of groups in all coordinators.
     census: Arc<AtomicUsize>,
     effects: Effects,
+    member_bytes: usize,
+    /// The members of all coordinators have their share of memory, so no group may grow.
+    pub is_full: bool,
 }
 
 impl Coordinator {
     pub fn new(census: Arc<AtomicUsize>) -> Coordinator {
         let (groups, deadlines) = (HashMap::new(), BTreeSet::new());
-        Coordinator { groups, deadlines, next_sweep_ms: 0, census, effects: Effects::default() }
+        Coordinator {
+            groups,
+            deadlines,
+            next_sweep_ms: 0,
+            census,
+            effects: Effects::default(),
+            member_bytes: 0,
+            is_full: false,
+        }
     }
 
     /// Applies a stored record. [`Self::resume`] must follow the last.
@@ -76,6 +90,24 @@ impl Coordinator {
             .collect()
     }
 
+    pub fn member_bytes(&self) -> usize {
+        self.member_bytes
+    }
+
+    fn check_room(
+        &mut self,
+        id: &str,
+        grows: impl FnOnce(&Group) -> bool,
+    ) -> Result<(), GroupError> {
+        if !self.is_full || self.groups.get(id).is_some_and(|entry| !grows(&entry.group)) {
+            return Ok(());
+        }
+        let cause = "the members of groups have all of their share of limits.memory";
+        let error = GroupError::CoordinatorNotAvailable(cause.into());
+        self.effects.crowded_out.push((id.into(), error.clone()));
+        Err(error)
+    }
+
     pub fn take_effects(&mut self) -> Effects {
         std::mem::take(&mut self.effects)
     }
@@ -93,7 +125,9 @@ impl Coordinator {
             Err(GroupError::InvalidRequest("the member offers too many protocols"))
         } else {
             let missing = (!member_id.is_empty()).then_some(GroupError::UnknownMemberId);
-            self.enter(id, missing, env, |group, turn| group.join(join, ticket, turn))
+            self.check_room(id, |group| group.grows_by_join(&join)).and_then(|()| {
+                self.enter(id, missing, env, |group, turn| group.join(join, ticket, turn))
+            })
         };
         if let Err(error) = joined {
             self.effects
@@ -104,7 +138,10 @@ impl Coordinator {
 
     /// The reply comes as an effect of this call or a later one.
     pub fn sync(&mut self, id: &str, sync: Sync, ticket: Ticket, env: Env) {
-        if let Err(error) = self.as_member(id, env, |group, turn| group.sync(sync, ticket, turn)) {
+        let synced = self
+            .check_room(id, |group| group.grows_by_sync(&sync))
+            .and_then(|()| self.as_member(id, env, |group, turn| group.sync(sync, ticket, turn)));
+        if let Err(error) = synced {
             self.effects.replies.push((ticket, Reply::Sync(Err(error))));
         }
     }
@@ -126,6 +163,7 @@ impl Coordinator {
     }
 
     pub fn beat(&mut self, id: &str, beat: Beat, env: Env) -> Result<BeatReply, GroupError> {
+        self.check_room(id, |group| group.grows_by_beat(&beat))?;
         self.enter(id, (beat.epoch != 0).then_some(NO_SUCH_GROUP), env, |group, turn| {
             group.beat(beat, turn)
         })
@@ -282,7 +320,7 @@ impl Coordinator {
     }
 
     fn turn<T>(&mut self, id: &str, env: Env, work: impl FnOnce(&mut Group, &mut Turn) -> T) -> T {
-        let Entry { group, history, deadline } =
+        let Entry { group, history, deadline, member_bytes } =
             self.groups.get_mut(id).expect("the group was found");
         let replies_before = self.effects.replies.len();
         let mut turn =
@@ -300,6 +338,8 @@ impl Coordinator {
         let unsettled =
             membership_changed || history.is_open() || self.effects.replies.len() > replies_before;
         if unsettled || deadline.is_none_or(|deadline| deadline <= env.now.ms) {
+            self.member_bytes -= std::mem::replace(member_bytes, group.member_bytes());
+            self.member_bytes += *member_bytes;
             let next = group.next_deadline(&env);
             if next != *deadline {
                 deadline.map(|old| self.deadlines.remove(&(old, id.to_owned())));
@@ -327,7 +367,8 @@ impl Coordinator {
     }
 
     fn remove(&mut self, id: &str) {
-        if let Some(Entry { deadline, .. }) = self.groups.remove(id) {
+        if let Some(Entry { deadline, member_bytes, .. }) = self.groups.remove(id) {
+            self.member_bytes -= member_bytes;
             deadline.map(|deadline| self.deadlines.remove(&(deadline, id.to_owned())));
             self.census.fetch_sub(1, Relaxed);
         }

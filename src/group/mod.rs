@@ -8,6 +8,7 @@ mod assign;
 mod classic;
 mod consumer;
 mod coordinator;
+mod footprint;
 mod history;
 mod migration;
 mod offsets;

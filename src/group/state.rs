@@ -13,13 +13,13 @@ use super::*;
 const NOT_A_CONSUMER_GROUP: GroupError =
     GroupError::GroupIdNotFound("the group is not a consumer group");
 
-enum Membership {
+pub(super) enum Membership {
     Classic(Classic),
     Consumer(Consumer),
 }
 
 pub struct Group {
-    membership: Membership,
+    pub(super) membership: Membership,
     offsets: BTreeMap<Partition, Stored>,
     pub staged: Staged,
     /// When the last member went. `None` while there are members, or if there never were.

@@ -8,8 +8,13 @@ use tokio::net::TcpStream;
 
 use super::stream::Stream;
 use super::tls::{self, Credentials};
-use crate::broker::Principal;
+use super::tls_session::Session;
+use crate::broker::{Memory, Principal};
 use crate::config::Listener;
+
+/// What an idle connection costs, as measured: its task, and then TLS's keys and buffer.
+const CONNECTION_BYTES: usize = 5 << 10;
+const SESSION_BYTES: usize = 10 << 10;
 
 /// A reload, or a new certificate, swaps in another.
 pub struct Entrance {
@@ -25,8 +30,21 @@ pub(super) struct Entered {
 }
 
 impl Entrance {
-    pub(super) async fn enter(&self, tcp: TcpStream, local: SocketAddr) -> io::Result<Entered> {
-        let mut stream = Stream::accept(tcp, self.credentials.as_deref()).await?;
+    pub fn connection_bytes(&self) -> usize {
+        CONNECTION_BYTES + if self.credentials.is_some() { SESSION_BYTES } else { 0 }
+    }
+
+    pub(super) async fn enter(
+        &self,
+        tcp: TcpStream,
+        local: SocketAddr,
+        memory: &Arc<Memory>,
+    ) -> io::Result<Entered> {
+        let mut stream = Stream { tcp, tls: None };
+        if let Some(credentials) = &self.credentials {
+            stream.tls =
+                Some(Session::accept(&stream.tcp, credentials, memory.reservation()).await?);
+        }
         let (session, local) = (
             stream.tls.as_mut().map(|session| &session.get_mut().connection),
             local.ip().to_canonical(),

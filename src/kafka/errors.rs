@@ -13,7 +13,8 @@ pub fn append_error(error: &AppendError) -> ResponseError {
         AppendError::OldProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::NoTransaction | AppendError::InTransaction => ResponseError::InvalidTxnState,
         AppendError::OutOfRange { .. } => ResponseError::OffsetOutOfRange,
-        AppendError::NotDeletable => ResponseError::PolicyViolation,
+        // Not retried, since a later batch that found room would overtake the retry.
+        AppendError::NotDeletable | AppendError::TooManyProducers => ResponseError::PolicyViolation,
         AppendError::DiskFull | AppendError::DiskFailed | AppendError::Offline => {
             ResponseError::KafkaStorageError
         }

@@ -7,12 +7,13 @@ use bytes::{Bytes, BytesMut};
 use hashlink::{LinkedHashMap, LinkedHashSet};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fetch_session::{Session, Sessions, Slot, SlotId};
+use super::send::FRUGAL_BYTES;
 use super::{Context, errors};
 use crate::auth::{Direction, Operation, Resource};
-use crate::broker::Reservation;
+use crate::broker::{Memory, Reservation};
 use crate::catalog::{NAME_LEN_MAX, Snapshot};
 use crate::log::{Limit, LogId, Piece};
 use crate::shard::{Bounds, Fetched, Read};
@@ -25,6 +26,9 @@ const REPLY_BYTES_MAX: u64 = 55 << 20;
 const REPLY_BYTES_SHORT: u64 = 256 << 10;
 /// A client that has gone cannot always be noticed while its fetch waits.
 const WAIT_MAX: Duration = Duration::from_secs(600);
+/// How often a fetch that waits with records in hand looks whether memory has become short.
+const HOARD_POLL: Duration = Duration::from_millis(250);
+const PARTITIONS_MAX: usize = 130_000;
 const STORAGE_ERROR_SINCE: i16 = 6;
 
 /// What one partition has to tell.
@@ -61,14 +65,8 @@ pub async fn answer(
     memory: &mut Reservation,
     hung_up: impl Future<Output = ()>,
 ) -> Result<(Vec<Piece>, Duration), Malformed> {
-    let request: FetchRequest = wire::decode(&mut body, header.version)?;
-    let asked = request.topics.iter().map(|topic| &topic.topic);
-    if asked
-        .chain(request.forgotten_topics_data.iter().map(|topic| &topic.topic))
-        .any(|name| name.len() > NAME_LEN_MAX)
-    {
-        return Err(Malformed(format!("a topic name is longer than {NAME_LEN_MAX} bytes")));
-    }
+    let request: FetchRequest = wire::decode_request(&mut body, header.version)?;
+    check_size(&request)?;
     let (read_committed, shared) = (request.isolation_level == 1, &context.broker.shared);
     let mut session = match sessions.take(&request, header.version, &shared.session_memory) {
         Ok(session) => session,
@@ -79,7 +77,7 @@ pub async fn answer(
             ));
         }
     };
-    let allowed = if shared.memory.has_room() { REPLY_BYTES_MAX } else { REPLY_BYTES_SHORT };
+    let allowed = reply_bytes_max(&shared.memory);
     // A second's worth at most, and nothing for a client that has come back on a new connection to dodge its wait.
     let rate = context.broker.quota_rate(context.caller, context.client_id, Direction::Fetch);
     let is_in_debt = rate.is_some() && !context.charge(Direction::Fetch, 0).is_zero();
@@ -91,10 +89,13 @@ pub async fn answer(
     let is_replica = request.replica_id.0.max(request.replica_state.replica_id.0) >= 0;
     let is_denied = is_replica && !context.authorize(Operation::ClusterAction, Resource::CLUSTER);
     drop((request, body));
-    memory.resize(0);
-    memory.end_overdraft();
-
     let finished = is_in_debt || !session.may_wait();
+    // One that is answered at once keeps what it was given, for a session that its share cannot hold.
+    if !finished {
+        memory.resize(0);
+        memory.end_turn();
+    }
+
     let mut gathering = Gathering {
         answers: LinkedHashMap::new(),
         bytes: 0,
@@ -114,7 +115,12 @@ pub async fn answer(
         if let Some(id) = gathering.squeezed.take() {
             gathering.read(context, &mut session, [id].into_iter().collect(), memory).await;
         }
-        if gathering.finished || gathering.bytes >= bytes_min || Instant::now() >= deadline {
+        let hoards = memory.bytes() > FRUGAL_BYTES;
+        if gathering.finished
+            || gathering.bytes >= bytes_min
+            || Instant::now() >= deadline
+            || (hoards && !shared.memory.has_room())
+        {
             break;
         }
         session.add_changed(&mut unread);
@@ -123,6 +129,7 @@ pub async fn answer(
                 biased;
                 () = session.mailbox.wait() => session.add_changed(&mut unread),
                 () = &mut time_up => break,
+                () = async { sleep(HOARD_POLL).await }, if hoards => {}
             }
         }
     }
@@ -131,7 +138,30 @@ pub async fn answer(
     let told = gathering.conclude(context, &mut session);
     let reply = encode(header, (0, session.id), throttle, read_committed, told);
     sessions.keep(session);
+    memory.resize(reply.iter().map(Piece::memory_bytes).sum());
     Ok((reply, throttle))
+}
+
+fn check_size(request: &FetchRequest) -> Result<(), Malformed> {
+    let asked = request.topics.iter().map(|topic| &topic.topic);
+    let mut names = asked.chain(request.forgotten_topics_data.iter().map(|topic| &topic.topic));
+    if names.any(|name| name.len() > NAME_LEN_MAX) {
+        return Err(Malformed(format!("a topic name is longer than {NAME_LEN_MAX} bytes")));
+    }
+    if request.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > PARTITIONS_MAX {
+        return Err(Malformed(format!(
+            "a Fetch request names more than {PARTITIONS_MAX} partitions"
+        )));
+    }
+    Ok(())
+}
+
+fn reply_bytes_max(memory: &Memory) -> u64 {
+    match memory.has_room() {
+        true => REPLY_BYTES_MAX,
+        false if memory.is_overrun() => FRUGAL_BYTES as u64,
+        false => REPLY_BYTES_SHORT,
+    }
 }
 
 impl Gathering {
@@ -172,6 +202,8 @@ impl Gathering {
         }
         let total = Limit { bytes: self.room(), first_batch_whole: self.bytes == 0 };
         let results = context.broker.read(context.caller, reads, total).await;
+        // Many fetches may have begun while there was room.
+        self.bytes_max = self.bytes_max.min(reply_bytes_max(memory.memory()));
         let mut again = LinkedHashSet::new();
         for ((id, max_bytes), result) in asked.into_iter().zip(results) {
             match result {

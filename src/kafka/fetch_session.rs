@@ -21,6 +21,8 @@ use crate::wire::fetch::TOPIC_IDS_SINCE;
 const SESSIONS_MAX: usize = 4;
 /// Past their share of memory, sessions do not grow, and a fetch of more partitions does not wait.
 const SLOTS_ALWAYS_WAITING_MAX: usize = 256;
+/// The same, once that share is overrun.
+const SLOTS_ALWAYS_WAITING_MIN: usize = 4;
 /// About what a partition in a session costs, besides its topic's name.
 const SLOT_BYTES: usize = 320;
 const NO_SESSION: i32 = 0;
@@ -182,10 +184,11 @@ impl Session {
     }
 
     pub fn may_wait(&self) -> bool {
+        let memory = self.memory.memory();
+        let few =
+            if memory.is_overrun() { SLOTS_ALWAYS_WAITING_MIN } else { SLOTS_ALWAYS_WAITING_MAX };
         !self.slots.is_empty()
-            && (self.id != NO_SESSION
-                || self.slots.len() <= SLOTS_ALWAYS_WAITING_MAX
-                || self.memory.may_grow())
+            && (self.id != NO_SESSION || self.slots.len() <= few || memory.has_room())
     }
 
     /// The slot must have come from this session during this request.

@@ -1,77 +1,65 @@
 //! Cuts a connection's bytes into requests, within the memory limit. An idle connection has no
-//! buffer.
+//! buffer, and a buffer grows with what its client has sent, not with what it announces.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::ApiKey;
+use tokio::time::{Instant, sleep, timeout_at};
 
-use tokio::time::{Instant, timeout_at};
-
+use super::frame_size::{Expected, PREFIX_LEN, frame_size};
+use super::pace::{Pace, STRIDE_BYTES, Standing};
 use super::stream::Stream;
-use crate::broker::{Memory, Reservation};
-use crate::wire::{self, Malformed};
+use crate::broker::{Memory, Reservation, STEP_BYTES};
+use crate::wire::Malformed;
 
-const PREFIX_LEN: usize = 4;
-/// How a handshake of any version starts. As a length it would be 369 MB.
-const TLS_RECORD: [u8; 2] = [22, 3];
-/// The API key, the version, the correlation id and the length of the client id.
-const FRAME_BYTES_MIN: usize = 10;
-/// Decoding can multiply a request's size, so only Produce may be large.
-const CONTROL_BYTES_MAX: usize = 1 << 20;
-/// For requests that list partitions: over 100,000 of them.
-const LISTING_BYTES_MAX: usize = 4 << 20;
 /// A connection with nothing in flight may read this much past the memory limit, so that small
-/// requests are answered whatever producers do.
+/// requests are answered whatever others do.
 const READ_BYTES_MIN: usize = 4 << 10;
 const READ_AHEAD_BYTES_MAX: usize = 128 << 10;
-/// Memory is taken for a request in steps, each no larger than this or than what has arrived.
-const STEP_BYTES: usize = 2 << 20;
-/// How long a client may pause in the middle of a request.
-const STALL: Duration = Duration::from_secs(30);
-/// A client that has the one turn to overdraw memory keeps others waiting. It gets this long, and
-/// as much more as its bytes would take at 4 MB/s.
-const OVERDRAFT_GRACE: Duration = Duration::from_secs(2);
-const OVERDRAFT_NANOS_PER_BYTE: u64 = 250;
-
-/// A SASL message, with its request.
-const LOGIN_BYTES_MAX: usize = 4092;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Expected {
-    Requests,
-    /// Only small ones, since the client is not known yet.
-    LoginRequests,
-    /// A SASL message without a header.
-    Token,
-}
+/// A request up to this size is read together with those behind it.
+const SHARING_BYTES_MAX: usize = READ_AHEAD_BYTES_MAX / 4;
+/// A TLS record this long is about as long as one can be, so its request probably goes on.
+const FULL_RECORD_BYTES: usize = 16_000;
+const BACKLOG_PAUSE_MAX: Duration = Duration::from_millis(500);
 
 pub struct Frames {
     buffer: BytesMut,
-    /// Covers exactly the bytes in `buffer`.
+    /// Covers all of the allocation that `buffer` is part of.
     held: Reservation,
     /// Follows the config.
     pub produce_bytes_max: usize,
     pub expects: Expected,
     read_ahead: usize,
-    /// Since when we have been waiting for the rest of a request.
-    waiting_since: Option<Instant>,
-    overdraft_deadline: Instant,
+    /// What its earlier requests let it be given on its word.
+    credit: usize,
+    pace: Pace,
+    /// It has made progress with a request, or we have kept it waiting.
+    is_active: bool,
+}
+
+/// What the buffer needs before the next read.
+struct Need {
+    /// It has enough room already.
+    is_met: bool,
+    step: usize,
+    /// The size of the request, and how much of it is still to come.
+    whole: usize,
+    missing: usize,
 }
 
 impl Frames {
     pub fn new(memory: &Arc<Memory>) -> Frames {
-        let (buffer, held) = (BytesMut::new(), memory.reservation());
         Frames {
-            buffer,
-            held,
+            buffer: BytesMut::new(),
+            held: memory.reservation(),
             produce_bytes_max: 0,
             expects: Expected::Requests,
             read_ahead: READ_BYTES_MIN,
-            waiting_since: None,
-            overdraft_deadline: Instant::now(),
+            credit: 0,
+            pace: Pace::default(),
+            is_active: false,
         }
     }
 
@@ -80,48 +68,35 @@ impl Frames {
         let Some(size) = self.frame_size()?.filter(|&size| size <= self.buffer.len()) else {
             return Ok(None);
         };
-        let mut frame = match size == self.buffer.len() {
-            true => std::mem::take(&mut self.buffer),
-            false => self.buffer.split_to(size),
-        };
+        let is_shared = size < self.buffer.len();
+        let mut frame =
+            if is_shared { self.buffer.split_to(size) } else { std::mem::take(&mut self.buffer) };
         frame.advance(PREFIX_LEN);
-        Ok(Some((frame.freeze(), self.held.split(size))))
+        (self.credit, self.pace) = (self.credit.max(2 * size).min(STEP_BYTES), Pace::default());
+        Ok(Some((frame.freeze(), self.held.split(size, is_shared))))
     }
 
-    /// With its prefix. A frame that cannot be a request is refused from its first bytes.
     fn frame_size(&self) -> Result<Option<usize>, Malformed> {
-        let mut start = &self.buffer[..];
-        let Ok(stated) = start.try_get_i32() else { return Ok(None) };
-        if self.buffer.starts_with(&TLS_RECORD) && stated as usize > self.produce_bytes_max {
-            return Err(Malformed::new("it speaks TLS, which this listener does not"));
+        frame_size(&self.buffer, self.expects, self.produce_bytes_max)
+    }
+
+    /// Whether the connection has been busy with an unfinished request since the last call.
+    pub fn take_activity(&mut self) -> bool {
+        std::mem::take(&mut self.is_active)
+    }
+
+    /// Before a long wait, gives back what the unread bytes do not need.
+    pub fn tighten(&mut self) {
+        if self.held.bytes() > 2 * (self.buffer.len() + READ_BYTES_MIN) {
+            self.reallocate(0);
         }
-        let limit = match start.try_get_i16().ok().map(|key| wire::api::find(key).ok_or(key)) {
-            _ if self.expects != Expected::Requests => LOGIN_BYTES_MAX,
-            None => self.produce_bytes_max,
-            Some(Ok(api)) => match api.key {
-                ApiKey::Produce => self.produce_bytes_max,
-                ApiKey::Fetch
-                | ApiKey::ListOffsets
-                | ApiKey::OffsetForLeaderEpoch
-                | ApiKey::OffsetCommit
-                | ApiKey::TxnOffsetCommit
-                | ApiKey::AddPartitionsToTxn
-                | ApiKey::OffsetFetch
-                | ApiKey::SyncGroup => LISTING_BYTES_MAX,
-                _ => CONTROL_BYTES_MAX,
-            },
-            Some(Err(key)) => return Err(Malformed::new(format!("API key {key} is not served"))),
-        };
-        let least = if self.expects == Expected::Token { 0 } else { FRAME_BYTES_MIN };
-        let sizes = least..=limit.min(self.produce_bytes_max);
-        match usize::try_from(stated) {
-            Ok(size) if sizes.contains(&size) => Ok(Some(PREFIX_LEN + size)),
-            _ => Err(Malformed::new(format!(
-                "a request of {stated} bytes is outside the limits of {} to {}",
-                sizes.start(),
-                sizes.end()
-            ))),
-        }
+    }
+
+    fn reallocate(&mut self, room: usize) {
+        let mut other = BytesMut::with_capacity(self.buffer.len() + room);
+        other.extend_from_slice(&self.buffer);
+        self.held.resize(other.capacity());
+        self.buffer = other;
     }
 
     /// Reads more, and returns false at the end of the stream. It is safe to cancel. `idle` says
@@ -129,36 +104,27 @@ impl Frames {
     pub async fn fill(&mut self, stream: &mut Stream, idle: bool) -> io::Result<bool> {
         loop {
             self.wait_for_bytes(stream).await?;
-            let free = if idle { READ_BYTES_MIN.saturating_sub(self.buffer.len()) } else { 0 };
-            let most = match self.held.may_grow() {
-                true => usize::MAX,
-                false if free > 0 => free,
-                false => {
-                    self.waiting_since = None;
-                    self.held.wait_to_grow().await;
-                    self.overdraft_deadline = Instant::now() + OVERDRAFT_GRACE;
-                    usize::MAX
-                }
-            };
-            self.make_room();
-            let room = most.min(self.buffer.capacity() - self.buffer.len());
-            let mut limited = (&mut self.buffer).limit(room);
-            match stream.read_now(&mut limited).await {
+            let need = self.need(stream);
+            if !self.make_room(&need, stream, idle) {
+                // Boxed, so that it adds nothing to the size of every connection's task.
+                Box::pin(self.wait_for_memory(need, stream, idle)).await?;
+                continue;
+            }
+            let room = self.buffer.capacity() - self.buffer.len();
+            match stream.read_now(&mut (&mut self.buffer).limit(room)).await {
                 Some(Ok(length)) => {
-                    self.held.grow(length);
-                    if self.held.is_overdrawing() {
-                        self.overdraft_deadline +=
-                            Duration::from_nanos(length as u64 * OVERDRAFT_NANOS_PER_BYTE);
-                    }
-                    self.waiting_since = None;
+                    self.is_active |= self.pace.note_bytes(length);
                     let wanted = (length * 2).max(self.read_ahead - self.read_ahead / 8);
                     self.read_ahead = wanted.clamp(READ_BYTES_MIN, READ_AHEAD_BYTES_MAX);
                     return Ok(length > 0);
                 }
                 Some(Err(error)) => return Err(error),
                 None if self.buffer.is_empty() => {
-                    self.buffer = BytesMut::new();
-                    self.held.end_overdraft();
+                    self.reallocate(0);
+                    if !stream.is_in_record() {
+                        self.held.end_turn();
+                        self.pace = Pace::default();
+                    }
                 }
                 None => {}
             }
@@ -166,34 +132,108 @@ impl Frames {
     }
 
     async fn wait_for_bytes(&mut self, stream: &Stream) -> io::Result<()> {
-        if self.buffer.is_empty() {
+        if self.buffer.is_empty() && !stream.is_in_record() {
             return stream.readable().await;
         }
-        self.held.end_needless_overdraft();
-        let mut deadline = *self.waiting_since.get_or_insert_with(Instant::now) + STALL;
-        if self.held.is_overdrawing() {
-            deadline = deadline.min(self.overdraft_deadline);
+        loop {
+            match timeout_at(self.pace.next_look(Instant::now), stream.readable()).await {
+                Ok(readable) => return readable,
+                Err(_) => self.judge_pace(stream)?,
+            }
         }
-        timeout_at(deadline, stream.readable()).await.unwrap_or_else(|_| {
-            Err(io::Error::new(io::ErrorKind::TimedOut, "it stalled in the middle of a request"))
-        })
     }
 
-    fn make_room(&mut self) {
-        let length = self.buffer.len();
-        let missing =
-            self.frame_size().ok().flatten().map_or(0, |size| size.saturating_sub(length));
-        let spare = self.buffer.capacity() - length;
-        if spare >= missing.clamp(PREFIX_LEN, READ_AHEAD_BYTES_MAX / 4) {
-            return;
+    /// While the client, and not memory, is what a request waits for.
+    fn judge_pace(&mut self, stream: &Stream) -> io::Result<()> {
+        if self.pace.lags(Instant::now()) {
+            self.credit = 0;
+            self.tighten();
         }
-        // A large request is read with just the start of the next, which then needs no moving.
-        let wanted = match length + missing > READ_AHEAD_BYTES_MAX / 4 {
-            true => (missing + PREFIX_LEN + 2).min(STEP_BYTES.max(length)),
-            false => self.read_ahead.max(missing),
+        self.held.end_needless_turn();
+        let standing = Standing {
+            has_turn: self.held.has_turn(),
+            is_memory_short: self.held.memory().is_nearly_full(),
+            held_bytes: self.buffer.len() + stream.unread_bytes(),
         };
-        let mut larger = BytesMut::with_capacity(length + wanted);
-        larger.extend_from_slice(&self.buffer);
-        self.buffer = larger;
+        let verdict = self.pace.judge(Instant::now(), standing);
+        verdict.map_err(|cause| io::Error::new(io::ErrorKind::TimedOut, cause))
+    }
+
+    fn need(&self, stream: &Stream) -> Need {
+        let (length, size) = (self.buffer.len(), self.frame_size().ok().flatten());
+        let missing = size.map_or(0, |size| size.saturating_sub(length));
+        let step_max = self.credit.max(length).max(READ_BYTES_MIN);
+        // A large request is read with just the start of the next, which then needs no moving.
+        let step = match length + missing > SHARING_BYTES_MAX {
+            true => (missing + PREFIX_LEN + 2).min(step_max),
+            false => self.read_ahead.max(missing.min(step_max)),
+        };
+        let enough = missing.clamp(PREFIX_LEN, SHARING_BYTES_MAX).min(step_max / 2);
+        let is_met = self.buffer.capacity() - length >= enough;
+        // Over TLS, a request's size shows only when all of its first record has been taken in.
+        let (whole, missing) = match (size, stream.long_record()) {
+            (Some(size), _) => (size, missing),
+            (None, Some(record @ FULL_RECORD_BYTES..)) => (STEP_BYTES, record),
+            (None, record) => (record.unwrap_or(0), record.unwrap_or(0)),
+        };
+        Need { is_met, step, whole, missing }
+    }
+
+    /// Returns whether the connection may read now.
+    fn make_room(&mut self, need: &Need, stream: &Stream, idle: bool) -> bool {
+        let (length, spare) = (self.buffer.len(), self.buffer.capacity() - self.buffer.len());
+        // It was given more than any connection may take, and that has been counted.
+        let is_admitted = self.held.bytes() > READ_BYTES_MIN && spare > 0;
+        if self.held.may_grow(need.step, need.whole) {
+            if !need.is_met {
+                let exact = need.missing.max(READ_BYTES_MIN) + PREFIX_LEN + 2;
+                let has_turn = self.held.has_turn();
+                self.reallocate(if has_turn { need.step.min(exact) } else { need.step });
+            }
+            return true;
+        }
+        let is_small = idle && length < READ_BYTES_MIN && stream.long_record().is_none();
+        if is_small && spare == 0 {
+            self.reallocate(READ_BYTES_MIN - length);
+        }
+        is_small || is_admitted
+    }
+
+    async fn wait_for_memory(&mut self, need: Need, stream: &Stream, idle: bool) -> io::Result<()> {
+        if self.held.has_turn() && self.held.memory().is_overrun() {
+            return Err(io::Error::other("limits.memory has no room for so large a request now"));
+        }
+        self.held.end_turn();
+        self.tighten();
+        if !idle {
+            // Its requests in flight will end, and then it may ask for a turn.
+            self.pace = Pace::default();
+            if self.held.memory().has_room() {
+                // But not enough, and to look again at once would keep them from ending.
+                std::future::pending::<()>().await;
+            }
+            self.held.memory().until_room().await;
+            self.pace = Pace::default();
+            return Ok(());
+        }
+        // A turn is for a client whose bytes are here. The socket stays readable, so this polls.
+        let mut pause = Duration::from_millis(1);
+        let shown = need.missing.min(STRIDE_BYTES).max(stream.long_record().unwrap_or(0));
+        while stream.backlog()? < shown {
+            if self.held.may_grow(need.step, need.whole) {
+                return Ok(());
+            }
+            if Instant::now() >= self.pace.next_look(Instant::now) {
+                self.judge_pace(stream)?;
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(BACKLOG_PAUSE_MAX);
+        }
+        (self.is_active, self.pace) = (true, Pace::default());
+        self.held.wait_to_grow(need.step, need.whole).await;
+        if self.held.has_turn() {
+            self.pace.begin_turn(Instant::now());
+        }
+        Ok(())
     }
 }

@@ -6,13 +6,16 @@ mod entrance;
 mod errors;
 mod fetch;
 mod fetch_session;
+pub(crate) mod frame_size;
 mod frames;
+mod pace;
 mod produce;
 mod sasl;
 mod send;
 mod send_tls;
 mod stream;
-mod tls;
+pub(crate) mod tls;
+mod tls_session;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
-use super::frames::Expected;
+use super::frame_size::Expected;
 use crate::auth::Login;
 use crate::broker::{Broker, Caller};
 use crate::config::{Mechanism, quoted};

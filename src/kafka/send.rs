@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::pipe::{PipeFlags, SpliceFlags};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::send_tls;
 use super::stream::Stream;
-use crate::broker::Broker;
+use crate::broker::{Broker, Reservation};
 use crate::log::{FileRange, Piece};
 use crate::stats::Counter;
 
@@ -23,11 +24,14 @@ pub const FRESH: Duration = Duration::from_millis(250);
 const STALL: Duration = Duration::from_secs(600);
 /// The same, while memory is short.
 const STALL_SHORT: Duration = Duration::from_secs(5);
+/// A reply that holds more than this gets `STALL_OVERRUN` in all, while memory is overrun.
+pub const FRUGAL_BYTES: usize = 16 << 10;
+const STALL_OVERRUN: Duration = Duration::from_secs(1);
 const PIPE_BYTES: usize = 1 << 20;
 const VECTORS_MAX: usize = 1024;
 
 pub async fn bytes(broker: &Broker, stream: &Stream, mut bytes: &[u8]) -> io::Result<()> {
-    if let Some(session) = &stream.tls {
+    if let Some(session) = stream.tls.as_ref().filter(|_| !bytes.is_empty()) {
         // Boxed, so that it adds nothing to the size of every connection's task.
         return Box::pin(send_tls::bytes(broker, &stream.tcp, session, bytes)).await;
     }
@@ -39,7 +43,41 @@ pub async fn bytes(broker: &Broker, stream: &Stream, mut bytes: &[u8]) -> io::Re
     Ok(())
 }
 
-pub async fn pieces(broker: &Broker, stream: &Stream, pieces: Vec<Piece>) -> io::Result<()> {
+/// `memory` covers the pieces.
+pub async fn reply(
+    broker: &Broker,
+    stream: &Stream,
+    reply: Vec<Piece>,
+    memory: Reservation,
+) -> io::Result<()> {
+    let overdue = async {
+        sleep(STALL_OVERRUN).await;
+        while !memory.memory().is_overrun() {
+            sleep(STALL_OVERRUN).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        sent = pieces(broker, stream, reply) => sent,
+        () = overdue, if memory.bytes() > 2 * FRUGAL_BYTES || memory.has_turn() => {
+            Err(io::Error::new(ErrorKind::TimedOut, "it was slow to read a reply while limits.memory was overrun"))
+        }
+    }
+}
+
+/// Asks the kernel, since a socket that has taken all so far may have no room for more.
+pub async fn until_writable(broker: &Broker, stream: &TcpStream) -> io::Result<()> {
+    let ask = || match rustix::event::poll(
+        &mut [PollFd::new(stream, PollFlags::OUT)],
+        Some(&Timespec::default()),
+    )? {
+        0 => Err(ErrorKind::WouldBlock.into()),
+        _ => Ok(()),
+    };
+    when_writable(broker, stream, ask).await
+}
+
+async fn pieces(broker: &Broker, stream: &Stream, pieces: Vec<Piece>) -> io::Result<()> {
     if let Some(session) = &stream.tls {
         return send_tls::pieces(broker, &stream.tcp, session, pieces).await;
     }
@@ -148,9 +186,11 @@ pub async fn when_writable<T>(
         result => return result,
     }
     for _ in 0..STALL.as_secs() / STALL_SHORT.as_secs() {
-        match timeout(STALL_SHORT, stream.async_io(Interest::WRITABLE, &mut write)).await {
+        // Boxed, so that it adds nothing to the size of every connection's task.
+        match Box::pin(timeout(STALL_SHORT, stream.async_io(Interest::WRITABLE, &mut write))).await
+        {
             Ok(result) => return result,
-            Err(_) if broker.shared.memory.has_room() => {}
+            Err(_) if !broker.shared.memory.is_nearly_full() => {}
             Err(_) => break,
         }
     }

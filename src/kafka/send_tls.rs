@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use tokio::net::TcpStream;
 
-use super::send::{FRESH, progress, when_writable};
-use super::stream::Session;
+use super::send::{FRESH, progress, until_writable, when_writable};
+use super::tls_session::Session;
 use crate::broker::Broker;
 use crate::log::{FileRange, Piece};
 use crate::stats::Counter;
@@ -20,8 +20,12 @@ thread_local! {
     static PLAINTEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-fn chunk_bytes(broker: &Broker) -> usize {
-    if broker.shared.memory.has_room() { CHUNK_BYTES } else { CHUNK_BYTES_SHORT }
+/// While memory is short, only what the socket will take is encrypted.
+async fn chunk_bytes(broker: &Broker, tcp: &TcpStream) -> io::Result<usize> {
+    if !broker.shared.memory.is_nearly_full() {
+        return Ok(CHUNK_BYTES);
+    }
+    until_writable(broker, tcp).await.map(|()| CHUNK_BYTES_SHORT)
 }
 
 /// `length` bytes have just been encrypted.
@@ -44,9 +48,11 @@ pub async fn bytes(
     broker: &Broker,
     tcp: &TcpStream,
     session: &RefCell<Session>,
-    bytes: &[u8],
+    mut bytes: &[u8],
 ) -> io::Result<()> {
-    for chunk in bytes.chunks(chunk_bytes(broker)) {
+    while !bytes.is_empty() {
+        let chunk;
+        (chunk, bytes) = bytes.split_at(bytes.len().min(chunk_bytes(broker, tcp).await?));
         session.borrow_mut().connection.writer().write_all(chunk)?;
         drain(broker, tcp, session, chunk.len()).await?;
     }
@@ -113,6 +119,7 @@ pub async fn pieces(
 ) -> io::Result<()> {
     let mut unsent = Unsent { pieces: pieces.into(), taken: 0 };
     while let Some(first) = unsent.pieces.front_mut() {
+        let wanted = chunk_bytes(broker, tcp).await?;
         // Reading would block the shard on a page that has left memory while the client was slow.
         if let Piece::File(range) = first
             && range.checked.elapsed() >= FRESH
@@ -126,7 +133,7 @@ pub async fn pieces(
         }
         let length = PLAINTEXT.with_borrow_mut(|chunk| {
             chunk.resize(CHUNK_BYTES, 0);
-            let length = unsent.take(&mut chunk[..chunk_bytes(broker)])?;
+            let length = unsent.take(&mut chunk[..wanted])?;
             session.borrow_mut().connection.writer().write_all(&chunk[..length]).map(|()| length)
         })?;
         drain(broker, tcp, session, length).await?;

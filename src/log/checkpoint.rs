@@ -31,6 +31,7 @@ pub struct Checkpoint {
     /// By shard. A journal that is not listed is needed whole.
     pub floors: BTreeMap<u16, Floor>,
     /// Each an encoded [`LogState`], so that a shard encodes only what has changed.
+    #[serde(deserialize_with = "envelope::ord_map")]
     pub logs: imbl::OrdMap<LogId, Bytes>,
     /// `None` until a start has given the disk one.
     pub timeline: Option<Timeline>,
@@ -130,4 +131,18 @@ pub fn identify(fs: &dyn FileSystem) -> Result<(Option<(Uuid, Uuid)>, bool), Sta
         || list(layout::journals())?.iter().any(|name| layout::parse_journal(name).is_some())
         || list(layout::logs())?.iter().any(|name| layout::parse_log_dir(name).is_some());
     Ok((checkpoint.map(|checkpoint| (checkpoint.node_id, checkpoint.disk_id)), has_logs))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_false_count_of_logs_reserves_nothing() {
+        let with_count = |count: u64| {
+            let body = (0u64, Uuid::nil(), Uuid::nil(), 0u64, true, 0, 0u8, count, false);
+            Checkpoint::decode(&envelope::seal(KIND, &body)).err()
+        };
+        assert_eq!([0, 1 << 50].map(with_count), [None, Some(Unreadable::Invalid)]);
+    }
 }

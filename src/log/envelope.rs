@@ -1,9 +1,11 @@
 //! The wrapping of checkpoints and file headers: kind, format version, length and checksum.
 //! Every later format keeps it, so that damage and newer data are never confused.
 
+use std::collections::BTreeMap;
+
 use bytes::{Buf, BufMut};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::record::crc32c;
 
@@ -44,6 +46,16 @@ pub fn open_with<T>(
         return Err(Unreadable::Newer(version));
     }
     decode(version, body).ok_or(Unreadable::Invalid)
+}
+
+/// For `deserialize_with`. imbl itself reserves room for as many entries as are claimed.
+pub fn ord_map<'de, D, K, V>(stored: D) -> Result<imbl::OrdMap<K, V>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de> + Ord + Clone,
+    V: Deserialize<'de> + Clone,
+{
+    BTreeMap::<K, V>::deserialize(stored).map(imbl::OrdMap::from_iter)
 }
 
 fn checked<'a>(kind: &Kind, sealed: &'a [u8]) -> Option<(u32, &'a [u8])> {

@@ -6,7 +6,16 @@ use serde::{Deserialize, Serialize};
 
 /// Pairs of epoch and first offset, both rising. Never empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Vec<(i32, i64)>")]
 pub struct Epochs(Arc<[(i32, i64)]>);
+
+impl TryFrom<Vec<(i32, i64)>> for Epochs {
+    type Error = &'static str;
+
+    fn try_from(stored: Vec<(i32, i64)>) -> Result<Epochs, Self::Error> {
+        if stored.is_empty() { Err("a log has no leader epoch") } else { Ok(Epochs(stored.into())) }
+    }
+}
 
 impl Epochs {
     /// Offsets before `start` belong to earlier epochs, which are not known one by one.
@@ -63,6 +72,12 @@ impl Epochs {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stored_list_without_an_epoch_is_refused() {
+        assert_eq!(postcard::from_bytes::<Epochs>(&[1, 6, 0]).unwrap().current(), 3);
+        assert!(postcard::from_bytes::<Epochs>(&[0]).is_err());
+    }
 
     #[test]
     fn an_epoch_ends_where_the_next_begins() {

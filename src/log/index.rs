@@ -14,7 +14,7 @@ use crate::record::crc32c;
 
 const KIND: &envelope::Kind = b"weirindx";
 /// The header takes the room of one entry.
-const ENTRY_LEN: usize = 32;
+pub(super) const ENTRY_LEN: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -32,7 +32,7 @@ pub struct IndexEnd {
 }
 
 impl Entry {
-    fn encode(&self, out: &mut Vec<u8>) {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.put_i64(self.point.offset);
         out.put_u32(self.point.position as u32);
@@ -41,7 +41,7 @@ impl Entry {
         out.put_u32(crc32c(&out[start..]));
     }
 
-    fn decode(stored: &[u8; ENTRY_LEN]) -> Entry {
+    pub(super) fn decode(stored: &[u8; ENTRY_LEN]) -> Entry {
         let mut fields = &stored[..];
         let point = Point { offset: fields.get_i64(), position: fields.get_u32().into() };
         Entry { point, max_timestamp_before: fields.get_i64(), arrival: fields.get_i64() }
@@ -75,7 +75,7 @@ impl Index {
     }
 }
 
-fn header() -> Vec<u8> {
+pub(super) fn header() -> Vec<u8> {
     let mut header = envelope::seal(KIND, &());
     header.resize(ENTRY_LEN, 0);
     header

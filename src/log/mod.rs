@@ -13,6 +13,8 @@ mod disks;
 pub mod envelope;
 mod epochs;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod index;
 pub mod journal;
 mod layout;
@@ -110,6 +112,8 @@ pub enum AppendError {
     NoTransaction,
     #[error("the batch is not transactional, but its producer has an open transaction")]
     InTransaction,
+    #[error("the partitions remember as many producers as limits.producer_ids allows")]
+    TooManyProducers,
     #[error("offset {offset} is not between 0 and the high watermark, {end}")]
     OutOfRange { offset: i64, end: i64 },
     #[error("the topic's cleanup.policy is compact alone")]

@@ -11,6 +11,10 @@ use crate::record::Header;
 const BATCHES_KEPT: usize = 5;
 /// For each log. Past it, the producer that has been quiet longest is forgotten.
 const PRODUCERS_MAX: usize = 50_000;
+/// What a log may have even when the broker has all the producers that it may.
+const PRODUCERS_ALWAYS: usize = 4;
+/// Then one that has been quiet for this long makes way. Clients give up a retry far sooner.
+const MAKES_WAY_MS: i64 = 15 * 60 * 1000;
 /// By arrival, so that a producer's own clock does not matter.
 const EXPIRY_MS: i64 = 24 * STEP_MS_MAX;
 /// The most that one gap between batches counts, so that a long silence expires nobody.
@@ -104,6 +108,35 @@ impl Producers {
         Ok(None)
     }
 
+    pub fn count(&self) -> usize {
+        self.known.len()
+    }
+
+    /// For when the broker may remember no more: the batch's producer is known, or takes another's place.
+    pub fn make_way(
+        &mut self,
+        batch: Header,
+        now_ms: i64,
+        transactions: &Transactions,
+    ) -> Result<(), AppendError> {
+        let id = batch.producer_id();
+        if id < 0
+            || batch.is_control()
+            || self.known.len() < PRODUCERS_ALWAYS
+            || self.known.contains_key(&id)
+        {
+            return Ok(());
+        }
+        let age_ms = self.age_ms + (now_ms - self.last_arrival).clamp(0, STEP_MS_MAX);
+        let mut quiet =
+            self.known.iter().take_while(|(_, known)| age_ms - known.heard_at_age >= MAKES_WAY_MS);
+        let (&oldest, _) = quiet
+            .find(|&(&id, _)| !transactions.awaits_marker(id))
+            .ok_or(AppendError::TooManyProducers)?;
+        self.known.remove(&oldest);
+        Ok(())
+    }
+
     pub fn facts(&self, transactions: &Transactions) -> Vec<ProducerFacts> {
         let facts = |(&id, producer): (&i64, &Producer)| {
             let last = producer.batches.last().filter(|last| last.last_offset_delta >= 0);
@@ -183,6 +216,25 @@ mod tests {
         builder.producer(producer, 0, sequence);
         builder.push(0, None, Some(b"stamped in 1970"), &[]);
         builder.finish()
+    }
+
+    #[test]
+    fn at_the_limit_only_a_producer_that_has_long_been_quiet_makes_way() {
+        let (mut producers, none) = (Producers::default(), Transactions::default());
+        let mut arrive = |id, now_ms| {
+            let batch = batch(id, 0);
+            let header = Header::parse(&batch).unwrap();
+            producers
+                .make_way(header, now_ms, &none)
+                .map(|()| producers.record(header, now_ms, &none))
+                .is_ok()
+        };
+        assert_eq!(
+            [1, 2, 3, 4, 5, 1].map(|id| arrive(id, 0)),
+            [true, true, true, true, false, true]
+        );
+        assert_eq!([MAKES_WAY_MS - 1, MAKES_WAY_MS].map(|now_ms| arrive(5, now_ms)), [false, true]);
+        assert_eq!(Vec::from_iter(producers.known.keys().copied()), [3, 4, 1, 5]);
     }
 
     #[test]

@@ -156,12 +156,11 @@ fn storage_error(error: io::Error) -> ReadError {
 pub fn first_at_or_after(batch: &[u8], timestamp: i64, from: i64) -> Option<FoundOffset> {
     let header = Header::parse(batch).filter(|header| header.max_timestamp() >= timestamp)?;
     let (leader_epoch, mut found) = (header.leader_epoch(), None);
-    let walked = record::for_each_record(batch, |record| {
-        if record.timestamp < timestamp || record.offset < from {
+    let walked = record::for_each_time(batch, |offset, time| {
+        if time < timestamp || offset < from {
             return ControlFlow::Continue(());
         }
-        found =
-            Some(FoundOffset { offset: record.offset, timestamp: record.timestamp, leader_epoch });
+        found = Some(FoundOffset { offset, timestamp: time, leader_epoch });
         ControlFlow::Break(())
     });
     walked.ok().and(found)

@@ -75,7 +75,7 @@ impl<'a> Scanner<'a> {
 
     fn find_after_damage(&mut self, known: Point) -> Result<Option<Point>> {
         let damaged = self.at;
-        let offsets = damaged.offset + 1..=known.offset - 1;
+        let offsets = damaged.offset.saturating_add(1)..=known.offset.saturating_sub(1);
         // Most damage spares the length, and following it cannot be misled by a record's contents.
         let stated = self.load(damaged.position, HEADER_LEN)?.and_then(Header::parse);
         if let Some(size) = stated.and_then(Header::size)
@@ -156,5 +156,25 @@ impl<'a> Scanner<'a> {
         }
         let from = (position - self.buffered.start) as usize;
         Ok((end <= self.buffered.end).then(|| &self.buffer[from..from + length]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::sim::{Image, SimulatedDisk};
+    use crate::disk::{FileSystem, Open};
+
+    /// No CRC covers a base offset, so damage can make it anything.
+    #[test]
+    fn damage_after_the_last_possible_offset_ends_the_scan() {
+        let disk = SimulatedDisk::new(Image::default(), 0);
+        let (file, epochs) = (disk.open("log".as_ref(), Open::Create).unwrap(), Epochs::new(0, 0));
+        file.write_at(&[vec![7; 100].into()], 0).unwrap();
+        let [from, end] = [0, 100].map(|position| Point { position, offset: i64::MAX });
+        let mut scanner = Scanner::new(&*file, &epochs, from, end.position);
+        assert!(
+            matches!(scanner.next_before(end), Ok(Step::Damage(range)) if range == (from..end))
+        );
     }
 }

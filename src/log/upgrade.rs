@@ -32,7 +32,7 @@ pub fn checkpoint(body: &[u8]) -> Option<Checkpoint> {
     })
 }
 
-fn log_state(encoded: &[u8]) -> Option<Bytes> {
+pub(super) fn log_state(encoded: &[u8]) -> Option<Bytes> {
     let (start_offset, next_offset, epochs, producers, segments): LogState1 =
         postcard::from_bytes(encoded).ok()?;
     let segment = |(base_offset, end, max_timestamp, first_arrival, last_arrival, index)| Segment {

@@ -12,6 +12,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 
+use super::places::Places;
 use super::{Node, NodeError, metrics};
 use crate::config::{Config, Listener};
 use crate::kafka::{self, Credentials, Entrance};
@@ -78,8 +79,7 @@ struct Door {
 #[derive(Default)]
 pub struct Doors {
     open: RefCell<Vec<Door>>,
-    /// Each connection holds a reference.
-    places: Arc<()>,
+    places: Places,
 }
 
 pub fn bind_all(config: &Config) -> Result<Vec<Bound>, NodeError> {
@@ -136,7 +136,7 @@ fn bind_one(plan: Plan, entrance: Arc<Entrance>) -> io::Result<Bound> {
 
 impl Doors {
     pub fn connections(&self) -> usize {
-        Arc::strong_count(&self.places) - 1
+        self.places.count()
     }
 
     /// Those that speak Kafka's protocol.
@@ -261,15 +261,23 @@ async fn hand_over(
     peer: SocketAddr,
     shard: u16,
 ) -> io::Result<()> {
-    let limit = node.shared.config.load().limits.connections;
-    if node.doors.connections() >= limit {
-        let message = format!("client at {}: refused, as limits.connections is {limit}", peer.ip());
-        node.shared.stats[0].report(EventKind::Refused, message);
-        return Ok(());
+    let (bytes, config) = (entrance.load().connection_bytes(), node.shared.config.load_full());
+    let place = match node.doors.places.take(peer.ip(), bytes, &config.limits) {
+        Ok(place) => place,
+        Err(limit) => {
+            let message = format!("client at {}: refused, as {limit}", peer.ip());
+            node.shared.stats[0].report(EventKind::Refused, message);
+            return Ok(());
+        }
+    };
+    if let Some((receive, send)) = place.buffers {
+        rustix::net::sockopt::set_socket_recv_buffer_size(&stream, receive)?;
+        rustix::net::sockopt::set_socket_send_buffer_size(&stream, send)?;
     }
-    let (stream, place) = (stream.into_std()?, node.doors.places.clone());
+    let stream = stream.into_std()?;
     let serve = async move |broker| {
-        kafka::serve(broker, stream, entrance).await;
+        // Boxed, or the task would hold room for it twice.
+        Box::pin(kafka::serve(broker, stream, entrance)).await;
         drop(place);
     };
     drop(node.shared.send(shard, serve).await);

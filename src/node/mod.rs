@@ -14,6 +14,7 @@ mod listen;
 mod logging;
 mod metrics;
 mod mount_note;
+mod places;
 mod reload;
 mod settings;
 mod shards;

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::disk::FileSystem;
-use crate::log::{DiskId, DiskSet, LogId, Seats, StartError, Twins, envelope, sync_root};
+use crate::log::{
+    DISKS_MAX, DiskId, DiskSet, LogId, Seats, StartError, Twins, envelope, sync_root,
+};
 
 const KIND: &envelope::Kind = b"weirrost";
 const NAMES: [&str; 2] = ["roster.a", "roster.b"];
@@ -47,6 +49,7 @@ pub struct Roster {
     /// By [`DiskId`].
     pub members: Vec<Member>,
     /// By topic and partition. A log that is not listed has the default.
+    #[serde(deserialize_with = "envelope::ord_map")]
     pub(crate) seats: imbl::OrdMap<Uuid, Arc<Vec<Seats>>>,
 }
 
@@ -61,6 +64,14 @@ impl Roster {
     /// A node that has never had a second disk needs none.
     pub fn is_stored(&self) -> bool {
         self.members.len() > 1
+    }
+
+    /// Whether every disk that it names is a member.
+    fn is_coherent(&self) -> bool {
+        let Some(all) = (self.members.len() <= DISKS_MAX).then(|| self.disks_that(|_| true)) else {
+            return false;
+        };
+        self.listed().all(|(_, seats)| all.covers(seats.in_sync | seats.wanted))
     }
 
     pub fn disks_that(&self, holds: impl Fn(&Member) -> bool) -> DiskSet {
@@ -164,6 +175,13 @@ pub struct Ballot {
     pub roster: Roster,
 }
 
+impl Ballot {
+    fn decode(stored: &[u8]) -> Result<Ballot, envelope::Unreadable> {
+        let ballot: Ballot = envelope::open(KIND, stored)?;
+        ballot.roster.is_coherent().then_some(ballot).ok_or(envelope::Unreadable::Invalid)
+    }
+}
+
 /// A voter's files. Its methods block.
 pub struct RosterFile {
     twins: Twins,
@@ -172,12 +190,9 @@ pub struct RosterFile {
 
 impl RosterFile {
     pub fn load(fs: &dyn FileSystem) -> Result<(RosterFile, Option<Ballot>), StartError> {
-        let loaded = Twins::load(
-            fs,
-            NAMES,
-            |stored| envelope::open::<Ballot>(KIND, stored),
-            |ballot| (ballot.roster.number, ballot.roster.promised),
-        )?;
+        let loaded = Twins::load(fs, NAMES, Ballot::decode, |ballot| {
+            (ballot.roster.number, ballot.roster.promised)
+        })?;
         Ok((RosterFile { twins: loaded.twins, are_named: false }, loaded.newest))
     }
 
@@ -200,6 +215,20 @@ impl RosterFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_roster_that_names_a_disk_which_it_lacks_is_unreadable() {
+        let is_readable = |members, in_sync| {
+            let member =
+                Member { id: Uuid::nil(), path: PathBuf::new(), membership: Membership::Active };
+            let mut roster = Roster { members: vec![member; members], ..Roster::default() };
+            roster.seat(LogId::CATALOG, Seats { in_sync, ..Seats::default() });
+            Ballot::decode(&envelope::seal(KIND, &(Uuid::nil(), roster))).is_ok()
+        };
+        let second = DiskSet::of(DiskId(1));
+        let cases = [(2, second), (1, second), (DISKS_MAX + 1, second)];
+        assert_eq!(cases.map(|(n, disks)| is_readable(n, disks)), [true, false, false]);
+    }
 
     #[test]
     fn every_start_meets_a_voter_of_every_version_that_counted() {

@@ -171,7 +171,7 @@ pub(super) fn set<const N: usize>(batch: &mut [u8], at: usize, value: [u8; N]) {
 }
 
 /// Sets the length and the CRC of `batch`, which is exactly one batch.
-pub(super) fn seal(batch: &mut [u8]) {
+pub fn seal(batch: &mut [u8]) {
     let length = i32::try_from(batch.len() - PREFIX_LEN).expect("a batch is below 2 GiB");
     set(batch, at::LENGTH, length.to_be_bytes());
     let crc = crc32c(&batch[at::ATTRIBUTES..]);

@@ -21,13 +21,13 @@ mod walk;
 
 pub use builder::Builder;
 pub use codec::{Codec, Levels, UnknownCodec};
-pub use header::{HEADER_LEN, Header, batches, crc_matches, crc32c};
+pub use header::{HEADER_LEN, Header, batches, crc_matches, crc32c, seal};
 pub use invalid::Invalid;
 pub use marker::{Verdict, marker, verdict_of};
 pub use partitioner::partition_for_key;
 pub use rewrite::{empty_batch, retain, widen, with_delete_horizon};
 pub use validate::{Checked, Rules, validate};
-pub use walk::{Record, for_each_record};
+pub use walk::{Record, for_each_record, for_each_time};
 
 /// The most that the records of one batch may expand to.
 pub const PLAIN_BYTES_MAX: usize = 128 << 20;

@@ -126,6 +126,15 @@ impl<F> Fields<F> {
         })
     }
 
+    /// The record's offset and time.
+    fn place(&self, header: Header<'_>) -> (i64, i64) {
+        let timestamp = match header.has_log_append_time() {
+            true => header.max_timestamp(),
+            false => header.base_timestamp().wrapping_add(self.timestamp_delta),
+        };
+        (header.base_offset().wrapping_add(self.offset_delta.into()), timestamp)
+    }
+
     /// Checks that the headers fill the rest of the record exactly.
     #[inline(always)]
     pub fn skip_headers(&self, mut rest: impl Body) -> Option<()> {
@@ -239,13 +248,9 @@ impl<F: FnMut(Record<'_>) -> ControlFlow<()>> Visitor for Reader<'_, F> {
         let fields = Fields::read(&mut body)
             .filter(|fields| fields.skip_headers(body).is_some())
             .ok_or(Invalid::MalformedRecord { index })?;
-        let timestamp = if self.header.has_log_append_time() {
-            self.header.max_timestamp()
-        } else {
-            self.header.base_timestamp().wrapping_add(fields.timestamp_delta)
-        };
+        let (offset, timestamp) = fields.place(self.header);
         Ok((self.visit)(Record {
-            offset: self.header.base_offset().wrapping_add(fields.offset_delta.into()),
+            offset,
             timestamp,
             key: fields.key,
             value: fields.value,
@@ -260,5 +265,34 @@ impl<F: FnMut(Record<'_>) -> ControlFlow<()>> Visitor for Reader<'_, F> {
         body.read(body.left, |piece| joined.extend_from_slice(piece))
             .ok_or(Invalid::MalformedRecord { index })?;
         self.whole(index, &joined)
+    }
+}
+
+/// As [`for_each_record`], with only offsets and times. However large a record is, it takes no memory.
+pub fn for_each_time(
+    batch: &[u8],
+    visit: impl FnMut(i64, i64) -> ControlFlow<()>,
+) -> Result<(), Invalid> {
+    let (header, size) = Header::of_whole_batch(batch)?;
+    walk(header, &batch[HEADER_LEN..size], PLAIN_BYTES_MAX, &mut Skimmer(header, visit)).map(drop)
+}
+
+struct Skimmer<'a, F>(Header<'a>, F);
+
+impl<F: FnMut(i64, i64) -> ControlFlow<()>> Skimmer<'_, F> {
+    fn skim(&mut self, index: i32, mut body: impl Body) -> Step {
+        let fields = Fields::read(&mut body).filter(|fields| fields.skip_headers(body).is_some());
+        let (offset, timestamp) = fields.ok_or(Invalid::MalformedRecord { index })?.place(self.0);
+        Ok((self.1)(offset, timestamp))
+    }
+}
+
+impl<F: FnMut(i64, i64) -> ControlFlow<()>> Visitor for Skimmer<'_, F> {
+    fn whole(&mut self, index: i32, body: &[u8]) -> Step {
+        self.skim(index, body)
+    }
+
+    fn spanning(&mut self, index: i32, body: Spanning<'_, '_>) -> Step {
+        self.skim(index, body)
     }
 }

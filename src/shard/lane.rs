@@ -44,6 +44,8 @@ pub struct Knobs {
     pub write_size: u64,
     /// For all tail buffers together.
     pub tail_bytes_max: usize,
+    /// Over all partitions of the shard.
+    pub producers_max: usize,
     pub compaction_memory: usize,
     /// Bytes a second. `None` is unlimited.
     pub compaction_rate: Option<u64>,

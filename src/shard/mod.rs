@@ -49,6 +49,8 @@ pub use state_log::{Copies, StateLog};
 pub use watch::{Mailbox, Watch};
 
 const LOADS_PER_TURN: usize = 256;
+/// At the limit on producers, those of partitions that have gone are noticed this soon.
+const PRODUCER_RECOUNT_MS: i64 = 1000;
 
 /// What a shard asks of the catalog and the roster.
 pub trait Directory {
@@ -92,6 +94,9 @@ pub struct Shard {
     cleaner: Cleaner,
     scrub_asked_ms: Cell<Option<i64>>,
     scrubs: Cell<usize>,
+    /// No fewer than its partitions remember, and when that was last counted exactly.
+    producers: Cell<usize>,
+    producers_counted_ms: Cell<i64>,
     stopping: Cell<bool>,
     /// Every stored partition of this shard has been loaded.
     loaded_all: Cell<bool>,
@@ -121,6 +126,8 @@ impl Shard {
             cleaner: Cleaner::default(),
             scrub_asked_ms: Cell::new(None),
             scrubs: Cell::new(0),
+            producers: Cell::new(0),
+            producers_counted_ms: Cell::new(0),
             stopping: Cell::new(false),
             loaded_all: Cell::new(false),
         });
@@ -161,6 +168,7 @@ impl Shard {
         }
         let copies = lanes.into_iter().map(|lane| (lane.clone(), lane.store.log_state(log)));
         let partition = Partition::new(log, copies, seats, self.now_ms());
+        self.producers.update(|count| count + partition.sequencer.borrow().producers.count());
         self.partitions.borrow_mut().insert(log, partition.clone());
         Ok(partition)
     }
@@ -183,7 +191,7 @@ impl Shard {
         now_ms: i64,
     ) -> Result<(Admission, Commit), AppendError> {
         let room = self.admits(&partition, terms.min_in_sync, now_ms);
-        let admission = partition.sequencer.borrow_mut().admit(&mut batch, room, now_ms)?;
+        let admission = self.sequence(&partition, &mut batch, room, now_ms)?;
         if admission.duplicate {
             self.stats.add(Counter::DuplicateBatches, 1);
         } else {
@@ -198,6 +206,30 @@ impl Shard {
             replicas.iter().for_each(|replica| replica.lane.append(replica, &batch, rolls, now_ms));
         }
         Ok((admission, Commit::new(partition, admission.next_offset).on_terms(terms.min_in_sync)))
+    }
+
+    /// Gives a batch its offsets, within the limit on producers.
+    fn sequence(
+        &self,
+        partition: &Partition,
+        batch: &mut Checked,
+        room: Result<(), AppendError>,
+        now_ms: i64,
+    ) -> Result<Admission, AppendError> {
+        let is_full = || self.producers.get() >= self.knobs.get().producers_max;
+        if is_full() && now_ms - self.producers_counted_ms.get() >= PRODUCER_RECOUNT_MS {
+            let count = |partition: &Rc<Partition>| partition.sequencer.borrow().producers.count();
+            self.producers.set(self.partitions.borrow().values().map(count).sum());
+            self.producers_counted_ms.set(now_ms);
+        }
+        let sequencer = &mut *partition.sequencer.borrow_mut();
+        let before = sequencer.producers.count();
+        if is_full() {
+            sequencer.producers.make_way(batch.header(), now_ms, &sequencer.transactions)?;
+        }
+        let admission = sequencer.admit(batch, room, now_ms);
+        self.producers.update(|count| (count + sequencer.producers.count()).saturating_sub(before));
+        admission
     }
 
     fn count(&self, partition: &Partition, batch: &Checked) {

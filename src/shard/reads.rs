@@ -12,13 +12,13 @@ use super::lane::Lane;
 use super::replica::Replica;
 use super::{Partition, Shard, Watch};
 use crate::log::{
-    AppendError, Arrival, DiskId, DiskSet, FoundOffset, Limit, LogId, LogPosition, ReadError,
-    Records, SegmentView, Source, Store, first_at_or_after,
+    AppendError, Arrival, DiskId, DiskSet, FoundOffset, Limit, LogId, LogPosition, Piece,
+    ReadError, Records, SegmentView, Source, Store, first_at_or_after,
 };
 use crate::record::{self, NO_TIMESTAMP};
 use crate::stats::{EventKind, Stats};
 
-/// The most that one call takes from tail buffers. A slow reader keeps it from being freed.
+/// The most that one call takes from tail buffers, or copies from the files of one disk. A slow reader keeps it from being freed.
 const MEMORY_BYTES_MAX: u64 = 8 << 20;
 
 pub struct Read {
@@ -385,14 +385,16 @@ fn read_each(
     total: Limit,
 ) -> Vec<(usize, Result<Records, ReadError>)> {
     let mut budget = Budget(total);
-    let mut results = Vec::new();
+    let (mut results, mut copied) = (Vec::new(), 0);
     for read in reads {
         let result = read.view.read(store, stats, read.offsets, budget.limit(read.max_bytes));
         let starved = result.as_ref().is_ok_and(|records| records.bytes == 0);
         result.iter().for_each(|records| budget.spend(records));
+        let pieces = result.iter().flat_map(|records| &records.pieces);
+        copied += pieces.map(Piece::memory_bytes).sum::<usize>() as u64;
         results.push((read.index, result));
         // The reply is full, and the rest need not be opened to learn that.
-        if starved && budget.0.bytes < read.max_bytes {
+        if (starved && budget.0.bytes < read.max_bytes) || copied >= MEMORY_BYTES_MAX {
             break;
         }
     }

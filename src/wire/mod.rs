@@ -5,6 +5,7 @@
 pub mod api;
 pub mod consumer;
 pub mod fetch;
+mod metered;
 pub mod pem;
 pub mod produce;
 mod reader;
@@ -19,6 +20,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 use uuid::Uuid;
 
 use crate::record::Invalid;
+use metered::{FIELDS_MAX, Metered};
 use reader::Reader;
 use writer::Writer;
 
@@ -73,9 +75,20 @@ pub fn request_header(frame: &mut Bytes) -> Result<RequestHeader, Malformed> {
 ///
 /// A false array count can reserve a few hundred times the size of `body`, so cap that first.
 pub fn decode<M: Decodable>(body: &mut Bytes, version: i16) -> Result<M, Malformed> {
-    M::decode(body, version).map_err(|error| {
-        Malformed(format!("cannot read {} version {version}: {error:#}", name_of::<M>()))
+    M::decode(body, version).map_err(|error| unreadable::<M>(version, error))
+}
+
+/// As [`decode`], within a limit on fields. What a false count reserves is never touched.
+pub fn decode_request<M: Decodable>(body: &mut Bytes, version: i16) -> Result<M, Malformed> {
+    let mut metered = Metered { bytes: body, fields_left: FIELDS_MAX };
+    M::decode(&mut metered, version).map_err(|error| match metered.fields_left {
+        0 => unreadable::<M>(version, format!("it has more than {FIELDS_MAX} fields")),
+        _ => unreadable::<M>(version, error),
     })
+}
+
+fn unreadable<M>(version: i16, cause: impl std::fmt::Display) -> Malformed {
+    Malformed(format!("cannot read {} version {version}: {cause:#}", name_of::<M>()))
 }
 
 /// Appends the length prefix, the header and the body. On failure `out` is as it was.

@@ -8,6 +8,7 @@ mod damage;
 mod full_disk;
 mod io_paths;
 mod kills;
+mod limits;
 mod many_segments;
 mod startup;
 mod upgrade;

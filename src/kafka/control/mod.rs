@@ -118,7 +118,7 @@ impl<'a> Exchange<'a> {
         handler: impl FnOnce(&'a Context<'a>, R) -> F,
     ) -> Result<(), Malformed> {
         let version = self.header.version;
-        let request: R = wire::decode(&mut self.body, version)?;
+        let request: R = wire::decode_request(&mut self.body, version)?;
         let response = match request.denial(self.context) {
             Some(denial) => denial,
             None => handler(self.context, request).await?,

@@ -54,7 +54,7 @@ pub fn catalog_error(error: &CatalogError) -> ResponseError {
         InvalidReplicationFactor(_) => ResponseError::InvalidReplicationFactor,
         InvalidAssignment(_) => ResponseError::InvalidReplicaAssignment,
         InvalidSetting(_) => ResponseError::InvalidConfig,
-        PartitionLimit { .. } => ResponseError::PolicyViolation,
+        PartitionLimit { .. } | TopicLimit(_) => ResponseError::PolicyViolation,
         Storage(_) => ResponseError::KafkaStorageError,
     }
 }

@@ -15,8 +15,8 @@ use crate::log::{LogId, Point, Span};
 use crate::record::crc32c;
 
 const KIND: &envelope::Kind = b"weirjrnl";
-const LABEL_LEN: usize = 48;
-const ENTRY_LEN: usize = 48;
+pub(super) const LABEL_LEN: usize = 48;
+pub(super) const ENTRY_LEN: usize = 48;
 
 /// Stored twice in the first block of a file, each time the file is taken into use.
 #[derive(Clone, Copy, Serialize, Deserialize)]

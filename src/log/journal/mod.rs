@@ -3,6 +3,8 @@
 
 mod files;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub(super) mod replay;
 
 use serde::{Deserialize, Serialize};

@@ -81,7 +81,7 @@ fn a_member_may_offer_only_so_many_protocols() {
 
 #[test]
 fn large_joins_that_wait_do_not_keep_out_the_join_that_they_wait_for() {
-    let Some((_broker, topic, mut group)) = start_own("[limits]\nmemory = \"32MiB\"") else {
+    let Some((_broker, topic, mut group)) = start_own("[limits]\nmemory = \"16MiB\"") else {
         return;
     };
     let large = |mut member: Classic| {
@@ -89,10 +89,10 @@ fn large_joins_that_wait_do_not_keep_out_the_join_that_they_wait_for() {
         member
     };
     let mut leader = large(Classic::new(&group, &topic)).lead(&topic);
-    let mut crowd = Vec::from_iter((0..24).map(|_| large(Classic::new(&group, &topic))));
+    let mut crowd = Vec::from_iter((0..12).map(|_| large(Classic::new(&group, &topic))));
     crowd.iter_mut().for_each(Classic::begin_join);
-    wait_for(|| group.describe_at(6).members.len() == 25);
-    assert_eq!(leader.join().members.len(), 25);
+    wait_for(|| group.describe_at(6).members.len() == 13);
+    assert_eq!(leader.join().members.len(), 13);
     for mut member in crowd {
         assert_eq!(member.c.receive::<JoinGroupRequest>().generation_id, leader.generation);
     }

@@ -48,7 +48,7 @@ pub async fn begin(
     mut memory: Reservation,
 ) -> Result<InFlight, Malformed> {
     let (started, RequestHeader { version, correlation_id, .. }) = (Instant::now(), header);
-    let request: OffsetCommitRequest = wire::decode(&mut body, *version)?;
+    let request: OffsetCommitRequest = wire::decode_request(&mut body, *version)?;
     let group = kept(&request.group_id)?;
     let (commit, response) = match request.denial(context) {
         Some(denial) => (Commit::default(), denial),

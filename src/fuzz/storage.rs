@@ -1,0 +1,72 @@
+//! The files of a data directory. Checksums are put right first, so that an input gets past them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{Parser, Target, batches::batch, texts};
+use crate::disk::sim::{Image, SimulatedDisk};
+use crate::disk::{File, FileSystem, Open};
+use crate::log::fuzz::{self as log, reseal};
+use crate::log::journal::fuzz as journal;
+use crate::log::{DiskId, DiskSet, LogId, Seats};
+use crate::placement::{Member, Membership, Roster, RosterFile};
+use crate::record::Codec;
+
+pub const STORAGE: Target = Target(&[
+    Parser { parse: log::checkpoint, seeds: || log::checkpoint_seeds(&batch(Codec::None)) },
+    Parser { parse: log::log_state, seeds: || log::log_state_seeds(&batch(Codec::None)) },
+    Parser { parse: roster, seeds: roster_seeds },
+    Parser { parse: journal::file_header, seeds: journal::file_header_seeds },
+    Parser { parse: journal::rounds, seeds: journal::round_seeds },
+    Parser { parse: log::index, seeds: log::index_seeds },
+    Parser { parse: segment, seeds: || log::segment_seeds(&batch(Codec::None)) },
+    Parser {
+        parse: log::file_name,
+        seeds: || {
+            let dir = LogId::CATALOG.to_string();
+            texts(&["00000000000000000090.7.log", "00000000000000000000.idx", "1-2.journal", &dir])
+        },
+    },
+]);
+
+const ROSTER: &str = "roster.a";
+
+fn disk_with(name: &str, bytes: Vec<u8>) -> (Arc<SimulatedDisk>, Arc<dyn File>) {
+    let disk = SimulatedDisk::new(Image::default(), 0);
+    disk.state().keeps_no_history = true;
+    let file = disk.open(Path::new(name), Open::Create).expect("the disk works");
+    file.write_at(&[bytes.into()], 0).expect("the disk works");
+    (disk, file)
+}
+
+fn segment(bytes: &[u8]) -> bool {
+    log::segment(&*disk_with("segment", log::reseal_batches(bytes)).1)
+}
+
+/// Every disk that an accepted roster names is one of its members.
+fn roster(bytes: &[u8]) -> bool {
+    let loaded = RosterFile::load(&*disk_with(ROSTER, reseal(bytes)).0);
+    let Ok((_, Some(ballot))) = loaded else { return false };
+    let (mut roster, mut named) = (ballot.roster, DiskSet::default());
+    for (log, seats) in roster.listed() {
+        assert_eq!(roster.seats(log), seats);
+        named = named | seats.in_sync | seats.wanted;
+    }
+    (named | roster.disks()).iter().for_each(|disk| _ = roster.path(disk));
+    roster.drop_disks(roster.named("b"));
+    true
+}
+
+fn roster_seeds() -> Vec<Vec<u8>> {
+    let member =
+        |path: &str| Member { id: Uuid::max(), path: path.into(), membership: Membership::Active };
+    let mut roster = Roster { members: vec![member("/a"), member("/b")], ..Roster::default() };
+    let both = DiskSet::of(DiskId(0)).with(DiskId(1));
+    roster.seat(LogId::groups(2), Seats { wanted: both, in_sync: both, reached: 2 });
+    let (disk, file) = disk_with(ROSTER, Vec::new());
+    let (mut voter, _) = RosterFile::load(&*disk).expect("the disk works");
+    voter.write(&*disk, Uuid::max(), &roster).flatten().expect("the disk works");
+    vec![file.read_range(0..256).expect("the disk works").0.into()]
+}
