@@ -26,6 +26,12 @@ pub enum Expected {
     Token,
 }
 
+/// What a request other than Produce takes once decoded, with its reply. Decoding stops after so
+/// many fields, which sets the ceiling.
+pub fn decoded_bytes(size: usize) -> usize {
+    (size * 32).min(64 << 20)
+}
+
 /// Of the frame at the front of `bytes`, with its prefix. `None` until enough has come to tell.
 pub fn frame_size(
     bytes: &[u8],

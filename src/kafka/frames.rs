@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::frame_size::{Expected, PREFIX_LEN, frame_size};
+use super::frame_size::{Expected, PREFIX_LEN, decoded_bytes, frame_size};
 use super::pace::{Pace, STRIDE_BYTES, Standing};
 use super::stream::Stream;
 use crate::broker::{Memory, Reservation, STEP_BYTES};
@@ -44,7 +44,7 @@ struct Need {
     /// It has enough room already.
     is_met: bool,
     step: usize,
-    /// The size of the request, and how much of it is still to come.
+    /// What the request will take, and how much of it is still to come.
     whole: usize,
     missing: usize,
 }
@@ -78,6 +78,10 @@ impl Frames {
 
     fn frame_size(&self) -> Result<Option<usize>, Malformed> {
         frame_size(&self.buffer, self.expects, self.produce_bytes_max)
+    }
+
+    fn is_produce(&self) -> bool {
+        self.buffer.get(PREFIX_LEN..PREFIX_LEN + 2).is_none_or(|key| key == [0, 0])
     }
 
     /// Whether the connection has been busy with an unfinished request since the last call.
@@ -172,7 +176,11 @@ impl Frames {
         let is_met = self.buffer.capacity() - length >= enough;
         // Over TLS, a request's size shows only when all of its first record has been taken in.
         let (whole, missing) = match (size, stream.long_record()) {
-            (Some(size), _) => (size, missing),
+            (Some(size), _) if self.is_produce() || missing <= stream.unread_bytes() => {
+                (size, missing)
+            }
+            // Its turn must last through decoding, or such requests would pile up between two turns.
+            (Some(size), _) => (decoded_bytes(size), missing),
             (None, Some(record @ FULL_RECORD_BYTES..)) => (STEP_BYTES, record),
             (None, record) => (record.unwrap_or(0), record.unwrap_or(0)),
         };

@@ -10,17 +10,13 @@ use tokio::time::timeout_at;
 use super::{Closed, Connection, LOGIN_TOO_SLOW};
 use crate::broker::{Caller, Reservation, STEP_BYTES};
 use crate::kafka::control::groups::commit;
-use crate::kafka::frame_size::Expected;
+use crate::kafka::frame_size::{Expected, decoded_bytes};
 use crate::kafka::frames::Frames;
 use crate::kafka::stream::Stream;
 use crate::kafka::{Context, control, fetch, produce, send};
 use crate::log::Piece;
 use crate::wire::{self, Malformed, RequestHeader};
 
-/// A decoded request and its reply take up to this many times the request's size.
-const DECODED_FACTOR: usize = 32;
-/// And about this much at most, since decoding stops after so many fields.
-const DECODED_BYTES_MAX: usize = 64 << 20;
 const CLIENT_ID_BYTES_KEPT: usize = 1024;
 const CLIENT_ID_BYTES_LOGGED: usize = 128;
 /// Requests this small, about a catalog this small, are answered even past the memory limit.
@@ -29,10 +25,6 @@ const SMALL_CATALOG_MAX: usize = 1000;
 
 /// How long its quota holds the client back.
 type Throttle = Duration;
-
-fn decoded_bytes(body: &[u8]) -> usize {
-    (body.len() * DECODED_FACTOR).min(DECODED_BYTES_MAX)
-}
 
 impl Connection {
     /// Neither sending without a pause nor leaving replies unread puts off the time to log in.
@@ -134,7 +126,7 @@ impl Connection {
         body: Bytes,
         mut memory: Reservation,
     ) -> Result<Throttle, Closed> {
-        let needed = decoded_bytes(&body);
+        let needed = decoded_bytes(body.len());
         let must_wait = body.len() > SMALL_BYTES_MAX && !memory.may_grow(needed, needed);
         // A commit in flight may have the turn that this one would wait for.
         if must_wait || !self.produces.is_empty() {
@@ -151,7 +143,7 @@ impl Connection {
     /// What a request must have room or a turn for. `None` if it is answered whatever others do.
     fn bytes_to_wait_for(&self, key: ApiKey, body: &[u8]) -> Option<usize> {
         use ApiKey::*;
-        let needed = (body.len() > SMALL_BYTES_MAX).then(|| decoded_bytes(body));
+        let needed = (body.len() > SMALL_BYTES_MAX).then(|| decoded_bytes(body.len()));
         let is_overrun = || self.held.memory().is_overrun();
         // These replies grow with what the broker holds.
         let listed = match key {
@@ -187,7 +179,9 @@ impl Connection {
         self.finish_in_flight(stream).await?;
         if !memory.memory().has_room() {
             // A client that does not read should wait for its reply to be made, and not hold it.
-            memory.end_turn();
+            if body.len() <= SMALL_BYTES_MAX {
+                memory.end_turn();
+            }
             send::until_writable(&self.broker, &stream.tcp).await?;
         }
         let started = Instant::now();
@@ -202,7 +196,7 @@ impl Connection {
             // It waits for other clients, whose requests may need the turn.
             memory.end_turn();
         } else {
-            memory.grow(decoded_bytes(&body));
+            memory.grow(decoded_bytes(body.len()));
         }
         let (mut sessions, mut out) = (std::mem::take(&mut self.sessions), BytesMut::new());
         let (context, hung_up) = (self.context(&header), hung_up(stream, &self.caller));
