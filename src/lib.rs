@@ -1,11 +1,14 @@
 //! A Kafka-compatible log appliance for one Linux machine. `docs/architecture.md` is the map.
 
+pub mod auth;
 pub mod broker;
 pub mod catalog;
 pub mod cli;
 pub mod client;
 pub mod config;
 pub mod disk;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod group;
 pub mod kafka;
 pub mod log;

@@ -118,6 +118,15 @@ impl Broker {
             let mut plan = plan(&catalog);
             broker.check_pins(&mut plan);
             let Plan { changes, outcomes } = plan;
+            let mut refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+            if let Some(limit) = refusals.find(|error| {
+                matches!(error, CatalogError::TopicLimit(_) | CatalogError::PartitionLimit { .. })
+            }) {
+                broker.stats().report(
+                    EventKind::Refused,
+                    format_args!("client at {}: {limit}", address.ip()),
+                );
+            }
             if validate_only || changes.is_empty() {
                 return outcomes;
             }
@@ -160,7 +169,7 @@ impl Broker {
     }
 
     /// `shards` are for the new partitions.
-    async fn commit(
+    pub(super) async fn commit(
         &self,
         catalog: &mut Catalog,
         changes: &[Change],
@@ -246,6 +255,6 @@ fn encode(changes: &[Change]) -> Vec<Vec<u8>> {
     changes.iter().map(|change| serde_json::to_vec(change).expect("its keys are text")).collect()
 }
 
-fn storage_error(error: impl ToString) -> CatalogError {
+pub(super) fn storage_error(error: impl ToString) -> CatalogError {
     CatalogError::Storage(error.to_string())
 }

@@ -1,6 +1,7 @@
 //! What every door calls: append, read and admin changes. Each shard has its own [`Broker`], which
 //! does the work of its own partitions and sends the rest to their shards.
 
+mod access;
 mod admin;
 mod alarm;
 mod append;
@@ -20,6 +21,8 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod space;
+mod throttle;
+mod tidy;
 mod transactions;
 mod txn_log;
 mod upkeep;
@@ -44,6 +47,7 @@ use crate::stats::{Counter, Stats};
 
 pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised};
 pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
+pub use access::{Missing, Principal};
 pub use append::{Appended, Appending, Pending};
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
@@ -52,7 +56,7 @@ pub use disks::{
     all_logs, survey,
 };
 pub use log_dirs::{LogDir, MoveError, StoredCopy};
-pub use memory::{Memory, Reservation};
+pub use memory::{Memory, Reservation, STEP_BYTES};
 pub use upkeep::NewStart;
 pub use verify::{Siblings, verify};
 
@@ -64,15 +68,12 @@ const CATALOG_SHARD: u16 = 0;
 /// Runs on the receiving shard, in the order sent. It must not block.
 type Message = Box<dyn FnOnce(&Rc<Broker>) + Send>;
 
-/// Whom a request acts for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Principal {
-    Anonymous,
-}
-
 /// The sender of a request.
 pub struct Caller {
-    pub principal: Principal,
+    principal: RefCell<Principal>,
+    /// Its user has been deleted.
+    ends: access::Ending,
+    quotas: RefCell<throttle::Resolved>,
     pub address: std::net::SocketAddr,
     pub usage: RefCell<ClientUsage>,
     /// Connections are numbered from 1 as they open.
@@ -89,6 +90,8 @@ pub struct Shared {
     pub memory: Arc<Memory>,
     /// For what readers keep between requests, apart, so that it cannot crowd out requests.
     pub session_memory: Arc<Memory>,
+    /// For what the members of groups have told of themselves, and were assigned.
+    member_memory: Arc<Memory>,
     /// The disks that are in use.
     stores: ArcSwap<imbl::OrdMap<DiskId, Arc<Store>>>,
     /// The version that counts.
@@ -102,6 +105,9 @@ pub struct Shared {
     large_check: Semaphore,
     /// Batches that are being recompressed off the shards.
     recompressors: Semaphore,
+    /// Passwords that are being hashed.
+    hashers: Semaphore,
+    buckets: throttle::Buckets,
     connections: AtomicU64,
     /// Transactions that have ended and left their producer its epoch.
     ends_within_epoch: AtomicU64,

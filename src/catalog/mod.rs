@@ -37,7 +37,7 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// A record of the catalog's state log. Each states a result and not a step, so applying one
 /// again changes nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum Change {
     Created {
@@ -57,6 +57,8 @@ pub enum Change {
     Purged { id: Uuid },
     /// Every producer id below `end` may have been given out.
     ProducerIdsReserved { end: i64 },
+    /// To users, ACLs or quotas.
+    Access { to: crate::auth::Change },
 }
 
 /// All collections are persistent, so a clone costs nothing and a change a logarithm.
@@ -69,6 +71,7 @@ pub struct Catalog {
     producer_ids_end: i64,
     defaults: TopicDefaults,
     partitions_max: usize,
+    topics_max: usize,
     shards: u16,
     next_shard: u16,
     first_epoch: i32,
@@ -84,6 +87,7 @@ impl Catalog {
             producer_ids_end: 0,
             defaults: config.topic_defaults.clone(),
             partitions_max: config.limits.partitions,
+            topics_max: config.limits.topics,
             shards: u16::try_from(shards).unwrap_or(u16::MAX).max(1),
             next_shard: 0,
             first_epoch,
@@ -123,6 +127,7 @@ impl Catalog {
                 }
                 self.deleting.insert(*id);
             }
+            Change::Access { to } => self.topics.change_access(to),
             Change::Purged { id } => {
                 self.deleting.remove(id);
             }
@@ -134,7 +139,7 @@ impl Catalog {
 
     /// Topics follow the new defaults wherever they have no setting of their own.
     pub fn reconfigure(&mut self, config: &Config) {
-        self.partitions_max = config.limits.partitions;
+        (self.partitions_max, self.topics_max) = (config.limits.partitions, config.limits.topics);
         if std::mem::replace(&mut self.defaults, config.topic_defaults.clone()) == self.defaults {
             return;
         }
@@ -208,7 +213,8 @@ impl Catalog {
             replication_factor: topic.replication_factor,
             overrides: topic.overrides.clone(),
         });
-        [reserved].into_iter().chain(deleted).chain(created).collect()
+        let access = self.topics.access().as_changes().map(|to| Change::Access { to });
+        [reserved].into_iter().chain(deleted).chain(created).chain(access).collect()
     }
 
     /// Deleted topics whose files may still exist.

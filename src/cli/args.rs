@@ -6,9 +6,10 @@ use bytesize::ByteSize;
 use jiff::SpanRelativeTo;
 use jiff::fmt::friendly::SpanParser;
 
-use crate::client::{Client, ClientError};
+use super::credentials::Credentials;
+use crate::client::Client;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct BrokerArgs {
     /// A broker of the cluster
     #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092", value_parser = address)]
@@ -16,11 +17,13 @@ pub struct BrokerArgs {
     /// How long to wait for a reply, and to keep retrying
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub credentials: Credentials,
 }
 
 impl BrokerArgs {
-    pub async fn connect(&self) -> Result<Client, ClientError> {
-        Client::connect(&self.bootstrap, self.timeout).await
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(Client::connect(&self.bootstrap, self.credentials.load()?, self.timeout).await?)
     }
 }
 
@@ -58,6 +61,11 @@ pub fn size(text: &str) -> Result<u64, String> {
         Ok(size) if size.as_u64() > 0 => Ok(size.as_u64()),
         _ => Err("expected a size above zero, such as 512, 16KiB or 2GB".into()),
     }
+}
+
+/// Bytes a second, such as `25MB` or `25MB/s`.
+pub fn rate(text: &str) -> Result<u64, String> {
+    size(text.trim().trim_end_matches("/s"))
 }
 
 /// A separator as typed in a shell, where a tab is hard to type.

@@ -7,11 +7,13 @@ use bytes::{Bytes, BytesMut};
 use hashlink::{LinkedHashMap, LinkedHashSet};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fetch_session::{Session, Sessions, Slot, SlotId};
-use super::{Context, errors, find_topic};
-use crate::broker::Reservation;
+use super::send::FRUGAL_BYTES;
+use super::{Context, errors};
+use crate::auth::{Direction, Operation, Resource};
+use crate::broker::{Memory, Reservation};
 use crate::catalog::{NAME_LEN_MAX, Snapshot};
 use crate::log::{Limit, LogId, Piece};
 use crate::shard::{Bounds, Fetched, Read};
@@ -24,6 +26,9 @@ const REPLY_BYTES_MAX: u64 = 55 << 20;
 const REPLY_BYTES_SHORT: u64 = 256 << 10;
 /// A client that has gone cannot always be noticed while its fetch waits.
 const WAIT_MAX: Duration = Duration::from_secs(600);
+/// How often a fetch that waits with records in hand looks whether memory has become short.
+const HOARD_POLL: Duration = Duration::from_millis(250);
+const PARTITIONS_MAX: usize = 130_000;
 const STORAGE_ERROR_SINCE: i16 = 6;
 
 /// What one partition has to tell.
@@ -46,9 +51,12 @@ struct Gathering {
     /// The first slot whose records did not fit, because other shards had used the same room. It is
     /// read again for what is left.
     squeezed: Option<SlotId>,
+    /// The client claims to be a broker, and has not that right.
+    is_denied: bool,
 }
 
-/// `hung_up` ends the wait early. The memory of the reply is added to `memory`.
+/// `hung_up` ends the wait early. The memory of the reply is added to `memory`. Also returns how long
+/// its quota holds the client back.
 pub async fn answer(
     context: &Context<'_>,
     sessions: &mut Sessions,
@@ -56,35 +64,48 @@ pub async fn answer(
     mut body: Bytes,
     memory: &mut Reservation,
     hung_up: impl Future<Output = ()>,
-) -> Result<Vec<Piece>, Malformed> {
-    let request: FetchRequest = wire::decode(&mut body, header.version)?;
-    let asked = request.topics.iter().map(|topic| &topic.topic);
-    if asked
-        .chain(request.forgotten_topics_data.iter().map(|topic| &topic.topic))
-        .any(|name| name.len() > NAME_LEN_MAX)
-    {
-        return Err(Malformed(format!("a topic name is longer than {NAME_LEN_MAX} bytes")));
-    }
+) -> Result<(Vec<Piece>, Duration), Malformed> {
+    let request: FetchRequest = wire::decode_request(&mut body, header.version)?;
+    check_size(&request)?;
     let (read_committed, shared) = (request.isolation_level == 1, &context.broker.shared);
     let mut session = match sessions.take(&request, header.version, &shared.session_memory) {
         Ok(session) => session,
-        Err(error) => return Ok(encode(header, error.code(), 0, read_committed, Vec::new())),
+        Err(error) => {
+            return Ok((
+                encode(header, (error.code(), 0), Duration::ZERO, read_committed, Vec::new()),
+                Duration::ZERO,
+            ));
+        }
     };
-    let allowed = if shared.memory.has_room() { REPLY_BYTES_MAX } else { REPLY_BYTES_SHORT };
-    let bytes_max = (request.max_bytes.max(0) as u64).min(allowed);
+    let allowed = reply_bytes_max(&shared.memory);
+    // A second's worth at most, and nothing for a client that has come back on a new connection to dodge its wait.
+    let rate = context.broker.quota_rate(context.caller, context.client_id, Direction::Fetch);
+    let is_in_debt = rate.is_some() && !context.charge(Direction::Fetch, 0).is_zero();
+    let bytes_max = (request.max_bytes.max(0) as u64).min(allowed).min(rate.unwrap_or(u64::MAX));
     let bytes_min = (request.min_bytes.max(0) as u64).min(bytes_max.max(1));
     let deadline =
         Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
     context.caller.usage.borrow_mut().fetch_min_bytes = Some(request.min_bytes);
+    let is_replica = request.replica_id.0.max(request.replica_state.replica_id.0) >= 0;
+    let is_denied = is_replica && !context.authorize(Operation::ClusterAction, Resource::CLUSTER);
     drop((request, body));
-    memory.resize(0);
-    memory.end_overdraft();
+    let finished = is_in_debt || !session.may_wait();
+    // One that is answered at once keeps what it was given, for a session that its share cannot hold.
+    if !finished {
+        memory.resize(0);
+        memory.end_turn();
+    }
 
-    let finished = !session.may_wait();
-    let mut gathering =
-        Gathering { answers: LinkedHashMap::new(), bytes: 0, bytes_max, finished, squeezed: None };
+    let mut gathering = Gathering {
+        answers: LinkedHashMap::new(),
+        bytes: 0,
+        bytes_max,
+        finished,
+        squeezed: None,
+        is_denied,
+    };
     let (mut unread, mut time_up) = (
-        session.take_waiting(),
+        if is_in_debt { LinkedHashSet::new() } else { session.take_waiting() },
         pin!(async {
             tokio::select! { () = sleep_until(deadline) => {}, () = hung_up => {} }
         }),
@@ -94,7 +115,12 @@ pub async fn answer(
         if let Some(id) = gathering.squeezed.take() {
             gathering.read(context, &mut session, [id].into_iter().collect(), memory).await;
         }
-        if gathering.finished || gathering.bytes >= bytes_min || Instant::now() >= deadline {
+        let hoards = memory.bytes() > FRUGAL_BYTES;
+        if gathering.finished
+            || gathering.bytes >= bytes_min
+            || Instant::now() >= deadline
+            || (hoards && !shared.memory.has_room())
+        {
             break;
         }
         session.add_changed(&mut unread);
@@ -103,14 +129,39 @@ pub async fn answer(
                 biased;
                 () = session.mailbox.wait() => session.add_changed(&mut unread),
                 () = &mut time_up => break,
+                () = async { sleep(HOARD_POLL).await }, if hoards => {}
             }
         }
     }
     gathering.count(context, &mut session);
+    let throttle = context.charge(Direction::Fetch, gathering.bytes);
     let told = gathering.conclude(context, &mut session);
-    let reply = encode(header, 0, session.id, read_committed, told);
+    let reply = encode(header, (0, session.id), throttle, read_committed, told);
     sessions.keep(session);
-    Ok(reply)
+    memory.resize(reply.iter().map(Piece::memory_bytes).sum());
+    Ok((reply, throttle))
+}
+
+fn check_size(request: &FetchRequest) -> Result<(), Malformed> {
+    let asked = request.topics.iter().map(|topic| &topic.topic);
+    let mut names = asked.chain(request.forgotten_topics_data.iter().map(|topic| &topic.topic));
+    if names.any(|name| name.len() > NAME_LEN_MAX) {
+        return Err(Malformed(format!("a topic name is longer than {NAME_LEN_MAX} bytes")));
+    }
+    if request.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > PARTITIONS_MAX {
+        return Err(Malformed(format!(
+            "a Fetch request names more than {PARTITIONS_MAX} partitions"
+        )));
+    }
+    Ok(())
+}
+
+fn reply_bytes_max(memory: &Memory) -> u64 {
+    match memory.has_room() {
+        true => REPLY_BYTES_MAX,
+        false if memory.is_overrun() => FRUGAL_BYTES as u64,
+        false => REPLY_BYTES_SHORT,
+    }
 }
 
 impl Gathering {
@@ -137,7 +188,11 @@ impl Gathering {
                 };
                 self.answers.insert(id, fresh);
             }
-            match plan(&catalog, slot, &self.answers[&id], committed) {
+            let planned = match self.is_denied {
+                true => Err(ResponseError::TopicAuthorizationFailed),
+                false => plan(context, &catalog, slot, &self.answers[&id], committed),
+            };
+            match planned {
                 Ok(read) => {
                     asked.push((id, read.1.max_bytes));
                     reads.push(read);
@@ -147,6 +202,8 @@ impl Gathering {
         }
         let total = Limit { bytes: self.room(), first_batch_whole: self.bytes == 0 };
         let results = context.broker.read(context.caller, reads, total).await;
+        // Many fetches may have begun while there was room.
+        self.bytes_max = self.bytes_max.min(reply_bytes_max(memory.memory()));
         let mut again = LinkedHashSet::new();
         for ((id, max_bytes), result) in asked.into_iter().zip(results) {
             match result {
@@ -274,12 +331,13 @@ impl Gathering {
 
 /// The read that continues `answer`, and the shard to ask.
 fn plan(
+    context: &Context<'_>,
     catalog: &Snapshot,
     slot: &Slot,
     answer: &Answer,
     committed: bool,
 ) -> Result<(u16, Read), ResponseError> {
-    let topic = find_topic(catalog, &slot.topic).ok_or(errors::unknown_topic(&slot.topic))?;
+    let topic = context.find_topic(catalog, &slot.topic, Operation::Read)?;
     let placement = topic.partition(slot.index).ok_or(ResponseError::UnknownTopicOrPartition)?;
     errors::check_leader_epoch(placement.leader_epoch, slot.leader_epoch)?;
     let read = Read {
@@ -295,14 +353,19 @@ fn plan(
 /// The reply as pieces of its frame, with each partition's records between them.
 fn encode(
     header: &RequestHeader,
-    error: i16,
-    session_id: i32,
+    (error, session_id): (i16, i32),
+    throttle: Duration,
     read_committed: bool,
     told: Vec<(wire::fetch::Partition, Vec<Piece>)>,
 ) -> Vec<Piece> {
     let (partitions, records): (Vec<_>, Vec<_>) = told.into_iter().unzip();
-    let response =
-        wire::fetch::Response { error, session_id, read_committed, partitions: &partitions };
+    let response = wire::fetch::Response {
+        error,
+        throttle_ms: throttle.as_millis() as i32,
+        session_id,
+        read_committed,
+        partitions: &partitions,
+    };
     let mut frame = BytesMut::with_capacity(64 + partitions.len() * 64);
     let positions =
         wire::fetch::encode(&mut frame, header.correlation_id, header.version, &response);

@@ -1,8 +1,10 @@
 //! Starts, wires, reloads and stops everything. The main thread accepts connections, watches the
 //! node and answers the admin socket; the shards do the rest.
 
+pub mod access;
 pub mod admin;
 pub mod advisor;
+mod certificates;
 pub mod compactions;
 mod desk;
 mod directories;
@@ -12,6 +14,7 @@ mod listen;
 mod logging;
 mod metrics;
 mod mount_note;
+mod places;
 mod reload;
 mod settings;
 mod shards;
@@ -22,6 +25,7 @@ mod ticks;
 mod waiting;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -56,6 +60,8 @@ pub enum NodeError {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
     #[error(transparent)]
+    Tls(#[from] crate::kafka::TlsError),
+    #[error(transparent)]
     Boot(#[from] broker::BootError),
     #[error(
         "{mount_point:?} is not mounted, and the data directory {data_dir:?} was on it; \
@@ -89,6 +95,8 @@ struct Node {
     doors: listen::Doors,
     monitor: status::Monitor,
     compactions: compactions::Jobs,
+    /// As of the last look at the certificates.
+    exposed_keys: RefCell<BTreeSet<PathBuf>>,
     settings: RefCell<Settings>,
     reloading: Mutex<()>,
     log_level: logging::Level,
@@ -132,6 +140,7 @@ async fn serve(
     let mut tasks = JoinSet::new();
     tasks.spawn_local(node.clone().serve_desk(desk));
     tasks.spawn_local(node.clone().watch(ticks));
+    tasks.spawn_local(node.clone().follow_certificates());
     tasks.spawn_local(node.clone().reload_on_hangup(hangup));
     match watch {
         Some(Ok(watch)) => drop(tasks.spawn_local(node.clone().reload_on_save(watch))),

@@ -3,6 +3,7 @@
 //! A reply grows only with its request and with the catalog, never with their product: a topic or
 //! partition that is named many times is looked up once.
 
+mod access;
 mod alter_configs;
 mod api_versions;
 mod cluster;
@@ -11,16 +12,17 @@ mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
+mod denied;
 mod describe_configs;
 mod describe_topic_partitions;
 mod find_coordinator;
 pub mod groups;
-
 mod metadata;
 mod offsets;
 mod refusal;
 mod replicas;
 mod reply;
+mod rights;
 mod transactions;
 
 use std::collections::HashSet;
@@ -29,11 +31,12 @@ use std::hash::Hash;
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use kafka_protocol::messages::{ApiKey, TopicName};
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use crate::wire::{self, Malformed, RequestHeader};
 use reply::Reply;
+use rights::Guarded;
 
 /// The most topics that one request may create. The reply lists every setting of each.
 const NEW_TOPICS_MAX: usize = 10_000;
@@ -78,6 +81,13 @@ pub async fn answer(
         Ok(ApiKey::DescribeTopicPartitions) => {
             exchange.run(describe_topic_partitions::answer).await
         }
+        Ok(ApiKey::DescribeAcls) => exchange.run(access::acls::describe).await,
+        Ok(ApiKey::CreateAcls) => exchange.run(access::acls::create).await,
+        Ok(ApiKey::DeleteAcls) => exchange.run(access::acls::delete).await,
+        Ok(ApiKey::DescribeClientQuotas) => exchange.run(access::quotas::describe).await,
+        Ok(ApiKey::AlterClientQuotas) => exchange.run(access::quotas::alter).await,
+        Ok(ApiKey::DescribeUserScramCredentials) => exchange.run(access::users::describe).await,
+        Ok(ApiKey::AlterUserScramCredentials) => exchange.run(access::users::alter).await,
         Ok(key) => transactions::answer(key, exchange).await,
         _ => Err(Malformed::new(format!("API key {} is not served", header.api_key))),
     }
@@ -92,7 +102,7 @@ struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    async fn run<R: Request<Response: Reply>, F: Future<Output = R::Response>>(
+    async fn run<R: Guarded<Response: Reply>, F: Future<Output = R::Response>>(
         self,
         handler: impl FnOnce(&'a Context<'a>, R) -> F,
     ) -> Result<(), Malformed> {
@@ -101,14 +111,18 @@ impl<'a> Exchange<'a> {
 
     /// For a handler that may find its request malformed.
     async fn try_run<
-        R: Request<Response: Reply>,
+        R: Guarded<Response: Reply>,
         F: Future<Output = Result<R::Response, Malformed>>,
     >(
         mut self,
         handler: impl FnOnce(&'a Context<'a>, R) -> F,
     ) -> Result<(), Malformed> {
         let version = self.header.version;
-        let response = handler(self.context, wire::decode(&mut self.body, version)?).await?;
+        let request: R = wire::decode_request(&mut self.body, version)?;
+        let response = match request.denial(self.context) {
+            Some(denial) => denial,
+            None => handler(self.context, request).await?,
+        };
         self.reply(version, &response)
     }
 

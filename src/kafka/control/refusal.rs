@@ -20,7 +20,21 @@ impl Refusal {
         let message = text(&message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)]);
         Refusal { code: error.code(), message }
     }
+
+    pub fn invalid(message: &str) -> Refusal {
+        Refusal::new(ResponseError::InvalidRequest, message)
+    }
 }
+
+/// Gives a part of a reply the `error_code` and the `error_message` of a `Result<_, Refusal>`.
+macro_rules! with_outcome {
+    ($part:expr, $outcome:expr) => {{
+        let (part, no): (_, Option<Refusal>) = ($part, Result::err($outcome));
+        part.with_error_code(no.as_ref().map_or(0, |no| no.code))
+            .with_error_message(no.map(|no| no.message))
+    }};
+}
+pub(super) use with_outcome;
 
 impl From<CatalogError> for Refusal {
     fn from(error: CatalogError) -> Refusal {
@@ -40,7 +54,13 @@ pub fn catalog_error(error: &CatalogError) -> ResponseError {
         InvalidReplicationFactor(_) => ResponseError::InvalidReplicationFactor,
         InvalidAssignment(_) => ResponseError::InvalidReplicaAssignment,
         InvalidSetting(_) => ResponseError::InvalidConfig,
-        PartitionLimit { .. } => ResponseError::PolicyViolation,
+        PartitionLimit { .. } | TopicLimit(_) => ResponseError::PolicyViolation,
         Storage(_) => ResponseError::KafkaStorageError,
+    }
+}
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Refusal {
+        Refusal::new(error, &error.to_string())
     }
 }
