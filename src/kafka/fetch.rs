@@ -65,7 +65,7 @@ pub async fn answer(
     memory: &mut Reservation,
     hung_up: impl Future<Output = ()>,
 ) -> Result<(Vec<Piece>, Duration), Malformed> {
-    let request: FetchRequest = wire::decode_request(&mut body, header.version)?;
+    let request: FetchRequest = context.decode(&mut body)?;
     check_size(&request)?;
     let (read_committed, shared) = (request.isolation_level == 1, &context.broker.shared);
     let mut session = match sessions.take(&request, header.version, &shared.session_memory) {

@@ -21,15 +21,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::Decodable;
 
 use crate::auth::{Direction, Operation, Resource};
 use crate::broker::{Broker, Caller, Missing};
 use crate::catalog::{NODE_ID, Snapshot, Topic};
-use crate::wire::TopicKey;
+use crate::wire::{self, Malformed, TopicKey};
 
 pub use connection::serve;
 pub use entrance::Entrance;
 pub use tls::{Credentials, TlsError};
+
+/// In one request. Enough for a Fetch of 130,000 partitions, or of 28,000 while memory is overrun.
+const FIELDS_MAX: usize = 1 << 20;
+const FIELDS_MAX_OVERRUN: usize = 200_000;
 
 /// What a handler knows besides its request.
 pub struct Context<'a> {
@@ -43,6 +48,14 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    fn decode<M: Decodable>(&self, body: &mut bytes::Bytes) -> Result<M, Malformed> {
+        if !self.broker.shared.memory.is_overrun() {
+            return wire::decode_request(body, self.version, FIELDS_MAX);
+        }
+        wire::decode_request(body, self.version, FIELDS_MAX_OVERRUN)
+            .map_err(|cause| Malformed(format!("{cause}, while limits.memory was overrun")))
+    }
+
     fn find_topic<'a>(
         &self,
         catalog: &'a Snapshot,

@@ -6,9 +6,6 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 use kafka_protocol::protocol::buf::ByteBuf;
 
-/// Enough for a Fetch of 130,000 partitions.
-pub const FIELDS_MAX: usize = 1 << 20;
-
 /// Seems to end when too many fields have been read.
 pub struct Metered<'a> {
     pub bytes: &'a mut Bytes,

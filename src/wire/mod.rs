@@ -20,7 +20,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 use uuid::Uuid;
 
 use crate::record::Invalid;
-use metered::{FIELDS_MAX, Metered};
+use metered::Metered;
 use reader::Reader;
 use writer::Writer;
 
@@ -79,10 +79,14 @@ pub fn decode<M: Decodable>(body: &mut Bytes, version: i16) -> Result<M, Malform
 }
 
 /// As [`decode`], within a limit on fields. What a false count reserves is never touched.
-pub fn decode_request<M: Decodable>(body: &mut Bytes, version: i16) -> Result<M, Malformed> {
-    let mut metered = Metered { bytes: body, fields_left: FIELDS_MAX };
+pub fn decode_request<M: Decodable>(
+    body: &mut Bytes,
+    version: i16,
+    fields_max: usize,
+) -> Result<M, Malformed> {
+    let mut metered = Metered { bytes: body, fields_left: fields_max };
     M::decode(&mut metered, version).map_err(|error| match metered.fields_left {
-        0 => unreadable::<M>(version, format!("it has more than {FIELDS_MAX} fields")),
+        0 => unreadable::<M>(version, format!("it has more than {fields_max} fields")),
         _ => unreadable::<M>(version, error),
     })
 }

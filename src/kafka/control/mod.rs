@@ -34,7 +34,7 @@ use kafka_protocol::messages::{ApiKey, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
-use crate::wire::{self, Malformed, RequestHeader};
+use crate::wire::{Malformed, RequestHeader};
 use reply::Reply;
 use rights::Guarded;
 
@@ -118,7 +118,7 @@ impl<'a> Exchange<'a> {
         handler: impl FnOnce(&'a Context<'a>, R) -> F,
     ) -> Result<(), Malformed> {
         let version = self.header.version;
-        let request: R = wire::decode_request(&mut self.body, version)?;
+        let request: R = self.context.decode(&mut self.body)?;
         let response = match request.denial(self.context) {
             Some(denial) => denial,
             None => handler(self.context, request).await?,

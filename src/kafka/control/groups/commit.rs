@@ -20,7 +20,7 @@ use crate::kafka::Context;
 use crate::kafka::control::reply;
 use crate::kafka::control::rights::Guarded;
 use crate::stats::Stats;
-use crate::wire::{self, Malformed, RequestHeader};
+use crate::wire::{Malformed, RequestHeader};
 
 const MEMBER_EPOCHS_SINCE: i16 = 9;
 /// Kafka's default for `offset.metadata.max.bytes`.
@@ -48,7 +48,7 @@ pub async fn begin(
     mut memory: Reservation,
 ) -> Result<InFlight, Malformed> {
     let (started, RequestHeader { version, correlation_id, .. }) = (Instant::now(), header);
-    let request: OffsetCommitRequest = wire::decode_request(&mut body, *version)?;
+    let request: OffsetCommitRequest = context.decode(&mut body)?;
     let group = kept(&request.group_id)?;
     let (commit, response) = match request.denial(context) {
         Some(denial) => (Commit::default(), denial),
