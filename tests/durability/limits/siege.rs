@@ -238,7 +238,7 @@ fn behave_well(mut connection: Connection, is_over: &AtomicBool) -> Vec<Duration
 }
 
 #[test]
-#[ignore = "takes a minute, 20,000 descriptors and 2 GB in TMPDIR"]
+#[ignore = "takes minutes, 20,000 descriptors and 2 GB in TMPDIR"]
 fn memory_stays_near_its_limit_and_a_well_behaved_client_is_served() {
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files }).unwrap();
