@@ -12,6 +12,8 @@ use crate::stats::Counter;
 
 /// Kafka's name for a client that has not logged in.
 const ANONYMOUS: &str = "ANONYMOUS";
+/// For one request, so that a client that has gone, or whose quota has, is not kept for long.
+const WAIT_MS_MAX: u64 = 20_000;
 
 #[derive(Default)]
 pub(super) struct Buckets(Mutex<HashMap<Sharers, Arc<Mutex<Bucket>>>>);
@@ -90,9 +92,11 @@ impl Broker {
         let Some((bucket, rate)) = self.quota(caller, client_id, direction) else {
             return Duration::ZERO;
         };
-        let wait_ms = bucket.lock().take(bytes, rate, self.shard.now_ms()).min(i32::MAX as u64);
-        self.stats().add(Counter::ThrottledRequests, u64::from(wait_ms > 0));
-        caller.usage.borrow_mut().throttled_ms += wait_ms;
+        let wait_ms = bucket.lock().take(bytes, rate, self.shard.now_ms()).min(WAIT_MS_MAX);
+        if bytes > 0 && wait_ms > 0 {
+            self.stats().add(Counter::ThrottledRequests, 1);
+            caller.usage.borrow_mut().throttled_ms += wait_ms;
+        }
         Duration::from_millis(wait_ms)
     }
 }

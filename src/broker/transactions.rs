@@ -25,6 +25,8 @@ pub struct Added {
     /// The producer, and how many transactions had ended without a new epoch.
     as_of: Option<(Producer, u64)>,
     logs: FxHashSet<LogId>,
+    /// A producer id that was found to belong to a transactional id of the caller's.
+    owned: Option<i64>,
 }
 
 impl Shared {
@@ -101,7 +103,7 @@ impl Broker {
         {
             let mut added = caller.added.borrow_mut();
             if added.as_of != as_of {
-                *added = Added { as_of, logs: FxHashSet::default() };
+                (added.as_of, added.logs) = (as_of, FxHashSet::default());
             }
             logs.retain(|log| !added.logs.contains(log));
         }
@@ -147,6 +149,22 @@ impl Broker {
             turn.decide(|all, id, env| all.verify(id, producer, &[], env).map(drop)).await
         };
         async move { shared.in_turn(id, check).await }
+    }
+
+    /// A right to one transactional id must not let a caller write into the transaction of another.
+    pub async fn check_ownership(
+        &self,
+        caller: &Caller,
+        id: &str,
+        producers: impl Iterator<Item = Producer>,
+    ) -> Result<(), TxnError> {
+        for producer in producers.filter(|producer| {
+            !caller.is_anonymous() && caller.added.borrow().owned != Some(producer.id)
+        }) {
+            self.check_producer(caller, id.into(), producer).await?;
+            caller.added.borrow_mut().owned = Some(producer.id);
+        }
+        Ok(())
     }
 
     /// The offsets count if the transaction commits. Version 2 adds the group by this.

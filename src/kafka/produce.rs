@@ -60,6 +60,15 @@ pub async fn begin(
     mut memory: Reservation,
 ) -> Result<InFlight, Malformed> {
     let (started, version) = (Instant::now(), header.version);
+    // A new connection is no way round the wait that the last one was given.
+    // But the request may not keep memory meanwhile that others wait for.
+    if context.caller.usage.borrow().acks.is_none()
+        && !(memory.has_turn() || memory.memory().is_nearly_full())
+        && let debt = context.charge(Direction::Produce, 0)
+        && !debt.is_zero()
+    {
+        Box::pin(tokio::time::sleep(debt)).await;
+    }
     let throttle = context.charge(Direction::Produce, body.len() as u64);
     let produce::Request { acks, mut topics, partitions, transactional_id } =
         produce::decode(body, version)?;
@@ -78,8 +87,10 @@ pub async fn begin(
         (Some(Err(_)), _) => (Some(ResponseError::InvalidProducerIdMapping), None),
         // Boxed, so that it adds nothing to the size of every connection's task.
         (Some(Ok(id)), Some(producer)) => {
-            let mut added = Ok(());
-            if version >= ADDS_PARTITIONS_SINCE {
+            let named = partitions.iter().filter_map(producer_of);
+            let mut added =
+                Box::pin(context.broker.check_ownership(context.caller, id, named)).await;
+            if added.is_ok() && version >= ADDS_PARTITIONS_SINCE {
                 let add =
                     add_to_transaction(context, &catalog, (id, producer), &topics, &partitions);
                 added = Box::pin(add).await;

@@ -70,10 +70,15 @@ impl Credentials {
         let builder = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(fault(cert))?;
-        let server = builder
+        let mut server = builder
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, secret)
             .map_err(pem::bad_pair(cert, key))?;
+        if ca.is_some() {
+            // A session that is resumed would not have its certificate checked again, and could outlive it.
+            server.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+            server.send_tls13_tickets = 0;
+        }
         Ok(Some(Arc::new(Credentials { server: server.into(), texts, names, addresses, expiries })))
     }
 

@@ -25,15 +25,15 @@ fn a_producer_past_its_rate_is_told_to_wait_and_is_not_heard_meanwhile() {
     let (topic, user, other) = (site.topic(), site.user(&rights), site.user(&rights));
     site.set_quota(("user", &user), "producer_byte_rate", Some(RATE));
     let [mut c, mut sharer] = [(); 2].map(|()| site.log_in(&user));
-    assert_eq!(throttle_ms(&mut c, &topic, 100), 0);
+    assert_eq!([&mut c, &mut sharer].map(|c| throttle_ms(c, &topic, 100)), [0, 0]);
     // A second's worth is free.
-    assert!((39_000..40_100).contains(&throttle_ms(&mut c, &topic, 41 * RATE)));
+    assert!((15_000..18_100).contains(&throttle_ms(&mut c, &topic, 19 * RATE)));
     c.send(BY_NAME, &produce_request(&topic, &[(0, batch(&["early"]))]));
 
     assert!(throttle_ms(&mut sharer, &topic, 1) > 0, "a user's connections share its quota");
     assert_eq!(throttle_ms(&mut site.log_in(&other), &topic, 41 * RATE), 0);
     assert!(!c.has_input());
-    assert_eq!(site.admin.end_offset(&topic, 0), 4);
+    assert_eq!(site.admin.end_offset(&topic, 0), 5);
 
     site.set_quota(("user", &user), "producer_byte_rate", None);
     assert_eq!(throttle_ms(&mut site.log_in(&user), &topic, 41 * RATE), 0);
@@ -66,6 +66,6 @@ fn a_reader_past_its_rate_gets_nothing_on_a_new_connection_either() {
             batches.map(|partition| values(&partition.records).len()).sum::<usize>(),
         )
     };
-    assert!(matches!(read(0), (39_000..40_100, 1)));
+    assert!(matches!(read(0), (20_000, 1)));
     assert!(matches!(read(1), (1.., 0)));
 }
