@@ -15,6 +15,8 @@ pub const STEP_BYTES: usize = 2 << 20;
 /// The largest request of each class, and how many turns it has.
 const CLASSES: [(usize, usize); 3] = [(64 << 10, 64), (STEP_BYTES, 8), (usize::MAX, 1)];
 
+const LARGE_STEP_POLL: std::time::Duration = std::time::Duration::from_millis(50);
+
 fn class_of(bytes: usize) -> usize {
     CLASSES.partition_point(|&(largest, _)| largest < bytes)
 }
@@ -128,10 +130,17 @@ impl Reservation {
         self.turn = None;
         let (class, memory) = (class_of(whole), &self.memory);
         let turn = pin!(memory.turns[class].clone().acquire_owned());
+        let room = async {
+            until(&memory.room, || memory.has_room()).await;
+            // Nothing announces room for a large step.
+            while !memory.has_room_for(step) {
+                tokio::time::sleep(LARGE_STEP_POLL).await;
+            }
+        };
         tokio::select! {
             biased;
             permit = turn => self.turn = permit.ok().map(|permit| (class, permit)),
-            () = until(&memory.room, || memory.has_room_for(step)) => {}
+            () = room => {}
         }
     }
 

@@ -68,7 +68,8 @@ impl Group {
         let Membership::Classic(group) = &self.membership else { return false };
         let held: usize =
             group.members.values().map(|member| member.assignment.len().max(SLACK_BYTES)).sum();
-        sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum::<usize>() > held
+        // Those that stay take over the partitions of those that have left.
+        sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum::<usize>() > 2 * held
     }
 
     pub fn grows_by_beat(&self, beat: &Beat) -> bool {

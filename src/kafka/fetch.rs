@@ -29,6 +29,8 @@ const WAIT_MAX: Duration = Duration::from_secs(600);
 /// How often a fetch that waits with records in hand looks whether memory has become short.
 const HOARD_POLL: Duration = Duration::from_millis(250);
 const PARTITIONS_MAX: usize = 130_000;
+/// A client whose fetch had no room to wait, and found nothing, is left unheard for this long so that it does not spin.
+const REST_MAX: Duration = Duration::from_millis(100);
 const STORAGE_ERROR_SINCE: i16 = 6;
 
 /// What one partition has to tell.
@@ -90,6 +92,11 @@ pub async fn answer(
     let is_denied = is_replica && !context.authorize(Operation::ClusterAction, Resource::CLUSTER);
     drop((request, body));
     let finished = is_in_debt || !session.may_wait();
+    let rest = if finished && !is_in_debt {
+        deadline.saturating_duration_since(Instant::now()).min(REST_MAX)
+    } else {
+        Duration::ZERO
+    };
     // One that is answered at once keeps what it was given, for a session that its share cannot hold.
     if !finished {
         memory.resize(0);
@@ -135,11 +142,13 @@ pub async fn answer(
     }
     gathering.count(context, &mut session);
     let throttle = context.charge(Direction::Fetch, gathering.bytes);
+    let rest =
+        if gathering.bytes == 0 && !gathering.answers.is_empty() { rest } else { Duration::ZERO };
     let told = gathering.conclude(context, &mut session);
     let reply = encode(header, (0, session.id), throttle, read_committed, told);
     sessions.keep(session);
     memory.resize(reply.iter().map(Piece::memory_bytes).sum());
-    Ok((reply, throttle))
+    Ok((reply, throttle.max(rest)))
 }
 
 fn check_size(request: &FetchRequest) -> Result<(), Malformed> {

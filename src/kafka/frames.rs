@@ -73,7 +73,14 @@ impl Frames {
             if is_shared { self.buffer.split_to(size) } else { std::mem::take(&mut self.buffer) };
         frame.advance(PREFIX_LEN);
         (self.credit, self.pace) = (self.credit.max(2 * size).min(STEP_BYTES), Pace::default());
-        Ok(Some((frame.freeze(), self.held.split(size, is_shared))))
+        // The few bytes after a large request would keep all of it, and have it counted twice.
+        let is_parted = is_shared && size > STEP_BYTES;
+        let memory = self.held.split(size, is_shared && !is_parted);
+        if is_parted {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+            self.held.grow(self.buffer.capacity());
+        }
+        Ok(Some((frame.freeze(), memory)))
     }
 
     fn frame_size(&self) -> Result<Option<usize>, Malformed> {

@@ -45,11 +45,13 @@ pub struct Context<'a> {
     /// The address to advertise to this client.
     pub host: &'a str,
     pub port: u16,
+    /// Whether memory was, before this request's own decoding was counted.
+    pub is_overrun: bool,
 }
 
 impl Context<'_> {
     fn decode<M: Decodable>(&self, body: &mut bytes::Bytes) -> Result<M, Malformed> {
-        if !self.broker.shared.memory.is_overrun() {
+        if !self.is_overrun {
             return wire::decode_request(body, self.version, FIELDS_MAX);
         }
         wire::decode_request(body, self.version, FIELDS_MAX_OVERRUN)

@@ -10,7 +10,7 @@ const STALL: Duration = Duration::from_secs(30);
 pub const STRIDE_BYTES: usize = 8 << 10;
 const STRIDE: Duration = Duration::from_secs(2);
 /// One that has a turn keeps others waiting. It may fall this far behind a pace of 1 MB/s.
-const TURN_SLACK: Duration = Duration::from_millis(500);
+const TURN_SLACK: Duration = Duration::from_secs(2);
 const TURN_NANOS_PER_BYTE: u64 = 1000;
 
 /// Its clocks start only when we have to wait, so a client that keeps up costs no reading of the time.
@@ -105,6 +105,6 @@ mod tests {
         assert_eq!([0, 1].map(|rate| closed_after(rate, calm)), [Some(30), None]);
         assert_eq!([0, 1].map(|rate| closed_after(rate, frugal)), [Some(30), None]);
         assert_eq!([0, 1, 10_000].map(|rate| closed_after(rate, short)), [Some(2), Some(2), None]);
-        assert_eq!([10_000, 5_000_000].map(|rate| closed_after(rate, ahead)), [Some(1), None]);
+        assert_eq!([10_000, 5_000_000].map(|rate| closed_after(rate, ahead)), [Some(2), None]);
     }
 }

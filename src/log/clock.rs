@@ -157,7 +157,7 @@ impl Clock {
     }
 
     /// Moves on to just after a time that was found stored.
-    pub(super) fn pass(&self, stored_ms: i64) {
+    pub(crate) fn pass(&self, stored_ms: i64) {
         self.started_ms.fetch_add((stored_ms + 1 - self.now_ms()).max(0), Relaxed);
     }
 

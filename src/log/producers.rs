@@ -13,8 +13,6 @@ const BATCHES_KEPT: usize = 5;
 const PRODUCERS_MAX: usize = 50_000;
 /// What a log may have even when the broker has all the producers that it may.
 const PRODUCERS_ALWAYS: usize = 4;
-/// Then one that has been quiet for this long makes way. Clients give up a retry far sooner.
-const MAKES_WAY_MS: i64 = 15 * 60 * 1000;
 /// By arrival, so that a producer's own clock does not matter.
 const EXPIRY_MS: i64 = 24 * STEP_MS_MAX;
 /// The most that one gap between batches counts, so that a long silence expires nobody.
@@ -112,29 +110,27 @@ impl Producers {
         self.known.len()
     }
 
-    /// For when the broker may remember no more: the batch's producer is known, or takes another's place.
-    pub fn make_way(
-        &mut self,
-        batch: Header,
-        now_ms: i64,
-        transactions: &Transactions,
-    ) -> Result<(), AppendError> {
+    /// For when the broker may remember no more.
+    pub fn has_room_for(&self, batch: Header) -> bool {
         let id = batch.producer_id();
-        if id < 0
+        id < 0
             || batch.is_control()
             || self.known.len() < PRODUCERS_ALWAYS
             || self.known.contains_key(&id)
+    }
+
+    /// Forgets those that have been quiet for `quiet_ms`, but for any in a transaction.
+    pub fn forget_quiet(&mut self, quiet_ms: i64, now_ms: i64, transactions: &Transactions) {
+        let heard_by = self.age_ms + (now_ms - self.last_arrival).max(0) - quiet_ms;
+        let quiet = self.known.iter().take_while(|(_, known)| known.heard_at_age <= heard_by);
+        for id in
+            Vec::from_iter(quiet.map(|(&id, _)| id).filter(|&id| !transactions.awaits_marker(id)))
         {
-            return Ok(());
+            self.known.remove(&id);
         }
-        let age_ms = self.age_ms + (now_ms - self.last_arrival).clamp(0, STEP_MS_MAX);
-        let mut quiet =
-            self.known.iter().take_while(|(_, known)| age_ms - known.heard_at_age >= MAKES_WAY_MS);
-        let (&oldest, _) = quiet
-            .find(|&(&id, _)| !transactions.awaits_marker(id))
-            .ok_or(AppendError::TooManyProducers)?;
-        self.known.remove(&oldest);
-        Ok(())
+        if self.known.capacity() > 2 * self.known.len() + PRODUCERS_ALWAYS {
+            self.known.shrink_to_fit();
+        }
     }
 
     pub fn facts(&self, transactions: &Transactions) -> Vec<ProducerFacts> {
@@ -221,20 +217,15 @@ mod tests {
     #[test]
     fn at_the_limit_only_a_producer_that_has_long_been_quiet_makes_way() {
         let (mut producers, none) = (Producers::default(), Transactions::default());
-        let mut arrive = |id, now_ms| {
-            let batch = batch(id, 0);
-            let header = Header::parse(&batch).unwrap();
-            producers
-                .make_way(header, now_ms, &none)
-                .map(|()| producers.record(header, now_ms, &none))
-                .is_ok()
+        for (id, now_ms) in [(1, 0), (2, 0), (3, 0), (4, 50), (1, 100)] {
+            producers.record(Header::parse(&batch(id, 0)).unwrap(), now_ms, &none);
+        }
+        let has_room = |producers: &Producers, id| {
+            producers.has_room_for(Header::parse(&batch(id, 0)).unwrap())
         };
-        assert_eq!(
-            [1, 2, 3, 4, 5, 1].map(|id| arrive(id, 0)),
-            [true, true, true, true, false, true]
-        );
-        assert_eq!([MAKES_WAY_MS - 1, MAKES_WAY_MS].map(|now_ms| arrive(5, now_ms)), [false, true]);
-        assert_eq!(Vec::from_iter(producers.known.keys().copied()), [3, 4, 1, 5]);
+        assert!(has_room(&producers, 2) && !has_room(&producers, 5));
+        producers.forget_quiet(1000, 1049, &none);
+        assert_eq!(Vec::from_iter(producers.known.keys().copied()), [4, 1]);
     }
 
     #[test]

@@ -49,7 +49,9 @@ pub use state_log::{Copies, StateLog};
 pub use watch::{Mailbox, Watch};
 
 const LOADS_PER_TURN: usize = 256;
-/// At the limit on producers, those of partitions that have gone are noticed this soon.
+/// How long a producer must have been quiet to make way at the limit. Clients give up a retry far sooner.
+const QUIET_MINUTES: [i64; 4] = [24 * 60, 4 * 60, 60, 15];
+/// At the limit on producers, room is looked for this often.
 const PRODUCER_RECOUNT_MS: i64 = 1000;
 
 /// What a shard asks of the catalog and the roster.
@@ -208,6 +210,21 @@ impl Shard {
         Ok((admission, Commit::new(partition, admission.next_offset).on_terms(terms.min_in_sync)))
     }
 
+    /// In all partitions, the longest quiet first, until there is room to spare.
+    fn forget_quiet_producers(&self, now_ms: i64) {
+        for quiet_ms in QUIET_MINUTES.map(|minutes| minutes * 60_000) {
+            let count = |partition: &Rc<Partition>| {
+                let sequencer = &mut *partition.sequencer.borrow_mut();
+                sequencer.producers.forget_quiet(quiet_ms, now_ms, &sequencer.transactions);
+                sequencer.producers.count()
+            };
+            self.producers.set(self.partitions.borrow().values().map(count).sum());
+            if self.producers.get() * 16 < self.knobs.get().producers_max * 15 {
+                return;
+            }
+        }
+    }
+
     /// Gives a batch its offsets, within the limit on producers.
     fn sequence(
         &self,
@@ -218,14 +235,13 @@ impl Shard {
     ) -> Result<Admission, AppendError> {
         let is_full = || self.producers.get() >= self.knobs.get().producers_max;
         if is_full() && now_ms - self.producers_counted_ms.get() >= PRODUCER_RECOUNT_MS {
-            let count = |partition: &Rc<Partition>| partition.sequencer.borrow().producers.count();
-            self.producers.set(self.partitions.borrow().values().map(count).sum());
+            self.forget_quiet_producers(now_ms);
             self.producers_counted_ms.set(now_ms);
         }
         let sequencer = &mut *partition.sequencer.borrow_mut();
         let before = sequencer.producers.count();
-        if is_full() {
-            sequencer.producers.make_way(batch.header(), now_ms, &sequencer.transactions)?;
+        if is_full() && !sequencer.producers.has_room_for(batch.header()) {
+            return Err(AppendError::TooManyProducers);
         }
         let admission = sequencer.admit(batch, room, now_ms);
         self.producers.update(|count| (count + sequencer.producers.count()).saturating_sub(before));

@@ -137,3 +137,23 @@ fn offsets_can_be_committed_on_a_full_disk() {
     };
     run(&disk, 0, 1, fill).unwrap();
 }
+
+#[test]
+fn at_the_limit_quiet_producers_of_other_partitions_make_way() {
+    let work = async |node: &Node| {
+        let mut config = crate::config::Config::clone(&node.broker().config());
+        config.limits.producer_ids = 12;
+        node.broker().shared.reconfigure(config).await;
+        let topic = node.create("t", 2).await;
+        let write = async |partition, producer| {
+            node.append(&topic, partition, batch(1, 10, Some((producer, 0)))).await
+        };
+        for producer in 0..12 {
+            write(i32::from(producer >= 8), producer).await.unwrap();
+        }
+        assert_eq!(write(1, 12).await, Err(AppendError::TooManyProducers));
+        node.broker().shared.clock.pass(node.broker().shard.now_ms() + 16 * 60_000);
+        assert_eq!(write(1, 12).await, Ok(8));
+    };
+    run(&SimulatedDisk::new(Image::default(), 7), 0, 1, work).unwrap();
+}

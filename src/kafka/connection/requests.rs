@@ -192,6 +192,7 @@ impl Connection {
             memory.wait_to_grow(bytes, bytes).await;
         }
         let may_park = matches!(key, ApiKey::JoinGroup | ApiKey::SyncGroup);
+        let is_overrun = memory.memory().is_overrun();
         if may_park {
             // It waits for other clients, whose requests may need the turn.
             memory.end_turn();
@@ -199,7 +200,8 @@ impl Connection {
             memory.grow(decoded_bytes(body.len()));
         }
         let (mut sessions, mut out) = (std::mem::take(&mut self.sessions), BytesMut::new());
-        let (context, hung_up) = (self.context(&header), hung_up(stream, &self.caller));
+        let (context, hung_up) =
+            (Context { is_overrun, ..self.context(&header) }, hung_up(stream, &self.caller));
         let (pieces, throttle) = if key == ApiKey::Fetch {
             fetch::answer(&context, &mut sessions, &header, body, &mut memory, hung_up).await?
         } else {
@@ -239,7 +241,15 @@ impl Connection {
     fn context(&self, header: &RequestHeader) -> Context<'_> {
         let (host, port) = (self.advertised.0.as_str(), self.advertised.1);
         let Connection { broker, caller, client_id, .. } = self;
-        Context { broker, caller, client_id, version: header.version, host, port }
+        Context {
+            broker,
+            caller,
+            client_id,
+            version: header.version,
+            host,
+            port,
+            is_overrun: broker.shared.memory.is_overrun(),
+        }
     }
 }
 
