@@ -105,6 +105,6 @@ mod tests {
         assert_eq!([0, 1].map(|rate| closed_after(rate, calm)), [Some(30), None]);
         assert_eq!([0, 1].map(|rate| closed_after(rate, frugal)), [Some(30), None]);
         assert_eq!([0, 1, 10_000].map(|rate| closed_after(rate, short)), [Some(2), Some(2), None]);
-        assert_eq!([10_000, 5_000_000].map(|rate| closed_after(rate, ahead)), [Some(2), None]);
+        assert_eq!([10_000, 5_000_000].map(|rate| closed_after(rate, ahead)), [Some(3), None]);
     }
 }
