@@ -87,6 +87,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} dropped {{ $value | humanize1024 }}B of its oldest records in the last hour"
           description: "The disk is full, so topics with weirlog.disk.full=drop_oldest keep less than their retention."
+      - alert: WeirlogMessagesLost
+        expr: increase(weirlog_door_dropped_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} loses {{ $labels.protocol }} messages"
+          description: "They could be neither stored nor refused. `weirlog status` shows why."
       - alert: WeirlogCompactionFailing
         expr: weirlog_cleaner_failing_partitions > 0
         for: 15m
@@ -174,6 +180,25 @@ groups:
         annotations:
           summary: "{{ $value }} record(s) on {{ $labels.instance }} were deleted before group {{ $labels.group }} read them"
           description: "Raise the topic's retention, or delete the group if it is no longer wanted."
+      - alert: WeirlogUplinkBehind
+        expr: weirlog_uplink_backlog_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "Uplink {{ $labels.uplink }} on {{ $labels.instance }} is {{ $value | humanizeDuration }} behind"
+          description: "`weirlog uplink status` shows its last error. Retention keeps the backlog, so the disk fills."
+      - alert: WeirlogUplinkHeld
+        expr: weirlog_uplink_held_partitions > 0 and weirlog_uplink_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Uplink {{ $labels.uplink }} on {{ $labels.instance }} cannot forward {{ $value }} partition(s)"
+          description: "`weirlog uplink status` shows what the other cluster refuses."
+      - alert: WeirlogUplinkLost
+        expr: increase(weirlog_uplink_lost_records_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Records on {{ $labels.instance }} will never go through uplink {{ $labels.uplink }}"
+          description: "They were dropped from a full disk, deleted with their topic or skipped. The events name the topic."
       - alert: WeirlogGroupFlapping
         expr: weirlog_group_recent_rebalances > 5
         for: 15m

@@ -7,9 +7,11 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod disk;
+pub mod door;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 pub mod group;
+pub mod ingest;
 pub mod kafka;
 pub mod log;
 pub mod node;
@@ -19,4 +21,5 @@ pub mod shard;
 pub mod stats;
 pub mod top;
 pub mod txn;
+pub mod uplink;
 pub mod wire;

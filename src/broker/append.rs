@@ -1,6 +1,7 @@
 //! Appends, in two stages: an ordered hand-off, and a completion that a door can wait for while it
 //! takes in more.
 
+use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -209,19 +210,23 @@ impl Appending<'_> {
     }
 }
 
-fn rules(settings: &Settings, zstd_allowed: bool, now_ms: i64) -> Rules {
+pub fn allowed_timestamps(settings: &Settings, now_ms: i64) -> RangeInclusive<i64> {
     // The largest difference means no bound at all, even on a record from before 1970.
     let earliest = match settings.timestamp_before_max_ms {
         i64::MAX => i64::MIN,
         most => now_ms.saturating_sub(most),
     };
+    earliest..=now_ms.saturating_add(settings.timestamp_after_max_ms)
+}
+
+fn rules(settings: &Settings, zstd_allowed: bool, now_ms: i64) -> Rules {
     Rules {
         batch_bytes_max: settings.max_message_bytes,
         plain_bytes_max: PLAIN_BYTES_ON_SHARD,
         keys_required: settings.compact,
         zstd_allowed,
         log_append_time: settings.log_append_time.then_some(now_ms),
-        timestamps: earliest..=now_ms.saturating_add(settings.timestamp_after_max_ms),
+        timestamps: allowed_timestamps(settings, now_ms),
     }
 }
 

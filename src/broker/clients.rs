@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use super::{Broker, Caller, Principal};
+use crate::config::Protocol;
 use crate::log::LogId;
 use crate::record::{Checked, Codec};
 use crate::shard::{CleanerFacts, PartitionFacts};
@@ -17,6 +18,7 @@ use crate::txn;
 
 /// A short-lived client, or one that was thrown out, is still worth seeing.
 const CLOSED_KEPT: usize = 32;
+const ID_BYTES_SHOWN: usize = 128;
 const REFUSAL_CHARS_KEPT: usize = 300;
 
 /// One connection, since it opened.
@@ -25,6 +27,8 @@ pub struct ClientUsage {
     /// Never reused on its shard.
     pub serial: u64,
     pub address: String,
+    #[serde(default)]
+    pub protocol: Protocol,
     pub id: String,
     /// Who it has logged in as, or the subject of its certificate.
     pub user: Option<String>,
@@ -54,6 +58,10 @@ pub struct ClientUsage {
 }
 
 impl ClientUsage {
+    pub fn set_id(&mut self, id: &[u8]) {
+        self.id = String::from_utf8_lossy(&id[..id.len().min(ID_BYTES_SHOWN)]).into_owned();
+    }
+
     pub fn note_refusal(&mut self, cause: impl std::fmt::Display) {
         self.refusals += 1;
         self.last_refusal = Some(cause.to_string().chars().take(REFUSAL_CHARS_KEPT).collect());
@@ -90,6 +98,21 @@ pub struct Census {
     pub scrubs: usize,
 }
 
+impl Caller {
+    /// For the broker's own work. It may do anything, and is not listed.
+    pub fn internal() -> Caller {
+        Caller {
+            principal: RefCell::new(Principal::Anonymous),
+            ends: Default::default(),
+            quotas: RefCell::default(),
+            address: (std::net::Ipv4Addr::UNSPECIFIED, 0).into(),
+            usage: RefCell::default(),
+            connection: 0,
+            added: RefCell::default(),
+        }
+    }
+}
+
 impl Broker {
     /// [`Self::disconnect`] must follow.
     pub fn connect(&self, address: SocketAddr) -> Rc<Caller> {
@@ -103,15 +126,7 @@ impl Broker {
             ..ClientUsage::default()
         });
         let connection = self.shared.connections.fetch_add(1, Relaxed) + 1;
-        let caller = Rc::new(Caller {
-            principal: RefCell::new(Principal::Anonymous),
-            ends: Default::default(),
-            quotas: RefCell::default(),
-            address,
-            usage,
-            connection,
-            added: RefCell::default(),
-        });
+        let caller = Rc::new(Caller { address, usage, connection, ..Caller::internal() });
         clients.open.insert(serial, caller.clone());
         self.stats().add(Counter::ConnectionsOpened, 1);
         caller
@@ -120,7 +135,7 @@ impl Broker {
     pub fn disconnect(&self, caller: &Caller) {
         let (mut clients, usage) = (self.clients.borrow_mut(), caller.usage.take());
         clients.open.remove(&usage.serial);
-        if usage.batches + usage.fetches + usage.refusals > 0 {
+        if usage.records_in + usage.fetches + usage.refusals > 0 {
             clients.closed.truncate(CLOSED_KEPT - 1);
             clients.closed.push_front(ClientUsage { closed_ms: Some(wall_clock_ms()), ..usage });
         }

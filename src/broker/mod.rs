@@ -17,6 +17,7 @@ mod participants;
 mod read;
 mod recompress;
 mod routes;
+pub(crate) mod sessions;
 mod settings;
 #[cfg(test)]
 mod simulation;
@@ -26,6 +27,7 @@ mod tidy;
 mod transactions;
 mod txn_log;
 mod upkeep;
+mod uplinks;
 mod verify;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -48,7 +50,7 @@ use crate::stats::{Counter, Stats};
 pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised};
 pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
 pub use access::{Missing, Principal};
-pub use append::{Appended, Appending, Pending};
+pub use append::{Appended, Appending, Pending, allowed_timestamps};
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
 pub use disks::{
@@ -57,7 +59,9 @@ pub use disks::{
 };
 pub use log_dirs::{LogDir, MoveError, StoredCopy};
 pub use memory::{Memory, Reservation, STEP_BYTES};
+pub use sessions::{Joined, OnceMessage, Ousting, Seat, SessionError};
 pub use upkeep::NewStart;
+pub use uplinks::{Loss, hold_at};
 pub use verify::{Siblings, verify};
 
 /// Messages that may wait for one shard. A sender past it waits too.
@@ -85,6 +89,7 @@ pub struct Caller {
 pub struct Shared {
     pub config: ArcSwap<Config>,
     pub catalog: ArcSwap<Snapshot>,
+    changed: tokio::sync::watch::Sender<()>,
     pub cluster_id: String,
     /// For requests and replies.
     pub memory: Arc<Memory>,
@@ -180,6 +185,8 @@ pub struct Broker {
     /// Only on the catalog's shard.
     admin: OnceCell<admin::Admin>,
     steward: OnceCell<disks::Steward>,
+    /// Only on their shard.
+    sessions: Option<sessions::Sessions>,
     routes: routes::Routes,
 }
 

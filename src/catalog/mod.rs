@@ -10,6 +10,7 @@ mod plan;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod uplinks;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,11 +19,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use crate::config::topic::{NAME_LEN_MAX, NameError, check_name};
 use crate::config::{Config, TopicDefaults, topic};
 pub use error::CatalogError;
-pub use name::{NAME_LEN_MAX, NameError, check_name};
 pub use plan::{Assignment, Growth, NewTopic, Plan, Reconfiguration, TopicRef, check_nodes};
 pub use snapshot::{Placement, Snapshot, Topic};
+pub use uplinks::{Mark, Notes, UplinkChange, Uplinks};
 
 /// The only node, and so the only one that a manual assignment may name.
 pub const NODE_ID: i32 = 1;
@@ -59,6 +61,8 @@ pub enum Change {
     ProducerIdsReserved { end: i64 },
     /// To users, ACLs or quotas.
     Access { to: crate::auth::Change },
+    /// To an uplink's positions or notes.
+    Uplink { to: UplinkChange },
 }
 
 /// All collections are persistent, so a clone costs nothing and a change a logarithm.
@@ -128,6 +132,7 @@ impl Catalog {
                 self.deleting.insert(*id);
             }
             Change::Access { to } => self.topics.change_access(to),
+            Change::Uplink { to } => self.topics.change_uplinks(to),
             Change::Purged { id } => {
                 self.deleting.remove(id);
             }
@@ -214,7 +219,8 @@ impl Catalog {
             overrides: topic.overrides.clone(),
         });
         let access = self.topics.access().as_changes().map(|to| Change::Access { to });
-        [reserved].into_iter().chain(deleted).chain(created).chain(access).collect()
+        let uplinks = self.topics.uplinks().as_changes().map(|to| Change::Uplink { to });
+        [reserved].into_iter().chain(deleted).chain(created).chain(access).chain(uplinks).collect()
     }
 
     /// Deleted topics whose files may still exist.

@@ -128,7 +128,7 @@ impl Catalog {
     }
 
     fn decide_create(&self, new: NewTopic, new_id: &mut impl FnMut() -> Uuid) -> Decision {
-        name::check_name(&new.name)?;
+        super::check_name(&new.name)?;
         if let Some(topic) = self.topics.by_name(&new.name) {
             return Err(CatalogError::AlreadyExists(topic.name.clone()));
         }
@@ -186,7 +186,7 @@ impl Catalog {
     }
 
     fn decide_configure(&self, asked: Reconfiguration) -> Decision {
-        name::check_name(&asked.name)?;
+        super::check_name(&asked.name)?;
         // As in Kafka, a bad setting is reported before a missing topic.
         let topic = self.topics.by_name(&asked.name);
         let kept = topic.filter(|_| !asked.replace).map(|topic| topic.overrides.clone());

@@ -14,7 +14,7 @@ pub struct Args {
     /// Where to keep data. Repeat it for each disk [default: ./weirlog-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Vec<PathBuf>,
-    /// The address to listen on [default: port 9092 of both loopbacks]
+    /// The address for Kafka clients [default: port 9092 of both loopbacks]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// Let anyone who can reach an address beyond loopback read and write everything
@@ -53,10 +53,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     node::run(
         Source { file: config, overrides, fallback: fallback_config, mount_note },
         socket,
-        |addresses| {
+        |addresses, others| {
             let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+            let mut lines = format!("weirlog is ready on {}\n", addresses.join(", "));
+            lines.extend(others.iter().map(|door| format!("weirlog takes {door}\n")));
             // A broker that nobody watches still serves.
-            let _ = writeln!(std::io::stdout(), "weirlog is ready on {}", addresses.join(", "));
+            let _ = std::io::stdout().write_all(lines.as_bytes());
         },
     )?;
     Ok(())

@@ -10,7 +10,8 @@ use super::text::Escaped;
 use crate::broker::DiskState;
 use crate::node::admin::Request;
 use crate::node::status::{
-    CleanerStatus, Diagnosis, DiskStatus, GroupStatus, Sample, Scope, Status, TransactionStatus,
+    CleanerStatus, Diagnosis, DiskStatus, DoorStatus, GroupStatus, Sample, Scope, Status,
+    TransactionStatus,
 };
 use crate::stats::{Counter, LatencySummary};
 
@@ -45,7 +46,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             ("weirlog", vec![node(&status)]),
             ("attention", attention(&status)),
             ("traffic", traffic(&status)),
+            ("doors", status.doors.iter().map(door).collect()),
             disks,
+            ("uplinks", status.uplinks.iter().map(super::uplink::summary).collect()),
             ("copies", copies(&status)),
             ("cleaner", cleaner(&status.cleaner)),
             ("groups", groups(&status)),
@@ -229,6 +232,18 @@ fn transaction(one: &TransactionStatus) -> String {
     line
 }
 
+fn door(door: &DoorStatus) -> String {
+    format!(
+        "{} ({}): {}, {:.0} records/s, {} since start{}",
+        door.protocol.name(),
+        door.place(),
+        count(door.connections as usize, "connection"),
+        door.records_rate,
+        count(door.records as usize, "record"),
+        door.troubles(),
+    )
+}
+
 fn security(status: &Status) -> Vec<String> {
     let all = &status.security;
     if !all.is_in_use() {
@@ -282,10 +297,10 @@ fn size(bytes: f64) -> ByteSize {
     ByteSize(bytes as u64)
 }
 
-fn span(seconds: f64) -> String {
+pub(super) fn span(seconds: f64) -> String {
     format!("{:#}", SignedDuration::from_secs(seconds as i64))
 }
 
-fn count(number: usize, thing: &str) -> String {
+pub(super) fn count(number: usize, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }

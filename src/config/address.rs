@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::quoted;
+use super::{Protocol, quoted};
 
 const HOST_NAME_BYTES_MAX: usize = 253;
 
@@ -25,13 +25,17 @@ pub fn listen(text: &str) -> Result<SocketAddr, String> {
 }
 
 /// Refuses an address that other machines can reach, and names the `remedy`.
-pub fn require_loopback(address: SocketAddr, remedy: &str) -> Result<(), String> {
+pub fn require_loopback(
+    address: SocketAddr,
+    protocol: Protocol,
+    remedy: &str,
+) -> Result<(), String> {
     if address.ip().to_canonical().is_loopback() {
         return Ok(());
     }
+    let harm = if protocol == Protocol::Kafka { "read, write and delete" } else { "write to" };
     Err(format!(
-        "{address} would let anyone on the network read, write and delete topics; {remedy} if \
-         that is what you want"
+        "{address} would let anyone on the network {harm} topics; {remedy} if that is what you want"
     ))
 }
 

@@ -114,7 +114,8 @@ impl Running<'_> {
 
     fn node_settings(&self) -> Vec<Setting> {
         let listener = |listener: &Listener| format!("PLAINTEXT://{}", listener.address);
-        let listeners = Vec::from_iter(self.config.listeners.iter().map(listener)).join(",");
+        let kafka = self.config.listeners.iter().filter(|listener| listener.is_kafka());
+        let listeners = Vec::from_iter(kafka.map(listener)).join(",");
         let advertised = match self.advertised {
             (host, port) if host.contains(':') => format!("PLAINTEXT://[{host}]:{port}"),
             (host, port) => format!("PLAINTEXT://{host}:{port}"),

@@ -8,8 +8,8 @@ use bytesize::{GIB, KIB, MIB, PIB, TIB};
 
 use super::document::{self, Problem, Table, Value};
 use super::{
-    Config, ConfigError, Groups, IoChoice, Limits, Listener, LogLevel, Mechanism, Overrides,
-    Profile, SHARDS, Security, Storage, TopicDefaults, Transactions, address, quoted,
+    Config, ConfigError, Groups, IoChoice, Limits, LogLevel, Overrides, Profile, SHARDS, Security,
+    Storage, TopicDefaults, Transactions, address, listener, quoted,
 };
 
 pub const LOG_LEVELS: &[(&str, LogLevel)] =
@@ -21,22 +21,19 @@ pub const PROFILES: &[(&str, Profile)] = &[
 ];
 pub const IO_CHOICES: &[(&str, IoChoice)] =
     &[("auto", IoChoice::Auto), ("io_uring", IoChoice::Uring), ("threads", IoChoice::Threads)];
-const LISTENERS_MAX: usize = 16;
 const RETENTION_MAX: Duration = Duration::from_hours(36_500 * 24);
 
 /// Reads `text`, which came from `path`. The flags are consulted only for what they permit.
 pub fn parse(path: &Path, text: &str, overrides: &Overrides) -> Result<Config, ConfigError> {
     let home = path.parent().unwrap_or(path);
-    // A listener that --listen replaces is never opened, so it needs no consent.
-    let consented = overrides.allow_anonymous || overrides.listen.is_some();
-    read_config(text, home, consented).map_err(|problem| ConfigError::File {
+    read_config(text, home, overrides).map_err(|problem| ConfigError::File {
         path: path.into(),
         line: document::line_at(text, problem.position),
         problem: problem.message,
     })
 }
 
-fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Problem> {
+fn read_config(text: &str, home: &Path, overrides: &Overrides) -> Result<Config, Problem> {
     let root = document::parse(text)?;
     let root = Table::new(&root, "")?;
     let mut config = Config::default();
@@ -50,7 +47,10 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
     if let Some(value) = root.get("limits") {
         read_limits(&value.table("limits")?, &mut config.limits)?;
     }
-    root.set("listener", &mut config.listeners, |value| read_listeners(value, home, consented))?;
+    root.set("listener", &mut config.listeners, |value| {
+        listener::read_all(value, home, overrides)
+    })?;
+    root.set("uplink", &mut config.uplinks, |value| super::uplink::read_all(value, home))?;
     if let Some(value) = root.get("topic_defaults") {
         let table = value.table("topic_defaults")?;
         read_topic_defaults(&table, &config.limits, &mut config.topic_defaults)?;
@@ -77,6 +77,9 @@ fn read_config(text: &str, home: &Path, consented: bool) -> Result<Config, Probl
     }
     if let Some(value) = root.get("transactions") {
         read_transactions(&value.table("transactions")?, &mut config.transactions)?;
+    }
+    if let Some(value) = root.get("mqtt") {
+        super::mqtt::read(&value.table("mqtt")?, &mut config.mqtt)?;
     }
     Ok(config)
 }
@@ -118,7 +121,7 @@ fn read_storage(table: &Table<'_>, home: &Path, storage: &mut Storage) -> Result
     table.set("io", &mut storage.io, |value| value.choice(IO_CHOICES))
 }
 
-fn size_or(
+pub(super) fn size_or(
     word: &str,
     value: Value<'_>,
     range: RangeInclusive<u64>,
@@ -134,7 +137,7 @@ fn besides<T>(word: &str, read: Result<T, Problem>) -> Result<Option<T>, Problem
 }
 
 /// A relative path starts at the file, so that the data is found from any working directory.
-fn directory(text: &str, home: &Path) -> Result<PathBuf, String> {
+pub(super) fn directory(text: &str, home: &Path) -> Result<PathBuf, String> {
     if text.is_empty() || text.trim() != text {
         return Err(format!("{} is empty, or has a space at one end", quoted(text)));
     }
@@ -171,39 +174,6 @@ fn read_limits(table: &Table<'_>, limits: &mut Limits) -> Result<(), Problem> {
     table.set("open_segments", &mut limits.open_segments, |value| value.count(16..=1_000_000))?;
     // Half of the kernel's default vm.max_map_count, which the allocator shares.
     table.set("index_maps", &mut limits.index_maps, |value| value.count(16..=32_768))
-}
-
-fn read_listeners(list: Value<'_>, home: &Path, consented: bool) -> Result<Vec<Listener>, Problem> {
-    let entries = list.elements();
-    if !(1..=LISTENERS_MAX).contains(&entries.len()) {
-        return Err(list.problem(format!("give 1 to {LISTENERS_MAX} listeners")));
-    }
-    let mut listeners = Vec::<Listener>::new();
-    for entry in entries {
-        let table = entry.table("listener")?;
-        let place = table.get("address").ok_or_else(|| {
-            entry.problem("the key \"address\" is missing, such as address = \"127.0.0.1:9092\"")
-        })?;
-        let address = place.read(address::listen)?;
-        if address.port() != 0 && listeners.iter().any(|earlier| earlier.address == address) {
-            return Err(place.problem(format!("{address} already has a listener")));
-        }
-        let mut listener = Listener::on(address);
-        table.set("advertise", &mut listener.advertise, |value| {
-            value.read(address::advertised).map(Some)
-        })?;
-        table.set("allow_anonymous", &mut listener.allow_anonymous, Value::flag)?;
-        read_protection(&table, home, &mut listener)?;
-        if !listener.authenticates() && !listener.allow_anonymous && !consented {
-            address::require_loopback(
-                address,
-                "give this listener sasl or tls_client_ca, or set allow_anonymous = true on it",
-            )
-            .map_err(|cause| place.problem(cause))?;
-        }
-        listeners.push(listener);
-    }
-    Ok(listeners)
 }
 
 fn read_topic_defaults(
@@ -258,31 +228,6 @@ fn read_transactions(table: &Table<'_>, transactions: &mut Transactions) -> Resu
     })?;
     table.set("id_expiry", &mut transactions.id_expiry, |value| {
         value.duration(second..=RETENTION_MAX)
-    })
-}
-
-fn read_protection(table: &Table<'_>, home: &Path, listener: &mut Listener) -> Result<(), Problem> {
-    let files = [
-        ("tls_cert", &mut listener.tls_cert),
-        ("tls_key", &mut listener.tls_key),
-        ("tls_client_ca", &mut listener.tls_client_ca),
-    ];
-    for (key, file) in files {
-        table.set(key, file, |value| {
-            match ["tls_cert", "tls_key"].into_iter().find(|needed| table.get(needed).is_none()) {
-                Some(missing) => Err(value.problem(format!("it needs {missing} too"))),
-                None => value.read(|text| directory(text, home)).map(Some),
-            }
-        })?;
-    }
-    let is_exposed =
-        listener.tls_cert.is_none() && !listener.address.ip().to_canonical().is_loopback();
-    table.set("sasl", &mut listener.sasl, |list| {
-        let mechanisms = list.elements().into_iter().map(|value| value.choice(Mechanism::ALL)).collect::<Result<Vec<_>, _>>()?;
-        if is_exposed && mechanisms.contains(&Mechanism::Plain) {
-            return Err(list.problem("PLAIN would send passwords over the network in the clear; set tls_cert and tls_key, or use SCRAM"));
-        }
-        Ok(mechanisms)
     })
 }
 

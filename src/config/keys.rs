@@ -5,9 +5,11 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::file::{IO_CHOICES, LOG_LEVELS, PROFILES};
-use super::{Config, Listener};
+use super::uplink::{CODECS, DELIVERIES};
+use super::{Config, Listener, Uplink};
 
 pub const LISTENER: &str = "listener";
+const UPLINK: &str = "uplink";
 
 pub struct Key {
     /// Empty at the top level.
@@ -26,6 +28,7 @@ pub struct Key {
 enum Show {
     Once(fn(&Config) -> Option<String>),
     PerListener(fn(&Listener) -> Option<String>),
+    PerUplink(fn(&Uplink) -> Option<String>),
 }
 
 const fn key(
@@ -45,6 +48,15 @@ const fn listener(
     value: fn(&Listener) -> Option<String>,
 ) -> Key {
     Key { value: Show::PerListener(value), ..key(LISTENER, name, allowed, meaning, |_| None) }
+}
+
+const fn uplink(
+    name: &'static str,
+    allowed: &'static str,
+    meaning: &'static str,
+    value: fn(&Uplink) -> Option<String>,
+) -> Key {
+    Key { value: Show::PerUplink(value), ..key(UPLINK, name, allowed, meaning, |_| None) }
 }
 
 impl Key {
@@ -89,12 +101,31 @@ pub const KEYS: &[Key] = &[
     key("limits", "open_segments", "16 to 1,000,000", "Segment files that are kept open.", |c| plain(c.limits.open_segments)),
     key("limits", "index_maps", "16 to 32,768", "Index files that are kept mapped.", |c| plain(c.limits.index_maps)),
     listener("address", "IP:PORT, [IPv6]:PORT or localhost:PORT", "Where to listen. Port 0 takes a free port.", |l| text(l.address)).by_default("port 9092 of both loopbacks"),
-    listener("advertise", "HOST:PORT", "Where clients are told to connect.", advertised).by_default("the address that the client reached"),
+    listener("protocol", "kafka, mqtt, http, otlp or syslog", "What its clients speak. Without any listener for kafka, the two defaults stay.", |l| text(l.protocol.name())),
+    listener("topic", "a topic's name", "Where syslog goes, or MQTT that matches no rule.", |l| text(l.topic.as_ref()?)).by_default("syslog or mqtt"),
+    listener("advertise", "HOST:PORT", "Where Kafka clients are told to connect.", advertised).by_default("the address that the client reached"),
     listener("allow_anonymous", "true or false", "Lets anyone read, write and delete. Required beyond loopback, unless the listener authenticates.", |l| plain(l.allow_anonymous)),
     listener("tls_cert", "a PEM file", "The certificate, and after it those that vouch for it. It is read again when it changes.", |l| text(l.tls_cert.as_ref()?.display())).by_default("no TLS"),
     listener("tls_key", "a PEM file", "Its private key, not encrypted.", |l| text(l.tls_key.as_ref()?.display())).by_default("no TLS"),
     listener("tls_client_ca", "a PEM file", "Every client needs a certificate from one of these. Without sasl, its subject is the user's name.", |l| text(l.tls_client_ca.as_ref()?.display())).by_default("none"),
-    listener("sasl", "a list of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512", "Every client must log in with one of these. Beyond loopback, PLAIN needs TLS.", |l| list(l.sasl.iter().map(|mechanism| mechanism.name()))),
+    listener("sasl", "a list of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512", "Every client must log in with one of these. Beyond loopback, PLAIN needs TLS. For mqtt, http and otlp, PLAIN asks for a name and a password.", |l| list(l.sasl.iter().map(|mechanism| mechanism.name()))),
+    uplink("bootstrap", "1 to 16 of HOST:PORT", "Brokers of the cluster to forward to.", |u| list(&u.link.bootstrap)).by_default("none: it is required"),
+    uplink("topics", "1 to 1,000 names", "The topics to forward, now and when they appear. * stands for any text.", |u| list(&u.topics)).by_default("none: it is required"),
+    uplink("name", "up to 64 letters, digits, dots, dashes and underscores", "Positions are kept under it, so with another name all that is stored goes again. There can be 16 uplinks.", |u| text(&u.name)),
+    uplink("prefix", "the start of a topic's name", "Put before each topic's name there.", |u| text(&u.link.prefix)),
+    uplink("delivery", "exactly_once or at_least_once", "The second is for clusters without transactions.", |u| choice(DELIVERIES, u.link.exactly_once)),
+    uplink("priority", "up to 1,000 names", "Topics that go before others, the most urgent first. * stands for any text.", |u| list(&u.priority)),
+    uplink("rate", "1 KiB to 1 TiB, or unlimited", "How much it sends each second.", |u| u.rate.map_or(text("unlimited"), size)),
+    uplink("linger", "0 to 24 h", "Without a backlog, it sends at most this often.", |u| duration(u.linger)),
+    uplink("compression", "producer, gzip, snappy, lz4 or zstd", "With a codec, batches that are small or not compressed are merged and compressed.", |u| choice(CODECS, u.compression)),
+    uplink("timeout", "1 s to 7 min", "How long a reply may take. A transaction may take twice that.", |u| duration(u.link.timeout)),
+    uplink("tls", "true or false", "Whether to use TLS.", |u| plain(u.link.tls)).by_default("true with tls_ca or tls_cert"),
+    uplink("tls_ca", "a PEM file", "The only authorities to trust.", |u| text(u.link.tls_ca.as_ref()?.display())).by_default("the system's"),
+    uplink("tls_cert", "a PEM file", "A client certificate.", |u| text(u.link.tls_cert.as_ref()?.display())).by_default("none"),
+    uplink("tls_key", "a PEM file", "Its private key, not encrypted.", |u| text(u.link.tls_key.as_ref()?.display())).by_default("none"),
+    uplink("user", "a name", "Whom to log in as.", |u| text(u.link.user.as_ref()?)).by_default("no login"),
+    uplink("password_file", "a file", "The user's password, on one line. Like the PEM files, it is read at each connection.", |u| text(u.link.password_file.as_ref()?.display())).by_default("no login"),
+    uplink("sasl", "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", "How to log in. Beyond loopback, PLAIN needs TLS.", |u| u.link.user.as_ref().and(text(u.link.sasl.name()))).by_default("SCRAM-SHA-512"),
     key("security", "super_users", "a list of names", "Users to whom ACLs do not apply.", |c| list(&c.security.super_users)),
     key("security", "session_lifetime", RETENTIONS, "After this, a SASL client must log in again or is closed.", |c| retention(c.security.session_lifetime)),
     key("metrics", "address", "a loopback IP:PORT", "Where to serve /metrics, /health and /ready over HTTP.", |c| c.metrics_address.and_then(text)).by_default("off"),
@@ -112,6 +143,9 @@ pub const KEYS: &[Key] = &[
     key("transactions", "max_ids", "1 to 10,000,000", "Transactional ids. At the limit, one that has been unused for an hour makes way.", |c| plain(c.transactions.max_ids)),
     key("transactions", "max_timeout", "1 s to 24 h", "The longest transaction.timeout.ms that a producer may ask for.", |c| duration(c.transactions.max_timeout)),
     key("transactions", "id_expiry", "1 s to 36,500 days", "How long an unused transactional id is kept.", |c| duration(c.transactions.id_expiry)),
+    key("mqtt", "max_sessions", "1 to 10,000,000", "MQTT sessions that outlast their connection. At the limit, the same user's longest unused makes way.", |c| plain(c.mqtt.max_sessions)),
+    key("mqtt", "session_expiry", "1 s to 365 days", "The longest that such a session is kept without a connection.", |c| duration(c.mqtt.session_expiry)),
+    key("mqtt", "rule", "up to 1,000 [[mqtt.rule]] tables, each with filter, topic and optionally key", "The first whose filter matches an MQTT message gives it its topic and its key.", |c| Some(format!("[{}]", Vec::from_iter(c.mqtt.rules.iter().map(|rule| rule.shown())).join(", ")))),
 ];
 
 fn plain(value: impl ToString) -> Option<String> {
@@ -175,23 +209,30 @@ impl Key {
         }
     }
 
-    /// For a listener's key, the values of all listeners.
+    /// In a table that repeats, the values of all.
     pub fn value(&self, config: &Config) -> String {
-        let or_unset = |value: Option<String>| value.unwrap_or_else(|| "not set".into());
+        let value = |index| self.value_at(config, index).unwrap_or_else(|| "not set".into());
+        Vec::from_iter((0..repeats(self.table, config).max(1)).map(value)).join(", ")
+    }
+
+    fn value_at(&self, config: &Config, index: usize) -> Option<String> {
         match self.value {
-            Show::Once(show) => or_unset(show(config)),
-            Show::PerListener(show) => {
-                Vec::from_iter(config.listeners.iter().map(show).map(or_unset)).join(", ")
-            }
+            Show::Once(show) => show(config),
+            Show::PerListener(show) => show(config.listeners.get(index)?),
+            Show::PerUplink(show) => show(config.uplinks.get(index)?),
         }
     }
 
-    fn line(&self, config: &Config, listener: &Listener) -> Option<String> {
-        let value = match self.value {
-            Show::Once(show) => show(config),
-            Show::PerListener(show) => show(listener),
-        };
-        value.map(|value| format!("{} = {value}", self.name))
+    fn line(&self, config: &Config, index: usize) -> Option<String> {
+        self.value_at(config, index).map(|value| format!("{} = {value}", self.name))
+    }
+}
+
+fn repeats(table: &str, config: &Config) -> usize {
+    match table {
+        LISTENER => config.listeners.len(),
+        UPLINK => config.uplinks.len(),
+        _ => 1,
     }
 }
 
@@ -203,7 +244,7 @@ pub fn find(path: &str) -> &'static Key {
 pub fn heading(table: &str) -> String {
     match table {
         "" => String::new(),
-        LISTENER => format!("[[{table}]]"),
+        LISTENER | UPLINK => format!("[[{table}]]"),
         _ => format!("[{table}]"),
     }
 }
@@ -226,11 +267,10 @@ fn tables() -> impl Iterator<Item = &'static [Key]> {
 pub fn show(config: &Config) -> String {
     let mut file = String::new();
     for keys in tables() {
-        let repeats = if keys[0].table == LISTENER { config.listeners.len() } else { 1 };
-        for listener in &config.listeners[..repeats] {
+        for index in 0..repeats(keys[0].table, config) {
             let lines: String = keys
                 .iter()
-                .filter_map(|key| key.line(config, listener))
+                .filter_map(|key| key.line(config, index))
                 .map(|line| line + "\n")
                 .collect();
             if !lines.is_empty() {
@@ -245,6 +285,7 @@ pub fn show(config: &Config) -> String {
 pub fn default_file(data_dir: Option<&str>) -> String {
     let mut examples = Config {
         shards: Some(2),
+        uplinks: vec![Uplink::example()],
         metrics_address: Some(([127, 0, 0, 1], 9464).into()),
         ..Config::default()
     };
@@ -262,8 +303,9 @@ pub fn default_file(data_dir: Option<&str>) -> String {
         match keys[0].table {
             "" => {}
             LISTENER => {
-                file += "\n# Any listener replaces both defaults. There can be several.\n#[[listener]]\n"
+                file += "\n# A listener for Kafka's protocol replaces both defaults. There can be several.\n#[[listener]]\n"
             }
+            UPLINK => file += "\n# Forwards topics to another cluster. There can be several.\n#[[uplink]]\n",
             table => file += &format!("\n{}\n", heading(table)),
         }
         for key in keys {
@@ -271,7 +313,9 @@ pub fn default_file(data_dir: Option<&str>) -> String {
                 key.default_note.map(|note| format!(" Default: {note}.")).unwrap_or_default();
             let restart = if key.live { "" } else { " Needs a restart." };
             let mark = if key.name == "dirs" && data_dir.is_some() { "" } else { "#" };
-            let line = key.line(&examples, &examples.listeners[0]).unwrap_or_default();
+            // A key that does not go with the other examples stays a comment.
+            let line = key.line(&examples, 0);
+            let line = line.unwrap_or_else(|| format!(" {} = \"...\"", key.name));
             let _ = write!(
                 file,
                 "\n# {}\n# Allowed: {}.{default}{restart}\n{mark}{line}\n",
@@ -286,6 +330,7 @@ pub fn default_file(data_dir: Option<&str>) -> String {
 pub fn reference() -> String {
     let mut defaults = Config::default();
     defaults.listeners.truncate(1);
+    defaults.uplinks.push(Uplink::to(Vec::new(), Vec::new()));
     let mut table = String::from("| Key | Default | Allowed | Meaning |\n|---|---|---|---|\n");
     for key in KEYS {
         let default =

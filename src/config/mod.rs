@@ -6,26 +6,30 @@ pub mod broker;
 mod document;
 mod file;
 pub mod keys;
+mod listener;
+pub mod mqtt;
 pub mod shown;
 mod succession;
 #[cfg(test)]
 mod tests;
 pub mod topic;
 pub mod units;
+mod uplink;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::{KIB, MIB};
 
+pub use listener::{Listener, Mechanism, Protocol};
 pub use succession::Loaded;
+pub use uplink::{Link, Uplink};
 
 const FILE_BYTES_MAX: u64 = MIB;
-const DEFAULT_PORT: u16 = 9092;
 const SHARDS: RangeInclusive<usize> = 1..=256;
 const DIRS_MAX: usize = 32;
 
@@ -39,12 +43,14 @@ pub struct Config {
     pub metrics_address: Option<SocketAddr>,
     pub storage: Storage,
     pub limits: Limits,
-    /// Never empty.
+    /// At least one speaks Kafka's protocol.
     pub listeners: Vec<Listener>,
+    pub uplinks: Vec<Uplink>,
     pub topic_defaults: TopicDefaults,
     pub security: Security,
     pub groups: Groups,
     pub transactions: Transactions,
+    pub mqtt: mqtt::Mqtt,
     /// Bytes a second that compaction may read and write on each disk. `None` is unlimited.
     pub compaction_rate: Option<u64>,
 }
@@ -120,42 +126,6 @@ pub struct Limits {
     pub index_maps: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Listener {
-    pub address: SocketAddr,
-    /// The host (IPv6 without brackets) and port that clients are sent to. `None` is the local
-    /// address on which the client arrived.
-    pub advertise: Option<(String, u16)>,
-    pub allow_anonymous: bool,
-    /// PEM files. The first two come together, and with the third every client needs a certificate.
-    pub tls_cert: Option<PathBuf>,
-    pub tls_key: Option<PathBuf>,
-    pub tls_client_ca: Option<PathBuf>,
-    /// If there is any, every client must log in.
-    pub sasl: Vec<Mechanism>,
-    /// Skipped where the address does not exist: the default `::1`, on a machine without IPv6.
-    pub optional: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mechanism {
-    Plain,
-    ScramSha256,
-    ScramSha512,
-}
-
-impl Mechanism {
-    pub const ALL: &[(&str, Mechanism)] = &[
-        ("PLAIN", Mechanism::Plain),
-        ("SCRAM-SHA-256", Mechanism::ScramSha256),
-        ("SCRAM-SHA-512", Mechanism::ScramSha512),
-    ];
-
-    pub fn name(self) -> &'static str {
-        Mechanism::ALL[self as usize].0
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Security {
     /// Names, without `User:`.
@@ -226,7 +196,7 @@ pub struct Overrides {
     pub data_dirs: Vec<PathBuf>,
     /// Unless the file names one.
     pub witness: Option<PathBuf>,
-    /// Replaces all of the file's listeners.
+    /// Replaces the file's listeners for Kafka's protocol.
     pub listen: Option<String>,
     pub shards: Option<usize>,
     /// Applies to every listener.
@@ -288,10 +258,11 @@ impl Config {
         if let Some(text) = &overrides.listen {
             let address = address::listen(text).map_err(|problem| refuse("--listen", problem))?;
             if !overrides.allow_anonymous {
-                address::require_loopback(address, "add --allow-anonymous")
+                address::require_loopback(address, Protocol::Kafka, "add --allow-anonymous")
                     .map_err(|problem| refuse("--listen", problem))?;
             }
-            self.listeners = vec![Listener::on(address)];
+            self.listeners.retain(|listener| !listener.is_kafka());
+            self.listeners.insert(0, Listener::on(address));
         }
         for listener in &mut self.listeners {
             listener.allow_anonymous |= overrides.allow_anonymous;
@@ -353,26 +324,6 @@ impl TopicDefaults {
     }
 }
 
-impl Listener {
-    fn on(address: SocketAddr) -> Listener {
-        Listener {
-            address,
-            advertise: None,
-            allow_anonymous: false,
-            tls_cert: None,
-            tls_key: None,
-            tls_client_ca: None,
-            sasl: Vec::new(),
-            optional: false,
-        }
-    }
-
-    /// If so, its clients may do only what ACLs allow.
-    pub fn authenticates(&self) -> bool {
-        self.tls_client_ca.is_some() || !self.sasl.is_empty()
-    }
-}
-
 impl Default for Config {
     fn default() -> Config {
         Config {
@@ -382,18 +333,13 @@ impl Default for Config {
             metrics_address: None,
             storage: Storage::default(),
             limits: Limits::default(),
-            // Both loopbacks, because clients resolve `localhost` to either.
-            listeners: vec![
-                Listener::on((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()),
-                Listener {
-                    optional: true,
-                    ..Listener::on((Ipv6Addr::LOCALHOST, DEFAULT_PORT).into())
-                },
-            ],
+            listeners: Listener::defaults(),
+            uplinks: Vec::new(),
             topic_defaults: TopicDefaults::default(),
             security: Security::default(),
             groups: Groups::default(),
             transactions: Transactions::default(),
+            mqtt: mqtt::Mqtt::default(),
             compaction_rate: Some(1024 * MIB),
         }
     }

@@ -52,9 +52,32 @@ tls_key = "/k"
 tls_client_ca = "/a"
 sasl = ["plain", "scram-sha-512"]
 
+[[listener]]
+address = "localhost:514"
+protocol = "Syslog"
+topic = "logs"
+
 [security]
 super_users = ["User:root", "CN=x"]
 session_lifetime = "1h"
+
+[[uplink]]
+name = "central"
+bootstrap = "localhost:19092"
+topics = ["a*"]
+priority = ["ab"]
+prefix = "site."
+delivery = "at_least_once"
+rate = "1MiB"
+linger = "1min"
+compression = "zstd"
+timeout = "5s"
+tls_ca = "/a"
+tls_cert = "/c"
+tls_key = "/k"
+user = "site"
+password_file = "/p"
+sasl = "plain"
 
 [topic_defaults]
 partitions = 4
@@ -74,6 +97,14 @@ heartbeat_interval = "500ms"
 max_ids = 9
 max_timeout = "1h"
 id_expiry = "2 days"
+
+[mqtt]
+max_sessions = 7
+session_expiry = "1h"
+
+[[mqtt.rule]]
+filter = "a/+"
+topic = "t"
 "#;
 
 pub fn seeded() -> ProptestConfig {
@@ -91,6 +122,39 @@ fn load(content: impl AsRef<[u8]>) -> Result<Config, String> {
     load_with(content, &Overrides::default())
 }
 
+#[test]
+fn a_door_leaves_kafka_a_listener_and_is_closed_by_default() {
+    let door = |address: &str, more: &str| format!("[[listener]]\naddress = {address:?}\n{more}\n");
+    let shown = |config: Config| {
+        let show = |it: &Listener| format!("{} {}", it.protocol.name(), it.address);
+        Vec::from_iter(config.listeners.iter().map(show)).join(", ")
+    };
+    let mqtt = door("localhost:1883", "protocol = 'MQTT'");
+    let with_defaults = "kafka 127.0.0.1:9092, kafka [::1]:9092, mqtt 127.0.0.1:1883";
+    assert_eq!(shown(load(&mqtt).unwrap()), with_defaults);
+    let both = door("localhost:1", "") + &mqtt;
+    assert_eq!(shown(load(&both).unwrap()), "kafka 127.0.0.1:1, mqtt 127.0.0.1:1883");
+    let flagged = load_with(&both, &listen("localhost:2")).unwrap();
+    assert_eq!(shown(flagged), "kafka 127.0.0.1:2, mqtt 127.0.0.1:1883");
+
+    let open = door("0.0.0.0:514", "protocol = 'syslog'");
+    let refusal = load_with(&open, &listen("localhost:2")).unwrap_err();
+    assert!(refusal.contains("write to topics; give this listener tls_client_ca"), "{refusal}");
+    for (address, more, cause) in [
+        ("localhost:9092", "protocol = 'http'", "port 9092 is for Kafka's protocol"),
+        ("localhost:1", "protocol = 'mqt'", "did you mean \"mqtt\"?"),
+        ("localhost:1", "topic = 'a'", "only an mqtt or a syslog listener"),
+        ("localhost:1", "protocol = 'syslog'\ntopic = 'a/b'", "and not '/'"),
+        ("localhost:1", "protocol = 'syslog'\nsasl = 'plain'", "syslog has no passwords"),
+        ("localhost:1", "protocol = 'http'\nsasl = 'scram-sha-256'", "write sasl = [\"PLAIN\"]"),
+        ("0.0.0.0:1", "protocol = 'mqtt'\nsasl = 'plain'", "in the clear"),
+        ("localhost:1", "protocol = 'otlp'\nadvertise = 'a:1'", "only Kafka's protocol tells"),
+    ] {
+        let refusal = load(door(address, more)).unwrap_err();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
 fn listen(address: &str) -> Overrides {
     Overrides { listen: Some(address.into()), ..Default::default() }
 }
@@ -99,6 +163,29 @@ fn listen(address: &str) -> Overrides {
 fn every_key_is_read_however_the_file_was_saved() {
     let expected = Config {
         compaction_rate: None,
+        mqtt: mqtt::Mqtt {
+            max_sessions: 7,
+            session_expiry: Duration::from_hours(1),
+            ..load("mqtt.rule = { filter = 'a/+', topic = 't', key = '{topic}' }").unwrap().mqtt
+        },
+        uplinks: vec![Uplink {
+            name: "central".into(),
+            topics: vec!["a*".into()],
+            priority: vec!["ab".into()],
+            rate: Some(1 << 20),
+            linger: Duration::from_mins(1),
+            compression: crate::record::Codec::Zstd,
+            link: Link {
+                exactly_once: false,
+                timeout: Duration::from_secs(5),
+                tls_ca: Some("/a".into()),
+                tls_cert: Some("/c".into()),
+                tls_key: Some("/k".into()),
+                password_file: Some("/p".into()),
+                sasl: Mechanism::Plain,
+                ..Uplink::example().link
+            },
+        }],
         transactions: Transactions {
             max_ids: 9,
             max_timeout: Duration::from_hours(1),
@@ -144,6 +231,11 @@ fn every_key_is_read_however_the_file_was_saved() {
                 tls_client_ca: Some("/a".into()),
                 sasl: vec![Mechanism::Plain, Mechanism::ScramSha512],
                 ..Listener::on("0.0.0.0:9001".parse().unwrap())
+            },
+            Listener {
+                protocol: Protocol::Syslog,
+                topic: Some("logs".into()),
+                ..Listener::on("127.0.0.1:514".parse().unwrap())
             },
         ],
         security: Security {

@@ -4,9 +4,12 @@
 //! `cargo test` makes a short seeded run, and `tests/long fuzz` a coverage-guided one.
 
 mod batches;
+mod http;
+mod mqtt;
 mod requests;
 mod state;
 mod storage;
+mod syslog;
 
 pub use batches::BATCHES;
 pub use requests::REQUESTS;

@@ -20,6 +20,13 @@ pub const REQUESTS: Target = Target(&[
     Parser { parse: consumer_blob, seeds: || vec![subscription(), assignment()] },
     Parser { parse: sasl, seeds: sasl_seeds },
     Parser { parse: subject, seeds: subject_seeds },
+    super::syslog::STREAM,
+    super::http::HEAD,
+    super::http::LINES,
+    super::http::GZIP,
+    super::http::OTLP_JSON,
+    super::http::OTLP,
+    super::mqtt::PACKETS,
 ]);
 
 const REQUEST_BYTES_MAX: usize = 100 << 20;
@@ -135,7 +142,7 @@ fn subject(bytes: &[u8]) -> bool {
     let (time, name) = (der(0x17, &[b"270101000000Z"]), sequence(&[bytes]));
     let (validity, key) = (sequence(&[&time, &time]), sequence(&[&ed25519, &bits]));
     let signed = sequence(&[&der(2, &[&[1]]), &ed25519, &sequence(&[]), &validity, &name, &key]);
-    let Some(text) = crate::kafka::tls::subject(&sequence(&[&signed, &ed25519, &bits]).into())
+    let Some(text) = crate::door::tls::subject(&sequence(&[&signed, &ed25519, &bits]).into())
     else {
         return false;
     };

@@ -14,7 +14,9 @@ pub fn append_error(error: &AppendError) -> ResponseError {
         AppendError::NoTransaction | AppendError::InTransaction => ResponseError::InvalidTxnState,
         AppendError::OutOfRange { .. } => ResponseError::OffsetOutOfRange,
         // Not retried, since a later batch that found room would overtake the retry.
-        AppendError::NotDeletable | AppendError::TooManyProducers => ResponseError::PolicyViolation,
+        AppendError::NotDeletable
+        | AppendError::NotForwarded(_)
+        | AppendError::TooManyProducers => ResponseError::PolicyViolation,
         AppendError::DiskFull | AppendError::DiskFailed | AppendError::Offline => {
             ResponseError::KafkaStorageError
         }

@@ -10,11 +10,11 @@ use kafka_protocol::messages::{ApiKey, FetchRequest};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fetch_session::{Session, Sessions, Slot, SlotId};
-use super::send::FRUGAL_BYTES;
 use super::{Context, errors};
 use crate::auth::{Direction, Operation, Resource};
 use crate::broker::{Memory, Reservation};
 use crate::catalog::{NAME_LEN_MAX, Snapshot};
+use crate::door::send::FRUGAL_BYTES;
 use crate::log::{Limit, LogId, Piece};
 use crate::shard::{Bounds, Fetched, Read};
 use crate::stats::Counter;

@@ -3,6 +3,7 @@
 use bytes::Buf;
 use kafka_protocol::messages::ApiKey;
 
+use crate::door::Framing;
 use crate::wire::{self, Malformed};
 
 pub const PREFIX_LEN: usize = 4;
@@ -24,6 +25,25 @@ pub enum Expected {
     LoginRequests,
     /// A SASL message without a header.
     Token,
+}
+
+pub struct Requests {
+    pub expects: Expected,
+    /// Follows the config.
+    pub produce_bytes_max: usize,
+}
+
+impl Framing for Requests {
+    type Error = Malformed;
+
+    fn size(&self, bytes: &[u8]) -> Result<Option<usize>, Malformed> {
+        frame_size(bytes, self.expects, self.produce_bytes_max)
+    }
+
+    fn handling_bytes(&self, bytes: &[u8], size: usize) -> usize {
+        let is_produce = bytes.get(PREFIX_LEN..PREFIX_LEN + 2).is_none_or(|key| key == [0, 0]);
+        if is_produce { size } else { decoded_bytes(size) }
+    }
 }
 
 /// What a request other than Produce takes once decoded, with its reply. Decoding stops after so

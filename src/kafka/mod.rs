@@ -2,20 +2,12 @@
 
 mod connection;
 mod control;
-mod entrance;
 mod errors;
 mod fetch;
 mod fetch_session;
 pub(crate) mod frame_size;
-mod frames;
-mod pace;
 mod produce;
 mod sasl;
-mod send;
-mod send_tls;
-mod stream;
-pub(crate) mod tls;
-mod tls_session;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,8 +21,6 @@ use crate::catalog::{NODE_ID, Snapshot, Topic};
 use crate::wire::{self, Malformed, TopicKey};
 
 pub use connection::serve;
-pub use entrance::Entrance;
-pub use tls::{Credentials, TlsError};
 
 /// In one request. Enough for a Fetch of 130,000 partitions, or of 28,000 while memory is overrun.
 const FIELDS_MAX: usize = 1 << 20;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 
 use super::Node;
-use crate::kafka::{Credentials, Entrance};
+use crate::door::{Credentials, Entrance};
 use crate::stats::EventKind;
 
 /// Renewal replaces files, links or whole directories, so they are read and not watched.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,29 +12,29 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 
+use super::datagrams::{self, Datagrams};
 use super::places::Places;
 use super::{Node, NodeError, metrics};
-use crate::config::{Config, Listener};
-use crate::kafka::{self, Credentials, Entrance};
+use crate::config::{Config, Listener, Protocol};
+use crate::door::{Credentials, Entrance, Entrances};
 use crate::stats::EventKind;
+use crate::{ingest, kafka};
 
 const BACKLOG: i32 = 4096;
 /// Finds devices that lost power, which never close their connections.
 const KEEPALIVE: Duration = Duration::from_secs(120);
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Protocol {
-    Kafka,
-    Metrics,
-}
+/// How often port 0 is tried for a number that is free for UDP too.
+const FREE_PORT_TRIES: usize = 16;
 
 /// What a socket is opened with. A change to anything else keeps the socket.
 #[derive(Clone, Copy, PartialEq)]
 struct Plan {
-    protocol: Protocol,
+    /// `None` is the metrics endpoint.
+    protocol: Option<Protocol>,
     address: SocketAddr,
+    takes_udp: bool,
     /// `[::]` takes IPv4 too, unless another listener has that port there.
     only_v6: bool,
     optional: bool,
@@ -46,34 +46,35 @@ fn plans(config: &Config) -> Vec<Plan> {
     let has_v4 = |port| {
         config.listeners.iter().any(|other| other.address.is_ipv4() && other.address.port() == port)
     };
-    let plan = |protocol, address: SocketAddr, optional, index| {
+    let plan = |address: SocketAddr| {
         let only_v6 = address.is_ipv6() && address.ip().is_unspecified() && has_v4(address.port());
-        Plan { protocol, address, only_v6, optional, index }
+        Plan { protocol: None, address, takes_udp: false, only_v6, optional: false, index: 0 }
     };
-    let kafka =
-        config.listeners.iter().enumerate().map(|(index, listener)| {
-            plan(Protocol::Kafka, listener.address, listener.optional, index)
-        });
-    kafka
-        .chain(config.metrics_address.map(|address| plan(Protocol::Metrics, address, false, 0)))
-        .collect()
+    let listeners = config.listeners.iter().enumerate().map(|(index, listener)| Plan {
+        protocol: Some(listener.protocol),
+        takes_udp: listener.takes_udp(),
+        optional: listener.optional,
+        index,
+        ..plan(listener.address)
+    });
+    listeners.chain(config.metrics_address.map(plan)).collect()
 }
 
 pub struct Bound {
     plan: Plan,
     address: SocketAddr,
     socket: TcpListener,
+    udp: Option<UdpSocket>,
+    /// The metrics endpoint has no use for its own.
     entrance: Entrances,
 }
-
-/// The metrics endpoint has no use for its own.
-type Entrances = Arc<ArcSwap<Entrance>>;
 
 struct Door {
     plan: Plan,
     entrance: Entrances,
     address: SocketAddr,
     accepting: JoinHandle<()>,
+    datagrams: Option<Datagrams>,
 }
 
 #[derive(Default)]
@@ -84,7 +85,11 @@ pub struct Doors {
 
 pub fn bind_all(config: &Config) -> Result<Vec<Bound>, NodeError> {
     let entrances = entrances(&config.listeners)?;
-    bind(plans(config).into_iter().map(|plan| (plan, entrances[plan.index].clone())))
+    bind(plans(config).into_iter().map(|plan| (plan, swappable(&entrances[plan.index]))))
+}
+
+fn swappable(entrance: &Arc<Entrance>) -> Entrances {
+    Arc::new(ArcSwap::new(entrance.clone()))
 }
 
 /// It reads the listeners' certificates, and blocks.
@@ -98,10 +103,12 @@ fn entrances(listeners: &[Listener]) -> Result<Vec<Arc<Entrance>>, NodeError> {
     listeners.iter().map(entrance).collect()
 }
 
-fn bind(plans: impl IntoIterator<Item = (Plan, Arc<Entrance>)>) -> Result<Vec<Bound>, NodeError> {
+fn bind(plans: impl IntoIterator<Item = (Plan, Entrances)>) -> Result<Vec<Bound>, NodeError> {
     let mut bound = Vec::new();
     for (plan, entrance) in plans {
-        match bind_one(plan, entrance) {
+        let tries = if plan.takes_udp && plan.address.port() == 0 { FREE_PORT_TRIES } else { 1 };
+        let earlier = (1..tries).find_map(|_| bind_one(plan, entrance.clone()).ok());
+        match earlier.map_or_else(|| bind_one(plan, entrance), Ok) {
             Ok(one) => bound.push(one),
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
                 return Err(NodeError::PortTaken(plan.address));
@@ -113,7 +120,7 @@ fn bind(plans: impl IntoIterator<Item = (Plan, Arc<Entrance>)>) -> Result<Vec<Bo
     Ok(bound)
 }
 
-fn bind_one(plan: Plan, entrance: Arc<Entrance>) -> io::Result<Bound> {
+fn bind_one(plan: Plan, entrance: Entrances) -> io::Result<Bound> {
     let socket = Socket::new(Domain::for_address(plan.address), Type::STREAM, None)?;
     if plan.address.is_ipv6() {
         socket.set_only_v6(plan.only_v6)?;
@@ -126,12 +133,9 @@ fn bind_one(plan: Plan, entrance: Arc<Entrance>) -> io::Result<Bound> {
     socket.bind(&plan.address.into())?;
     socket.listen(BACKLOG)?;
     let socket = TcpListener::from_std(socket.into())?;
-    Ok(Bound {
-        plan,
-        address: socket.local_addr()?,
-        socket,
-        entrance: Arc::new(ArcSwap::new(entrance)),
-    })
+    let address = socket.local_addr()?;
+    let udp = plan.takes_udp.then(|| datagrams::bind(address, plan.only_v6)).transpose()?;
+    Ok(Bound { plan, address, socket, udp, entrance })
 }
 
 impl Doors {
@@ -144,27 +148,38 @@ impl Doors {
         self.addresses_of(Protocol::Kafka)
     }
 
-    /// The settings in effect at each of those.
+    /// The settings in effect at each listener, of any protocol.
     pub(super) fn listeners(&self) -> Vec<(SocketAddr, Listener)> {
         let doors = self.open.borrow();
-        let kafka = doors.iter().filter(|door| door.plan.protocol == Protocol::Kafka);
-        kafka.map(|door| (door.address, door.entrance.load().listener.clone())).collect()
+        let listeners = doors.iter().filter(|door| door.plan.protocol.is_some());
+        listeners.map(|door| (door.address, door.entrance.load().listener.clone())).collect()
     }
 
     /// Those of the listeners that have TLS.
     pub(super) fn secured(&self) -> Vec<Entrances> {
         let doors = self.open.borrow();
         let is_secured = |door: &&Door| {
-            door.plan.protocol == Protocol::Kafka && door.entrance.load().credentials.is_some()
+            door.plan.protocol.is_some() && door.entrance.load().credentials.is_some()
         };
         doors.iter().filter(is_secured).map(|door| door.entrance.clone()).collect()
     }
 
     pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.addresses_of(Protocol::Metrics).pop()
+        self.addresses_of(None).pop()
     }
 
-    fn addresses_of(&self, protocol: Protocol) -> Vec<SocketAddr> {
+    /// Such as `mqtt on 127.0.0.1:1883`, for each protocol but Kafka's that has a listener.
+    pub fn describe_others(&self) -> Vec<String> {
+        let describe = |&(name, protocol): &(&str, Protocol)| {
+            let all = Vec::from_iter(self.addresses_of(protocol).iter().map(ToString::to_string));
+            (protocol != Protocol::Kafka && !all.is_empty())
+                .then(|| format!("{name} on {}", all.join(", ")))
+        };
+        Protocol::ALL.iter().filter_map(describe).collect()
+    }
+
+    pub fn addresses_of(&self, protocol: impl Into<Option<Protocol>>) -> Vec<SocketAddr> {
+        let protocol = protocol.into();
         self.open
             .borrow()
             .iter()
@@ -174,10 +189,11 @@ impl Doors {
     }
 
     pub(super) fn accept_on(&self, node: &Rc<Node>, sockets: Vec<Bound>) {
-        let door = |Bound { plan, address, socket, entrance }| Door {
+        let door = |Bound { plan, address, socket, udp, entrance }| Door {
             plan,
             address,
             accepting: spawn_local(accept(node.clone(), plan, socket, entrance.clone())),
+            datagrams: udp.map(|udp| Datagrams::serve(node.clone(), udp, entrance.clone())),
             entrance,
         };
         self.open.borrow_mut().extend(sockets.into_iter().map(door));
@@ -205,7 +221,18 @@ impl Doors {
                 && added.iter().any(|plan| plan.address.port() == door.address.port())
         };
         let displaced = self.close(in_the_way).await;
-        match bind(added.iter().map(|&plan| (plan, entrances[plan.index].clone()))) {
+        // Connections that came before their listener's socket was replaced follow its settings too.
+        let with_entrance = |plan: Plan| {
+            let is_same = |old: &Plan| (old.address, old.protocol) == (plan.address, plan.protocol);
+            match displaced.iter().find(|(old, _)| is_same(old)) {
+                Some((_, entrance)) => {
+                    kept.push((entrance.clone(), plan.index));
+                    (plan, entrance.clone())
+                }
+                None => (plan, swappable(&entrances[plan.index])),
+            }
+        };
+        match bind(added.into_iter().map(with_entrance)) {
             Ok(sockets) => {
                 kept.into_iter()
                     .for_each(|(entrance, index)| entrance.store(entrances[index].clone()));
@@ -224,13 +251,16 @@ impl Doors {
         self.close(|_| true).await;
     }
 
-    async fn close(&self, unwanted: impl Fn(&Door) -> bool) -> Vec<(Plan, Arc<Entrance>)> {
+    async fn close(&self, unwanted: impl Fn(&Door) -> bool) -> Vec<(Plan, Entrances)> {
         let doors: Vec<_> = self.open.borrow_mut().extract_if(.., |door| unwanted(door)).collect();
         let mut plans = Vec::new();
         for door in doors {
             door.accepting.abort();
             let _ = door.accepting.await;
-            plans.push((door.plan, door.entrance.load_full()));
+            if let Some(datagrams) = door.datagrams {
+                datagrams.close().await;
+            }
+            plans.push((door.plan, door.entrance));
         }
         plans
     }
@@ -239,7 +269,7 @@ impl Doors {
 async fn accept(node: Rc<Node>, plan: Plan, socket: TcpListener, entrance: Entrances) {
     for shard in (0..node.shared.shard_count() as u16).cycle() {
         let handed = match socket.accept().await {
-            Ok((stream, _)) if plan.protocol == Protocol::Metrics => {
+            Ok((stream, _)) if plan.protocol.is_none() => {
                 metrics::serve(&node, stream);
                 Ok(())
             }
@@ -277,7 +307,11 @@ async fn hand_over(
     let stream = stream.into_std()?;
     let serve = async move |broker| {
         // Boxed, or the task would hold room for it twice.
-        Box::pin(kafka::serve(broker, stream, entrance)).await;
+        let is_kafka = entrance.load().listener.is_kafka();
+        match is_kafka {
+            true => Box::pin(kafka::serve(broker, stream, entrance)).await,
+            false => Box::pin(ingest::serve(broker, stream, entrance)).await,
+        }
         drop(place);
     };
     drop(node.shared.send(shard, serve).await);

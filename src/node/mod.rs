@@ -6,6 +6,7 @@ pub mod admin;
 pub mod advisor;
 mod certificates;
 pub mod compactions;
+mod datagrams;
 mod desk;
 mod directories;
 pub mod disks;
@@ -60,7 +61,7 @@ pub enum NodeError {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
     #[error(transparent)]
-    Tls(#[from] crate::kafka::TlsError),
+    Tls(#[from] crate::door::TlsError),
     #[error(transparent)]
     Boot(#[from] broker::BootError),
     #[error(
@@ -95,6 +96,7 @@ struct Node {
     doors: listen::Doors,
     monitor: status::Monitor,
     compactions: compactions::Jobs,
+    uplinks: crate::uplink::Uplinks,
     /// As of the last look at the certificates.
     exposed_keys: RefCell<BTreeSet<PathBuf>>,
     settings: RefCell<Settings>,
@@ -102,11 +104,12 @@ struct Node {
     log_level: logging::Level,
 }
 
-/// Serves until SIGTERM or SIGINT. `ready` is called with the addresses once clients can connect.
+/// Serves until SIGTERM or SIGINT. Once clients can connect, `ready` is called with the addresses for
+/// Kafka's protocol, and with words on each other protocol.
 pub fn run(
     source: Source,
     socket: Option<PathBuf>,
-    ready: impl FnOnce(&[SocketAddr]),
+    ready: impl FnOnce(&[SocketAddr], &[String]),
 ) -> Result<(), NodeError> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -124,7 +127,7 @@ async fn serve(
     source: Source,
     socket: Option<PathBuf>,
     log: &logging::Log,
-    ready: impl FnOnce(&[SocketAddr]),
+    ready: impl FnOnce(&[SocketAddr], &[String]),
 ) -> Result<(), NodeError> {
     let handle = |kind| signal(kind).map_err(NodeError::Host);
     let mut stop_signals = [handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?];
@@ -136,6 +139,7 @@ async fn serve(
     let Some((node, shards)) = start.run(&mut desk, either(&mut stop_signals)).await? else {
         return Ok(());
     };
+    node.uplinks.follow(&node.shared);
     node.keep_applied().await;
     let mut tasks = JoinSet::new();
     tasks.spawn_local(node.clone().serve_desk(desk));
@@ -151,12 +155,13 @@ async fn serve(
     }
     node.notify_ready();
     tasks.spawn_local(node.clone().feed_watchdog());
-    ready(&node.doors.addresses());
+    ready(&node.doors.addresses(), &node.doors.describe_others());
 
     either(&mut stop_signals).await;
     systemd::stopping();
     tasks.shutdown().await;
     node.doors.close_all().await;
+    node.uplinks.stop().await;
     tokio::select! {
         stopped = node.stop(shards) => stopped,
         () = either(&mut stop_signals) => Err(NodeError::Unclean("asked twice to stop".into())),

@@ -47,6 +47,7 @@ impl Node {
     pub(super) fn notify_ready(&self) {
         let addresses = Vec::from_iter(self.doors.addresses().iter().map(ToString::to_string));
         let mut status = format!("Serving on {}", addresses.join(", "));
+        status.extend(self.doors.describe_others().iter().map(|door| format!("; {door}")));
         let settings = self.settings.borrow();
         if let Some(error) = &settings.error {
             let _ = write!(status, "; THE CONFIG FILE IS NOT IN EFFECT: {error}");

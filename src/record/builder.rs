@@ -57,13 +57,10 @@ impl Builder {
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);
         let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
-        let header_fields = || headers.iter().flat_map(|&(name, value)| [Some(name), value]);
-        let numbers = [timestamp_delta, self.count.into(), headers.len() as i64];
-        let len = 1
-            + numbers.into_iter().map(varint::signed_len).sum::<usize>()
-            + header_fields().chain([key, value]).map(field_len).sum::<usize>();
+        let len = body_len([timestamp_delta, self.count.into()], key, value, headers);
 
         let out = &mut self.buffer;
+        out.reserve(varint::signed_len(len as i64) + len);
         varint::put_signed(out, len as i64);
         out.push(0); // A record's attributes are unused.
         varint::put_signed(out, timestamp_delta);
@@ -71,8 +68,23 @@ impl Builder {
         put_field(out, key);
         put_field(out, value);
         varint::put_signed(out, headers.len() as i64);
-        header_fields().for_each(|field| put_field(out, field));
+        header_fields(headers).for_each(|field| put_field(out, field));
         self.count += 1;
+    }
+
+    /// What a record takes at the front of a batch, before compression.
+    pub fn first_record_bytes(
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(&[u8], Option<&[u8]>)],
+    ) -> usize {
+        let len = body_len([0, 0], key, value, headers);
+        varint::signed_len(len as i64) + len
+    }
+
+    /// The memory that it holds.
+    pub fn capacity(&self) -> usize {
+        self.buffer.capacity()
     }
 
     /// The number of records.
@@ -110,6 +122,24 @@ impl Builder {
         seal(&mut batch);
         batch.into()
     }
+}
+
+fn header_fields<'a>(
+    headers: &[(&'a [u8], Option<&'a [u8]>)],
+) -> impl Iterator<Item = Option<&'a [u8]>> {
+    headers.iter().flat_map(|&(name, value)| [Some(name), value])
+}
+
+/// Of a record without its length. `deltas` are those of its time and its offset.
+fn body_len(
+    deltas: [i64; 2],
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: &[(&[u8], Option<&[u8]>)],
+) -> usize {
+    let numbers = deltas.into_iter().chain([headers.len() as i64]);
+    1 + numbers.map(varint::signed_len).sum::<usize>()
+        + header_fields(headers).chain([key, value]).map(field_len).sum::<usize>()
 }
 
 fn field_len(field: Option<&[u8]>) -> usize {

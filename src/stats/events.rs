@@ -21,6 +21,8 @@ pub enum EventKind {
     CompactionFailed,
     /// Records went before their time, from a topic that prefers that to a full disk.
     Dropped,
+    /// Messages were not stored, and their sender could not be told.
+    Lost,
     /// Start-up dealt with what a crash left unfinished.
     Recovery,
     IndexRebuilt,
@@ -32,6 +34,9 @@ pub enum EventKind {
     Denied,
     /// A transaction was aborted against its producer's will.
     Transaction,
+    /// An uplink is down or held, or records will not go as they should.
+    UplinkTrouble,
+    Uplink,
     Rebalance,
     Compaction,
     /// A disk has come or gone, or copies have caught up.
@@ -65,10 +70,9 @@ impl EventKind {
         use EventKind::*;
         match self {
             Damage | DiskFailed | DiskFull | BadConfig | CompactionFailed => Urgency::Error,
-            Dropped | Recovery | IndexRebuilt | Mended | Refused | Denied | Transaction => {
-                Urgency::Warn
-            }
-            Rebalance | Compaction | Copies | Access | Topic | Node => Urgency::Info,
+            Dropped | Lost | Recovery | IndexRebuilt | Mended | Refused | Denied | Transaction
+            | UplinkTrouble => Urgency::Warn,
+            Uplink | Rebalance | Compaction | Copies | Access | Topic | Node => Urgency::Info,
         }
     }
 }

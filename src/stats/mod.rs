@@ -1,6 +1,7 @@
 //! Counters, latencies and events. Each shard has its own set, so that counting is never contended.
 
 mod counters;
+mod doors;
 mod events;
 mod latency;
 mod pace;
@@ -12,7 +13,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
+use crate::config::Protocol;
+
 pub use counters::Counter;
+pub use doors::{DoorCounter, DoorCounters};
 pub use events::{Event, EventKind, Urgency};
 pub use latency::{Latency, LatencySummary, Times};
 pub use pace::Pace;
@@ -48,6 +52,7 @@ impl Activity {
 #[repr(align(128))]
 pub struct Stats {
     counters: [AtomicU64; Counter::ALL.len()],
+    doors: [DoorCounters; Protocol::ALL.len()],
     /// From a whole request to its reply, by API key.
     requests: Box<[Latency]>,
     /// Replies that carried an error, by API key.
@@ -63,6 +68,7 @@ impl Stats {
     pub fn new(log: Option<SyncSender<Event>>) -> Stats {
         Stats {
             counters: std::array::from_fn(|_| AtomicU64::new(0)),
+            doors: Default::default(),
             requests: (0..API_KEYS).map(|_| Latency::default()).collect(),
             errors: std::array::from_fn(|_| AtomicU64::new(0)),
             sync_latency: Latency::default(),
@@ -77,6 +83,10 @@ impl Stats {
 
     pub fn get(&self, counter: Counter) -> u64 {
         self.counters[counter as usize].load(Relaxed)
+    }
+
+    pub fn door(&self, protocol: Protocol) -> &DoorCounters {
+        &self.doors[protocol as usize]
     }
 
     pub fn requests(&self, api_key: i16) -> &Latency {

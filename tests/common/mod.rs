@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod broker;
+mod certificates;
 mod cleanup;
 mod connection;
 mod disks;
@@ -13,6 +14,7 @@ mod transactions;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Builder, pid};
+pub use certificates::{Files, TlsStream};
 pub use cleanup::*;
 pub use connection::{Connection, request_frame};
 pub use disks::*;

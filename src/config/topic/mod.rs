@@ -2,6 +2,7 @@
 
 mod edit;
 mod kind;
+mod name;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use super::shown::{Layer, Shown, Source};
 use super::{TopicDefaults, closest, quoted};
 use crate::record::{Codec, Levels};
 pub use edit::{Edit, edit};
+pub use name::{NAME_LEN_MAX, NameError, check_name};
 use table::{Definition, TABLE};
 
 /// The settings that a topic was given, as the client spelled them.

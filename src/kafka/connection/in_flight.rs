@@ -8,9 +8,9 @@ use bytes::BytesMut;
 use kafka_protocol::messages::ApiKey;
 
 use super::{Closed, Connection};
+use crate::door::{Stream, send};
 use crate::kafka::control::groups::commit;
-use crate::kafka::stream::Stream;
-use crate::kafka::{produce, send};
+use crate::kafka::produce;
 
 /// A larger reply buffer is counted while it is sent, and not kept.
 const OUT_BYTES_KEPT: usize = 4 << 10;

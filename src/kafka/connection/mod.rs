@@ -2,35 +2,29 @@
 //! Any other request starts when those before it have completed. All are answered in order.
 
 mod in_flight;
-mod patience;
 mod requests;
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use bytes::BytesMut;
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use bytes::{Buf, BytesMut};
+use tokio::time::{Instant, sleep_until};
 
 use super::control::groups::commit;
-use super::entrance::{Entered, Entrance};
 use super::fetch_session::Sessions;
-use super::frame_size::Expected;
-use super::frames::Frames;
+use super::frame_size::{Expected, PREFIX_LEN, Requests};
 use super::produce;
 use super::sasl::Sasl;
-use super::stream::Stream;
 use crate::broker::{Broker, Caller, Principal, Reservation};
+use crate::door::{self, Entered, Entrances, LOGIN_TOO_SLOW, Patience, Stream, is_farewell};
 use crate::stats::EventKind;
 use crate::wire::Malformed;
-use patience::Patience;
 
 /// Requests in flight on one connection. Past it, the connection is not read.
 const IN_FLIGHT_MAX: usize = 1024;
-const LOGIN_TOO_SLOW: &str = "it has not shaken hands and logged in within limits.login_time";
+
+type Frames = door::Frames<Requests>;
 
 #[derive(Debug, thiserror::Error)]
 enum Closed {
@@ -49,7 +43,7 @@ enum Closed {
 struct Connection {
     broker: Rc<Broker>,
     caller: Rc<Caller>,
-    entrance: Arc<ArcSwap<Entrance>>,
+    entrance: Entrances,
     sasl: Sasl,
     login_deadline: Instant,
     patience: Patience,
@@ -69,7 +63,7 @@ struct Connection {
 }
 
 /// Serves a client until either side closes.
-pub async fn serve(broker: Rc<Broker>, tcp: std::net::TcpStream, entrance: Arc<ArcSwap<Entrance>>) {
+pub async fn serve(broker: Rc<Broker>, tcp: std::net::TcpStream, entrance: Entrances) {
     let Ok(address) = tcp.peer_addr() else { return };
     let caller = broker.connect(address);
     // Boxed, so that it adds nothing to the size of every connection's task.
@@ -86,18 +80,11 @@ impl Connection {
         broker: &Rc<Broker>,
         caller: &Rc<Caller>,
         tcp: std::net::TcpStream,
-        entrance: Arc<ArcSwap<Entrance>>,
+        entrance: Entrances,
     ) -> io::Result<Box<(Connection, Option<Stream>)>> {
-        let (terms, local, memory) =
-            (entrance.load_full(), tcp.local_addr()?, &broker.shared.memory);
-        let (own_bytes, mut held) = (terms.connection_bytes(), memory.reservation());
-        held.grow(own_bytes);
-        let login_deadline = Instant::now() + broker.config().limits.login_time;
-        let entering = terms.enter(TcpStream::from_std(tcp)?, local, memory);
-        let Entered { stream, principal, host } = timeout_at(login_deadline, entering)
-            .await
-            .map_err(|_| io::Error::other(LOGIN_TOO_SLOW))??;
-        caller.set_principal(principal);
+        let terms = entrance.load_full();
+        let Entered { stream, arrival, login_deadline, held } =
+            terms.enter(broker, caller, tcp).await?;
         let connection = Connection {
             broker: broker.clone(),
             caller: caller.clone(),
@@ -105,14 +92,14 @@ impl Connection {
             login_deadline,
             patience: Patience::new(Instant::now()),
             entrance,
-            advertised: (host.clone(), local.port()),
-            arrival: (host, local.port()),
+            advertised: arrival.clone(),
+            arrival,
             client_id: Vec::new(),
             produces: VecDeque::new(),
             commits: VecDeque::new(),
             sessions: Sessions::default(),
             out: BytesMut::new(),
-            own_bytes,
+            own_bytes: held.bytes(),
             held,
         };
         Ok(Box::new((connection, Some(stream))))
@@ -131,7 +118,6 @@ impl Connection {
                 }
             }
         }
-        stream.say_farewell();
         *socket = None;
         // Batches keep their memory until they are durable, even if their sender has gone.
         while self.in_flight() > 0 {
@@ -140,22 +126,26 @@ impl Connection {
     }
 
     async fn run(&mut self, stream: &mut Stream) -> Result<(), Closed> {
-        let (mut frames, caller) = (Frames::new(&self.broker.shared.memory), self.caller.clone());
+        let framing = Requests { expects: self.sasl.expects(), produce_bytes_max: 0 };
+        let (mut frames, caller) =
+            (Frames::new(&self.broker.shared.memory, framing), self.caller.clone());
         let Some(first_look) = self.review(false)? else { return Ok(()) };
         // It is moved on only when it rings, which costs a busy connection nothing.
         let mut alarm = Box::pin(sleep_until(first_look));
         loop {
-            frames.produce_bytes_max = self.broker.shared.config.load().limits.request_size;
-            frames.expects = self.sasl.expects();
+            frames.framing.produce_bytes_max = self.broker.shared.config.load().limits.request_size;
+            frames.framing.expects = self.sasl.expects();
             while self.may_hear()?
-                && let Some((frame, memory)) = frames.next()?
+                && let Some((mut frame, memory)) = frames.take()?
             {
-                let throttle = match frames.expects {
+                frame.advance(PREFIX_LEN);
+                let frame = frame.freeze();
+                let throttle = match frames.framing.expects {
                     Expected::Requests => self.handle(stream, &mut frames, frame, memory).await?,
                     _ => Box::pin(self.handle_stranger(stream, &mut frames, frame, memory)).await?,
                 };
                 self.patience.hear(Instant::now(), throttle);
-                frames.expects = self.sasl.expects();
+                frames.framing.expects = self.sasl.expects();
             }
             if let Some(until) = self.patience.unheard_until() {
                 frames.tighten();
@@ -219,9 +209,4 @@ impl Connection {
             .stats()
             .report(EventKind::Refused, format_args!("client {id:?} at {host}: {what}"));
     }
-}
-
-/// A client may go at any time without it being a fault.
-fn is_farewell(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
 }

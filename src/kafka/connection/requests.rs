@@ -7,18 +7,16 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::time::timeout_at;
 
-use super::{Closed, Connection, LOGIN_TOO_SLOW};
+use super::{Closed, Connection, Frames};
 use crate::broker::{Caller, Reservation, STEP_BYTES};
+use crate::door::{LOGIN_TOO_SLOW, Stream, send};
 use crate::kafka::control::groups::commit;
 use crate::kafka::frame_size::{Expected, decoded_bytes};
-use crate::kafka::frames::Frames;
-use crate::kafka::stream::Stream;
-use crate::kafka::{Context, control, fetch, produce, send};
+use crate::kafka::{Context, control, fetch, produce};
 use crate::log::Piece;
 use crate::wire::{self, Malformed, RequestHeader};
 
 const CLIENT_ID_BYTES_KEPT: usize = 1024;
-const CLIENT_ID_BYTES_LOGGED: usize = 128;
 /// Requests this small, about a catalog this small, are answered even past the memory limit.
 const SMALL_BYTES_MAX: usize = 4 << 10;
 const SMALL_CATALOG_MAX: usize = 1000;
@@ -227,9 +225,7 @@ impl Connection {
         usage.requests += 1;
         if self.client_id != client_id {
             self.client_id = client_id.to_vec();
-            usage.id =
-                String::from_utf8_lossy(&client_id[..client_id.len().min(CLIENT_ID_BYTES_LOGGED)])
-                    .into_owned();
+            usage.set_id(client_id);
         }
     }
 

@@ -10,6 +10,7 @@ use crate::stats::{Event, EventKind};
 /// Longer than the monitor ever leaves the shards alone.
 const SURVEY_STALE_S: u64 = 45;
 const DAMAGE_SHOWN_MS: i64 = 24 * 3_600_000;
+const LOSS_SHOWN_MS: i64 = 3_600_000;
 pub const SATURATED_PERCENT: f64 = 90.0;
 /// A commit loop always has a write in flight, so even a fast disk looks busy. Waiting tells.
 pub const SATURATED_WAIT_MS: f64 = 20.0;
@@ -18,6 +19,7 @@ pub fn find(status: &Status, recent: &Recent, events: &[Event]) -> Vec<Advice> {
     let disks = || status.disks.iter();
     let mut all = worst_of(disks().filter_map(|disk| Some((0.0, disk_failed(disk, events)?))));
     all.extend(damage(status, events));
+    all.extend(messages_lost(status, events));
     all.extend(shard_silent(status));
     all.extend(config_not_applied(status));
     all.extend(restart_needed(status));
@@ -57,6 +59,21 @@ fn damage(status: &Status, events: &[Event]) -> Option<Advice> {
         "check the disk (dmesg, smartctl). `weirlog disk scrub` mends what another copy has. \
          Otherwise move consumers past the damaged offsets; later records stay readable. With the \
          broker stopped, `weirlog verify --repair` sets the damage aside",
+    ))
+}
+
+fn messages_lost(status: &Status, events: &[Event]) -> Option<Advice> {
+    let latest = events.iter().rfind(|event| {
+        event.kind == EventKind::Lost && status.time_ms - event.time_ms < LOSS_SHOWN_MS
+    })?;
+    let lost = status.doors.iter().map(|door| door.dropped as usize).sum();
+    Some(advice(
+        "messages_lost",
+        Warning,
+        format!("{} could be neither stored nor refused", counted(lost, "message")),
+        format!("the latest: {}", latest.message),
+        "remove that cause. Syslog over TCP and MQTT at QoS 1 can wait for the broker, while UDP \
+         and QoS 0 cannot",
     ))
 }
 

@@ -27,7 +27,7 @@ pub struct Scrape {
 }
 
 /// A name, its help, and how to read it.
-type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
+pub type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
 
 #[rustfmt::skip]
 const NODE: &[Figure<Status>] = &[
@@ -187,9 +187,11 @@ impl Scrape {
         let (status, mut page) = (&self.status, Page::default());
         self.add_node(&mut page);
         self.add_security(&mut page);
+        super::doors::add(&mut page, &self.status.doors);
         self.add_apis(&mut page);
         self.add_shards(&mut page);
         self.add_disks(&mut page);
+        super::uplinks::add(&mut page, &status.uplinks);
         let topics = first(&status.topics, "topic", |t| &t.name, |t| t.size_bytes as f64);
         add_gauges(&mut page, TOPIC, &topics);
         let groups = first(&status.groups, "group", |g| &g.listing.id, |g| g.lag_records as f64);
@@ -300,7 +302,7 @@ impl Scrape {
     }
 }
 
-fn add_gauges<T>(page: &mut Page, figures: &[Figure<T>], items: &[(Labels, &T)]) {
+pub fn add_gauges<T>(page: &mut Page, figures: &[Figure<T>], items: &[(Labels, &T)]) {
     for &(name, help, read) in figures {
         page.gauges(name, help, items.iter().map(|(labels, item)| (labels.clone(), read(item))));
     }

@@ -1,7 +1,9 @@
 //! The HTTP endpoint for Prometheus, and for health and readiness checks.
 
+mod doors;
 mod exposition;
 mod figures;
+mod uplinks;
 
 use std::convert::Infallible;
 use std::rc::Rc;

@@ -2,6 +2,7 @@
 
 mod copies;
 mod disks;
+mod doors;
 pub(super) mod kernel;
 mod model;
 mod readings;
@@ -26,7 +27,9 @@ use crate::stats::{Counter, wall_clock_ms};
 use readings::Readings;
 use survey::{Answers, Survey};
 
+pub use crate::uplink::{HeldPartition, LinkState, UplinkStatus};
 pub use copies::*;
+pub use doors::DoorStatus;
 pub use model::*;
 pub use security::*;
 
@@ -43,6 +46,7 @@ pub(super) struct Monitor {
     readings: RefCell<Readings>,
     survey: RefCell<Survey>,
     advice: RefCell<Vec<Advice>>,
+    uplinks: RefCell<Vec<UplinkStatus>>,
     /// The count and its limit, as of the last survey: counting takes time.
     maps: Cell<(u64, u64)>,
     /// Held during a survey. It has the earliest time for the next.
@@ -57,6 +61,7 @@ impl Monitor {
             readings: RefCell::new(Readings::new(shared, directories, threads.into())),
             survey: RefCell::default(),
             advice: RefCell::default(),
+            uplinks: RefCell::default(),
             maps: Cell::new(kernel::maps()),
             next_survey: Mutex::new(Instant::now()),
             is_outdated: Cell::new(false),
@@ -83,7 +88,9 @@ impl Node {
                 &survey.totals,
                 self.monitor.maps.get().0,
             );
-            let activity = Some(self.total(Counter::ConnectionsOpened));
+            // Datagrams come without a connection.
+            let activity =
+                Some(self.total(Counter::ConnectionsOpened) + self.total(Counter::RecordsIn));
             let is_idle = self.doors.connections() == 0
                 && survey.totals.lag_records == 0
                 && survey.transactions.open == 0
@@ -111,6 +118,7 @@ impl Node {
             self.shared.ask_each_shard(async |broker: Rc<Broker>| broker.census().await).await;
         let groups =
             self.shared.send(0, async |broker: Rc<Broker>| broker.report_groups(None).await).await;
+        self.monitor.uplinks.replace(self.uplinks.status(&self.shared).await);
         let Some(shards) = shards.into_iter().collect() else { return };
         // Groups that cannot be asked, as after a disk fails, have not caught up.
         let last_known = || self.monitor.survey.borrow().group_details.clone();
@@ -213,6 +221,7 @@ impl Node {
             io: self.io_name().to_owned(),
             uring_refusal: self.uring_refusal.clone(),
             listeners: self.doors.addresses(),
+            doors: self.doors_status(),
             security: self.security_status(),
             metrics_address: self.doors.metrics_address(),
             config: self.settings.borrow().status(),
@@ -230,6 +239,7 @@ impl Node {
             history: chosen(&readings.history, |sample| sample.time_ms > scope.after_ms),
             events: chosen(&self.events(), |event| event.time_ms > scope.after_ms),
             surveyed_ms: survey.time_ms,
+            uplinks: self.monitor.uplinks.borrow().clone(),
             copies: survey.copies.clone(),
             cleaner: survey.cleaner.clone(),
             transactions: TransactionsStatus {

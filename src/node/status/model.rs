@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CopiesStatus, CopyStatus, SecurityStatus};
+use super::{CopiesStatus, CopyStatus, DoorStatus, SecurityStatus};
 use crate::broker::{ClientUsage, DiskState};
 use crate::group::{GroupReport, Listing};
 use crate::record::Codec;
@@ -59,7 +59,11 @@ pub struct Status {
     pub io: String,
     /// Why io_uring is not used, unless that was chosen.
     pub uring_refusal: Option<String>,
+    /// For Kafka's protocol.
     pub listeners: Vec<SocketAddr>,
+    /// For the others.
+    #[serde(default)]
+    pub doors: Vec<DoorStatus>,
     pub security: SecurityStatus,
     pub metrics_address: Option<SocketAddr>,
     pub config: ConfigStatus,
@@ -80,6 +84,8 @@ pub struct Status {
     pub events: Vec<Event>,
     /// The shards are asked for the rest, as often as is cheap. A hung shard leaves this behind.
     pub surveyed_ms: i64,
+    #[serde(default)]
+    pub uplinks: Vec<super::UplinkStatus>,
     pub copies: CopiesStatus,
     pub cleaner: CleanerStatus,
     pub transactions: TransactionsStatus,

@@ -8,11 +8,12 @@ use std::time::Instant;
 use kafka_protocol::messages::ApiKey;
 
 use super::disks::Gauges;
-use super::{ApiStatus, Sample, ShardStatus, Totals, kernel};
+use super::{ApiStatus, Sample, ShardStatus, Totals, doors, kernel};
 use crate::broker::Shared;
+use crate::config::Protocol;
 use crate::node::directories::Directories;
 use crate::node::shards::Thread;
-use crate::stats::{Counter, Stats, Times, wall_clock_ms};
+use crate::stats::{Counter, DoorCounter, Stats, Times, wall_clock_ms};
 use crate::wire::api::SERVED;
 
 const SAMPLES_KEPT: usize = 600;
@@ -25,6 +26,8 @@ struct Reading {
     /// In the order of `SERVED`, each with its errors.
     apis: Vec<(Times, u64)>,
     sync: Times,
+    /// Records and bytes, by protocol.
+    doors: Vec<[u64; 2]>,
 }
 
 struct ShardReading {
@@ -66,7 +69,11 @@ impl Readings {
                 all().map(|stats| stats.errors(key)).sum(),
             )
         };
+        let door = |&(_, protocol): &(&str, Protocol)| {
+            [DoorCounter::Records, DoorCounter::Bytes].map(|it| doors::total(shared, protocol, it))
+        };
         Reading {
+            doors: Protocol::ALL.iter().map(door).collect(),
             at: Instant::now(),
             shards: all().zip(&self.threads).map(shard).collect(),
             apis: SERVED.iter().map(|served| api(served.key as i16)).collect(),
@@ -107,6 +114,13 @@ impl Readings {
         let last = self.recent.len() - 1;
         let (before, now) = (&self.recent[last.saturating_sub(readings)], &self.recent[last]);
         Span { before, now, seconds: (now.at - before.at).as_secs_f64().max(0.001) }
+    }
+
+    /// Of records and of bytes.
+    pub fn door_rates(&self, protocol: Protocol) -> [f64; 2] {
+        let Span { before, now, seconds } = self.span(1);
+        let (before, now) = (before.doors[protocol as usize], now.doors[protocol as usize]);
+        [0, 1].map(|index| (now[index] - before[index]) as f64 / seconds)
     }
 
     pub fn cores(&self) -> Vec<usize> {

@@ -1,9 +1,11 @@
 //! Screens as text, and what keys and answers do to them.
 
 mod copies;
+mod doors;
 mod fixture;
 mod history;
 mod security;
+mod uplinks;
 
 use std::cell::Cell;
 use std::time::Duration;

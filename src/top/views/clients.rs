@@ -7,6 +7,7 @@ use ratatui::text::Span;
 
 use super::Canvas;
 use crate::broker::ClientUsage;
+use crate::config::Protocol;
 use crate::node::status::ClientStatus;
 use crate::stats::Counter;
 use crate::top::data::Data;
@@ -43,6 +44,9 @@ pub fn connections(data: &Data) -> Table<'_> {
                     (0, None) => text(&usage.id),
                 }
             });
+    if !data.status.doors.is_empty() {
+        table = table.left("DOOR", 6, |client| text(client.usage.protocol.name()));
+    }
     let is_secured = data.status.security.is_in_use();
     if is_secured {
         table = table.left("USER", 8, |client| known(client.usage.user.as_deref()));
@@ -97,7 +101,11 @@ pub fn draw_protection(canvas: &mut Canvas) {
 
 fn facts(data: &Data, client: &ClientStatus) -> Facts {
     let usage = &client.usage;
-    let software = if usage.software.is_empty() { "unnamed software" } else { &usage.software };
+    let software = match (&*usage.software, usage.protocol) {
+        ("", Protocol::Kafka) => "unnamed software",
+        ("", protocol) => protocol.name(),
+        (software, _) => software,
+    };
     let (verb, time_ms) =
         usage.closed_ms.map_or(("connected", usage.connected_ms), |ms| ("closed", ms));
     let ago = Seconds.show(data.age(time_ms).round());
@@ -119,6 +127,9 @@ fn facts(data: &Data, client: &ClientStatus) -> Facts {
             usage.skew_ms.map_or("unknown".into(), |ms| Skew.show(ms as f64 / 1000.0)),
         );
         facts.push(("Writes", writes));
+    } else if usage.records_in > 0 {
+        let (records, bytes) = (usage.records_in as usize, Bytes.show(usage.bytes_in as f64));
+        facts.push(("Writes", format!("{}, {bytes} in all", counted(records, "record"))));
     }
     if let Some(min_bytes) = usage.fetch_min_bytes {
         let reads = format!(

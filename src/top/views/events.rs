@@ -54,9 +54,11 @@ pub fn events(data: &Data) -> Table<'_> {
 }
 
 pub fn refusals(data: &Data) -> Table<'_> {
-    by_time(data, "Refused", |event| matches!(event.kind, EventKind::Refused | EventKind::Denied))
-        .left("WHO AND WHY", 16, |event| text(&event.message))
-        .or_else("Nobody has been refused.")
+    by_time(data, "Refused", |event| {
+        matches!(event.kind, EventKind::Refused | EventKind::Denied | EventKind::Lost)
+    })
+    .left("WHO AND WHY", 16, |event| text(&event.message))
+    .or_else("Nobody has been refused.")
 }
 
 pub fn advice(data: &Data) -> Table<'_> {

@@ -5,6 +5,7 @@ mod cleaner;
 mod clients;
 mod copies;
 mod disks;
+mod doors;
 mod events;
 mod group;
 mod groups;
@@ -12,6 +13,7 @@ mod overview;
 mod shards;
 mod topics;
 mod transactions;
+mod uplinks;
 
 use ratatui::prelude::*;
 
@@ -37,7 +39,7 @@ pub fn tables<'a>(page: &Page, data: &'a Data) -> Vec<Table<'a>> {
         Page::Overview => Vec::new(),
         Page::Disks => vec![disks::table(data)],
         Page::Shards => vec![shards::cores(data), shards::apis(data)],
-        Page::Topics => vec![topics::topics(data)],
+        Page::Topics => [topics::topics(data)].into_iter().chain(uplinks::table(data)).collect(),
         Page::Topic(name) => vec![topics::partitions(data, name)],
         Page::Records(target) => vec![topics::records(data, target)],
         Page::Groups => {
@@ -95,7 +97,10 @@ impl Canvas<'_> {
         match view.page {
             Page::Topics => cleaner::draw(self),
             Page::Disks => copies::draw(self),
-            Page::Clients => clients::draw_protection(self),
+            Page::Clients => {
+                doors::draw(self);
+                clients::draw_protection(self);
+            }
             _ => {}
         }
         let (data, height) = (self.data, self.area.height);

@@ -10,11 +10,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::Value;
-use tempfile::TempDir;
 
-use crate::common::Broker;
+use crate::common::{Broker, Files};
 
 /// The listeners, by their place in the config.
 #[derive(Clone, Copy)]
@@ -31,41 +29,6 @@ struct Site {
     ports: Vec<String>,
     /// Of user `ann`, in the file `password`.
     password: String,
-}
-
-struct Files {
-    dir: TempDir,
-    authority: CertifiedIssuer<'static, KeyPair>,
-}
-
-impl Files {
-    fn new() -> Files {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let files = Files { dir: tempfile::tempdir().unwrap(), authority };
-        fs::set_permissions(&files.dir, PermissionsExt::from_mode(0o700)).unwrap();
-        files.write("ca.pem", files.authority.pem());
-        files
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.dir.path().join(name)
-    }
-
-    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        fs::write(self.path(name), bytes).unwrap();
-    }
-
-    /// Writes `NAME.pem` and `NAME.key`, for localhost and no address.
-    fn issue(&self, name: &str, last_year: i32) {
-        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
-        let key = KeyPair::generate().unwrap();
-        self.write(&format!("{name}.pem"), params.signed_by(&key, &self.authority).unwrap().pem());
-        self.write(&format!("{name}.key"), key.serialize_pem());
-    }
 }
 
 impl Site {

@@ -5,14 +5,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, BytesMut};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::frame_size::{Expected, PREFIX_LEN, decoded_bytes, frame_size};
 use super::pace::{Pace, STRIDE_BYTES, Standing};
 use super::stream::Stream;
 use crate::broker::{Memory, Reservation, STEP_BYTES};
-use crate::wire::Malformed;
 
 /// A connection with nothing in flight may read this much past the memory limit, so that small
 /// requests are answered whatever others do.
@@ -23,20 +21,39 @@ const SHARING_BYTES_MAX: usize = READ_AHEAD_BYTES_MAX / 4;
 /// A TLS record this long is about as long as one can be, so its request probably goes on.
 const FULL_RECORD_BYTES: usize = 16_000;
 const BACKLOG_PAUSE_MAX: Duration = Duration::from_millis(500);
+/// Enough of a frame to tell its size, in a protocol that states it.
+const HEAD_LEN: usize = 6;
 
-pub struct Frames {
+/// How a protocol's frames are told apart.
+pub trait Framing {
+    type Error;
+
+    /// Of the frame at the front of `bytes`, prefix and all, and never 0. `None` until enough has
+    /// come to tell. It is asked again and again, and must refuse or cut what is too large.
+    fn size(&self, bytes: &[u8]) -> Result<Option<usize>, Self::Error>;
+
+    /// The memory that handling that frame takes, which chooses its turn.
+    fn handling_bytes(&self, _bytes: &[u8], size: usize) -> usize {
+        size
+    }
+}
+
+pub struct Frames<F> {
     buffer: BytesMut,
     /// Covers all of the allocation that `buffer` is part of.
     held: Reservation,
-    /// Follows the config.
-    pub produce_bytes_max: usize,
-    pub expects: Expected,
+    pub framing: F,
     read_ahead: usize,
     /// What its earlier requests let it be given on its word.
     credit: usize,
     pace: Pace,
     /// It has made progress with a request, or we have kept it waiting.
     is_active: bool,
+}
+
+pub(super) fn no_room() -> io::Error {
+    let cause = "limits.memory has no room for so large a request now";
+    io::Error::new(io::ErrorKind::OutOfMemory, cause)
 }
 
 /// What the buffer needs before the next read.
@@ -49,13 +66,12 @@ struct Need {
     missing: usize,
 }
 
-impl Frames {
-    pub fn new(memory: &Arc<Memory>) -> Frames {
+impl<F: Framing> Frames<F> {
+    pub fn new(memory: &Arc<Memory>, framing: F) -> Frames<F> {
         Frames {
             buffer: BytesMut::new(),
             held: memory.reservation(),
-            produce_bytes_max: 0,
-            expects: Expected::Requests,
+            framing,
             read_ahead: READ_BYTES_MIN,
             credit: 0,
             pace: Pace::default(),
@@ -63,15 +79,14 @@ impl Frames {
         }
     }
 
-    /// The next whole request, without its length prefix.
-    pub fn next(&mut self) -> Result<Option<(Bytes, Reservation)>, Malformed> {
+    /// The next whole frame, prefix and all.
+    pub fn take(&mut self) -> Result<Option<(BytesMut, Reservation)>, F::Error> {
         let Some(size) = self.frame_size()?.filter(|&size| size <= self.buffer.len()) else {
             return Ok(None);
         };
         let is_shared = size < self.buffer.len();
-        let mut frame =
+        let frame =
             if is_shared { self.buffer.split_to(size) } else { std::mem::take(&mut self.buffer) };
-        frame.advance(PREFIX_LEN);
         (self.credit, self.pace) = (self.credit.max(2 * size).min(STEP_BYTES), Pace::default());
         // The few bytes after a large request would keep all of it, and have it counted twice.
         let is_parted = is_shared && size > STEP_BYTES;
@@ -80,15 +95,16 @@ impl Frames {
             self.buffer = BytesMut::from(&self.buffer[..]);
             self.held.grow(self.buffer.capacity());
         }
-        Ok(Some((frame.freeze(), memory)))
+        Ok(Some((frame, memory)))
     }
 
-    fn frame_size(&self) -> Result<Option<usize>, Malformed> {
-        frame_size(&self.buffer, self.expects, self.produce_bytes_max)
+    /// What has come of the frames that have not been taken.
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer
     }
 
-    fn is_produce(&self) -> bool {
-        self.buffer.get(PREFIX_LEN..PREFIX_LEN + 2).is_none_or(|key| key == [0, 0])
+    fn frame_size(&self) -> Result<Option<usize>, F::Error> {
+        self.framing.size(&self.buffer)
     }
 
     /// Whether the connection has been busy with an unfinished request since the last call.
@@ -160,14 +176,8 @@ impl Frames {
             self.credit = 0;
             self.tighten();
         }
-        self.held.end_needless_turn();
-        let standing = Standing {
-            has_turn: self.held.has_turn(),
-            is_memory_short: self.held.memory().is_nearly_full(),
-            held_bytes: self.buffer.len() + stream.unread_bytes(),
-        };
-        let verdict = self.pace.judge(Instant::now(), standing);
-        verdict.map_err(|cause| io::Error::new(io::ErrorKind::TimedOut, cause))
+        let standing = Standing::of(&mut self.held, self.buffer.len() + stream.unread_bytes());
+        self.pace.enforce(standing)
     }
 
     fn need(&self, stream: &Stream) -> Need {
@@ -175,19 +185,17 @@ impl Frames {
         let missing = size.map_or(0, |size| size.saturating_sub(length));
         let step_max = self.credit.max(length).max(READ_BYTES_MIN);
         // A large request is read with just the start of the next, which then needs no moving.
-        let step = match length + missing > SHARING_BYTES_MAX {
-            true => (missing + PREFIX_LEN + 2).min(step_max),
+        let step = match size.is_some() && length + missing > SHARING_BYTES_MAX {
+            true => (missing + HEAD_LEN).min(step_max),
             false => self.read_ahead.max(missing.min(step_max)),
         };
-        let enough = missing.clamp(PREFIX_LEN, SHARING_BYTES_MAX).min(step_max / 2);
+        let enough = missing.clamp(HEAD_LEN, SHARING_BYTES_MAX).min(step_max / 2);
         let is_met = self.buffer.capacity() - length >= enough;
         // Over TLS, a request's size shows only when all of its first record has been taken in.
         let (whole, missing) = match (size, stream.long_record()) {
-            (Some(size), _) if self.is_produce() || missing <= stream.unread_bytes() => {
-                (size, missing)
-            }
+            (Some(size), _) if missing <= stream.unread_bytes() => (size, missing),
             // Its turn must last through decoding, or such requests would pile up between two turns.
-            (Some(size), _) => (decoded_bytes(size), missing),
+            (Some(size), _) => (self.framing.handling_bytes(&self.buffer, size), missing),
             (None, Some(record @ FULL_RECORD_BYTES..)) => (STEP_BYTES, record),
             (None, record) => (record.unwrap_or(0), record.unwrap_or(0)),
         };
@@ -201,7 +209,7 @@ impl Frames {
         let is_admitted = self.held.bytes() > READ_BYTES_MIN && spare > 0;
         if self.held.may_grow(need.step, need.whole) {
             if !need.is_met {
-                let exact = need.missing.max(READ_BYTES_MIN) + PREFIX_LEN + 2;
+                let exact = need.missing.max(READ_BYTES_MIN) + HEAD_LEN;
                 let has_turn = self.held.has_turn();
                 self.reallocate(if has_turn { need.step.min(exact) } else { need.step });
             }
@@ -216,7 +224,7 @@ impl Frames {
 
     async fn wait_for_memory(&mut self, need: Need, stream: &Stream, idle: bool) -> io::Result<()> {
         if self.held.has_turn() && self.held.memory().is_overrun() {
-            return Err(io::Error::other("limits.memory has no room for so large a request now"));
+            return Err(no_room());
         }
         self.held.end_turn();
         self.tighten();

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
 use std::io::{self, ErrorKind};
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BufMut;
@@ -22,11 +22,14 @@ pub struct Stream {
 
 impl Stream {
     pub async fn readable(&self) -> io::Result<()> {
-        poll_fn(|context| match &self.tls {
+        poll_fn(|context| self.poll_readable(context)).await
+    }
+
+    pub(super) fn poll_readable(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &self.tls {
             Some(session) if session.borrow().has_more => Poll::Ready(Ok(())),
             _ => self.tcp.poll_read_ready(context),
-        })
-        .await
+        }
     }
 
     /// `None` if nothing has come. `out` must have room.
@@ -79,10 +82,16 @@ impl Stream {
 
     /// Sends a TLS client the alert that it is owed, or else word that nothing was cut off, if the
     /// socket takes that at once.
-    pub fn say_farewell(&mut self) {
-        if let Some(session) = self.tls.as_mut().map(|session| session.get_mut()) {
+    pub fn say_farewell(&self) {
+        if let Some(mut session) = self.tls.as_ref().map(|session| session.borrow_mut()) {
             session.connection.send_close_notify();
             let _ = session.drain(&self.tcp);
         }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.say_farewell();
     }
 }

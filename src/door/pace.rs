@@ -1,8 +1,11 @@
 //! How slowly a client may send a request that it has begun.
 
+use std::io;
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+use crate::broker::Reservation;
 
 /// How long it may pause.
 const STALL: Duration = Duration::from_secs(30);
@@ -29,6 +32,15 @@ pub struct Standing {
     pub held_bytes: usize,
 }
 
+impl Standing {
+    /// It first gives up a turn that it no longer needs.
+    pub fn of(held: &mut Reservation, held_bytes: usize) -> Standing {
+        held.end_needless_turn();
+        let (has_turn, is_memory_short) = (held.has_turn(), held.memory().is_nearly_full());
+        Standing { has_turn, is_memory_short, held_bytes }
+    }
+}
+
 impl Pace {
     /// Returns whether they complete a stride.
     pub fn note_bytes(&mut self, bytes: usize) -> bool {
@@ -46,7 +58,7 @@ impl Pace {
         self.turn_ends = Some(now + TURN_SLACK);
     }
 
-    /// When to [`Self::judge`] it, if nothing more has come.
+    /// When to [`Self::enforce`] it, if nothing more has come.
     pub fn next_look(&mut self, now: impl FnOnce() -> Instant) -> Instant {
         let silent_since = *self.silent_since.get_or_insert_with(now);
         let stride_ends = *self.stride_since.get_or_insert(silent_since) + STRIDE;
@@ -58,8 +70,13 @@ impl Pace {
         self.stride_since.is_some_and(|since| since + STRIDE <= now)
     }
 
+    pub fn enforce(&mut self, standing: Standing) -> io::Result<()> {
+        let verdict = self.judge(Instant::now(), standing);
+        verdict.map_err(|cause| io::Error::new(io::ErrorKind::TimedOut, cause))
+    }
+
     /// The error says why the connection must close.
-    pub fn judge(&mut self, now: Instant, standing: Standing) -> Result<(), &'static str> {
+    fn judge(&mut self, now: Instant, standing: Standing) -> Result<(), &'static str> {
         if self.silent_since.is_some_and(|since| since + STALL <= now) {
             return Err("it stalled in the middle of a request");
         }

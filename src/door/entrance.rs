@@ -4,17 +4,23 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
 
 use super::stream::Stream;
 use super::tls::{self, Credentials};
 use super::tls_session::Session;
-use crate::broker::{Memory, Principal};
+use crate::broker::{Broker, Caller, Memory, Principal, Reservation};
 use crate::config::Listener;
+
+pub const LOGIN_TOO_SLOW: &str = "it has not shaken hands and logged in within limits.login_time";
 
 /// What an idle connection costs, as measured: its task, and then TLS's keys and buffer.
 const CONNECTION_BYTES: usize = 5 << 10;
 const SESSION_BYTES: usize = 10 << 10;
+
+pub type Entrances = Arc<ArcSwap<Entrance>>;
 
 /// A reload, or a new certificate, swaps in another.
 pub struct Entrance {
@@ -22,11 +28,13 @@ pub struct Entrance {
     pub credentials: Option<Arc<Credentials>>,
 }
 
-pub(super) struct Entered {
+pub struct Entered {
     pub stream: Stream,
-    pub principal: Principal,
     /// What the client is told, unless the listener says what to advertise.
-    pub host: String,
+    pub arrival: (String, u16),
+    pub login_deadline: Instant,
+    /// What the connection costs while idle.
+    pub held: Reservation,
 }
 
 impl Entrance {
@@ -34,12 +42,31 @@ impl Entrance {
         CONNECTION_BYTES + if self.credentials.is_some() { SESSION_BYTES } else { 0 }
     }
 
-    pub(super) async fn enter(
+    /// Takes a client through TLS's handshake, and gives `caller` its principal.
+    pub async fn enter(
+        &self,
+        broker: &Broker,
+        caller: &Caller,
+        tcp: std::net::TcpStream,
+    ) -> io::Result<Entered> {
+        let (local, memory) = (tcp.local_addr()?, &broker.shared.memory);
+        let mut held = memory.reservation();
+        held.grow(self.connection_bytes());
+        let login_deadline = Instant::now() + broker.config().limits.login_time;
+        let greeting = self.greet(TcpStream::from_std(tcp)?, local, memory);
+        let (stream, principal, host) = timeout_at(login_deadline, greeting)
+            .await
+            .map_err(|_| io::Error::other(LOGIN_TOO_SLOW))??;
+        caller.set_principal(principal);
+        Ok(Entered { stream, arrival: (host, local.port()), login_deadline, held })
+    }
+
+    async fn greet(
         &self,
         tcp: TcpStream,
         local: SocketAddr,
         memory: &Arc<Memory>,
-    ) -> io::Result<Entered> {
+    ) -> io::Result<(Stream, Principal, String)> {
         let mut stream = Stream { tcp, tls: None };
         if let Some(credentials) = &self.credentials {
             stream.tls =
@@ -63,6 +90,6 @@ impl Entrance {
             ),
             _ => Principal::Stranger,
         };
-        Ok(Entered { stream, principal, host: host.unwrap_or(local.to_string()) })
+        Ok((stream, principal, host.unwrap_or(local.to_string())))
     }
 }
