@@ -18,6 +18,8 @@ use super::clock::Clock;
 use super::disks::{BootError, Elector, Mounts, Notes, Recovered, Steward, Survey, recover};
 use super::group_log::{GroupLog, STATE_LOGS, shard_of};
 use super::participants::{Resumption, resumptions};
+use super::sessions::table::Table;
+use super::sessions::{SESSIONS_SHARD, Sessions};
 use super::txn_log::TxnLog;
 use super::upkeep::ShardDirectory;
 use super::{Broker, INBOX_MESSAGES_MAX, Memory, Message, Shared};
@@ -40,6 +42,7 @@ pub struct Seed {
     groups: Vec<(i32, group::Coordinator)>,
     transactions: Vec<(i32, txn::Coordinator)>,
     resumptions: Vec<Resumption>,
+    sessions: Option<Table>,
 }
 
 /// Recovers the disks. It blocks. There will be one shard for each of `stats`.
@@ -67,6 +70,8 @@ pub fn boot(
         txn::Coordinator::new,
         txn::Coordinator::replay,
     )?;
+    let mut sessions =
+        Some(replay_one(holder, &stats[0], LogId::SESSIONS, Table::default(), Table::replay)?);
     let (topics, deleted) = (catalog.snapshot(), BTreeSet::from_iter(catalog.deleting()));
     let mut logs = Vec::new();
     for log in BTreeSet::from_iter(stores.values().flat_map(Store::logs)) {
@@ -97,6 +102,7 @@ pub fn boot(
         member_memory: Memory::new(0),
         config: ArcSwap::from_pointee(config),
         catalog: ArcSwap::from_pointee(catalog.snapshot()),
+        changed: Default::default(),
         cluster_id: BASE64_URL_SAFE_NO_PAD.encode(roster.node_id),
         stores: ArcSwap::from_pointee(
             stores.into_iter().map(|(disk, store)| (disk, Arc::new(store))).collect(),
@@ -129,6 +135,7 @@ pub fn boot(
                 .extract_if(.., |(shard, _)| *shard == index)
                 .map(|(_, work)| work)
                 .collect(),
+            sessions: sessions.take_if(|_| index == SESSIONS_SHARD),
         }
     };
     let seeds = (0..).zip(receivers).map(seed).collect();
@@ -160,20 +167,26 @@ fn replay_all<'a, C>(
     replay: fn(&mut C, &[u8]) -> Result<(), postcard::Error>,
 ) -> Result<Vec<(i32, C)>, BootError> {
     let census = Arc::default();
-    let replay_one = |number| {
-        let (mut coordinator, store) = (
-            new(Arc::clone(&census)),
-            holder(log(number)).expect("no start is without a state log"),
-        );
-        let apply = |record: &[u8]| {
-            replay(&mut coordinator, record)
-                .map_err(|error| StartError::UnknownRecord(error.to_string()))
-        };
-        StateLog::replay(store, stats, log(number), apply)
-            .map_err(|error| BootError::Data(store.fs.root().into(), error))?;
-        Ok((number, coordinator))
+    let numbered = |number| {
+        Ok((number, replay_one(&holder, stats, log(number), new(Arc::clone(&census)), replay)?))
     };
-    (0..STATE_LOGS).map(replay_one).collect()
+    (0..STATE_LOGS).map(numbered).collect()
+}
+
+fn replay_one<'a, S>(
+    holder: impl Fn(LogId) -> Option<&'a Store>,
+    stats: &Stats,
+    log: LogId,
+    mut state: S,
+    replay: fn(&mut S, &[u8]) -> Result<(), postcard::Error>,
+) -> Result<S, BootError> {
+    let store = holder(log).expect("no start is without a state log");
+    let apply = |record: &[u8]| {
+        replay(&mut state, record).map_err(|error| StartError::UnknownRecord(error.to_string()))
+    };
+    StateLog::replay(store, stats, log, apply)
+        .map_err(|error| BootError::Data(store.fs.root().into(), error))?;
+    Ok(state)
 }
 
 pub(super) fn undecided(
@@ -198,7 +211,8 @@ pub(super) fn undecided(
 impl Seed {
     /// Spawns the broker's tasks on the current thread's runtime.
     pub fn start(self, io: Io) -> Rc<Broker> {
-        let Seed { shared, index, inbox, catalog, groups, transactions, resumptions } = self;
+        let Seed { shared, index, inbox, catalog, groups, transactions, resumptions, sessions } =
+            self;
         let directory = Box::new(ShardDirectory { shared: shared.clone(), shard: index });
         let stats = shared.stats[usize::from(index)].clone();
 
@@ -210,6 +224,7 @@ impl Seed {
         let open = |(log, coordinator)| (log, TxnLog::new(&shard, log, coordinator));
         let txn_logs = transactions.into_iter().map(open).collect();
         let broker = Rc::new(Broker {
+            sessions: sessions.map(|table| Sessions::new(&shard, table)),
             shared,
             shard,
             index,
@@ -227,6 +242,7 @@ impl Seed {
             Steward::start(&broker, electors, notes);
         }
         broker.group_logs.values().for_each(|log| log.start(&broker));
+        Sessions::start(&broker);
         broker.resume_transactions(resumptions);
         broker.txn_logs.values().for_each(|log| log.start(&broker));
         tokio::task::spawn_local(super::tidy::keep_tidy(broker.shared.clone()));

@@ -42,13 +42,16 @@ pub fn line_at(text: &str, position: usize) -> usize {
 impl<'a> Table<'a> {
     /// Checks the keys of the table called `name`, which is empty for the top level.
     pub fn new(table: &'a DeTable<'a>, name: &str) -> Result<Self, Problem> {
-        let known = keys::names_in(name);
+        Table::with_keys(table, &keys::names_in(name))
+    }
+
+    fn with_keys(table: &'a DeTable<'a>, known: &[&str]) -> Result<Self, Problem> {
         let unknown = table.keys().filter(|key| !known.contains(&key.get_ref().as_ref()));
         match unknown.min_by_key(|key| key.span().start) {
             None => Ok(Table(table)),
             Some(key) => Err(Problem {
                 position: key.span().start,
-                message: unknown_key(key.get_ref(), &known),
+                message: unknown_key(key.get_ref(), known),
             }),
         }
     }
@@ -102,11 +105,12 @@ impl<'a> Value<'a> {
     }
 
     pub fn table(self, name: &str) -> Result<Table<'a>, Problem> {
+        self.table_with(&keys::heading(name), &keys::names_in(name))
+    }
+
+    pub fn table_with(self, heading: &str, known: &[&str]) -> Result<Table<'a>, Problem> {
         let table = self.value.get_ref().as_table();
-        Table::new(
-            table.ok_or_else(|| self.mismatch(&format!("a {} table", keys::heading(name))))?,
-            name,
-        )
+        Table::with_keys(table.ok_or_else(|| self.mismatch(&format!("a {heading} table")))?, known)
     }
 
     /// The elements of an array. Any other value is a list of one.

@@ -10,6 +10,8 @@ use crate::catalog::{Catalog, Change, Snapshot};
 use crate::config::topic::{self, Edit};
 use crate::config::{self, Config, Overrides, units};
 use crate::txn::{self, Participant};
+use crate::uplink::position;
+use crate::uplink::times::{Times, Tolerance};
 use crate::{auth, group};
 
 pub const STATE: Target = Target(&[
@@ -18,8 +20,11 @@ pub const STATE: Target = Target(&[
     Parser { parse: topic_settings, seeds: setting_seeds },
     Parser { parse: pattern, seeds: || texts(&[r"\Qa.b\E-\w+"]) },
     Parser { parse: catalog, seeds: catalog_seeds },
+    Parser { parse: position, seeds: position_seeds },
+    Parser { parse: tolerance, seeds: || texts(&["within [-9, 1800000000000]", "allowed 0 to 5"]) },
     Parser { parse: groups, seeds: group_seeds },
     Parser { parse: transactions, seeds: transaction_seeds },
+    super::mqtt::SESSIONS,
 ]);
 
 const TOPIC: Uuid = Uuid::from_u128(777);
@@ -34,13 +39,38 @@ fn config_file(bytes: &[u8]) -> bool {
         .is_ok()
 }
 
+/// An uplink's positions, as the other cluster hands them back.
+fn position(bytes: &[u8]) -> bool {
+    let decoded = position::decode(&String::from_utf8_lossy(bytes), 0);
+    let again = |(topic, marks)| position::decode(&position::encode(topic, marks), 0);
+    assert_eq!(decoded.clone().and_then(again), decoded);
+    decoded.is_some()
+}
+
+fn position_seeds() -> Vec<Vec<u8>> {
+    texts(&[&format!("weirlog1 {} 0:0:12:9f3c01aa 6:2:900:1", TOPIC.simple())])
+}
+
+/// The other cluster's words on a timestamp.
+fn tolerance(bytes: &[u8]) -> bool {
+    let now = tokio::time::Instant::now();
+    let heard = Tolerance::parse(&String::from_utf8_lossy(bytes), now);
+    for wall_ms in [0, 1 << 41] {
+        let times = Times::new(heard, now + std::time::Duration::from_secs(1), wall_ms);
+        assert!(times.accepts(times.stamp));
+    }
+    heard.is_some()
+}
+
 fn config_seeds() -> Vec<Vec<u8>> {
     texts(&[
         "profile = 'latency'\nshards = 2\n[storage]\ndirs = ['/a', '/b']\ncommit_delay = '2ms'\n",
         "\u{feff}[limits]\r\nmemory = '1GiB'\r\nconnections = 9\r\nidle_time = '1h'\r\n",
         "[[listener]]\naddress = '0.0.0.0:9093'\nadvertise = 'edge:9093'\ntls_cert = 'c'\n\
          tls_key = 'k'\nsasl = ['PLAIN']\n[security]\nsuper_users = ['ann']\n",
+        "[[uplink]]\nbootstrap = 'a:1,[::1]:2'\ntopics = ['a*b', 'c']\nrate = '1MiB'\n",
         "[groups]\nmax = 5\noffsets_retention = 'forever'\n[transactions]\nmax_timeout = '1min'\n",
+        "[[mqtt.rule]]\nfilter = 'a/+/#'\ntopic = 't.{2}'\nkey = '{user}:{topic}'\n",
     ])
 }
 

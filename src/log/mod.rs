@@ -80,6 +80,8 @@ impl LogId {
     pub const MIN: LogId = LogId { topic: Uuid::nil(), partition: i32::MIN };
     /// State logs have small topic ids, which no random id can equal.
     pub const CATALOG: LogId = LogId { topic: Uuid::from_u128(1), partition: 0 };
+    /// MQTT's.
+    pub const SESSIONS: LogId = LogId { topic: Uuid::from_u128(4), partition: 0 };
 
     pub fn groups(partition: i32) -> LogId {
         LogId { topic: Uuid::from_u128(2), partition }
@@ -118,6 +120,8 @@ pub enum AppendError {
     OutOfRange { offset: i64, end: i64 },
     #[error("the topic's cleanup.policy is compact alone")]
     NotDeletable,
+    #[error("an uplink has not forwarded the records from offset {0} on")]
+    NotForwarded(i64),
     #[error("the disk is full")]
     DiskFull,
     #[error("the disk has failed and takes no more writes")]

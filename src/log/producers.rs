@@ -70,6 +70,14 @@ impl Stored {
     }
 }
 
+impl Producer {
+    /// The last sequence and the time of its latest batch.
+    fn last(&self) -> Option<(i32, i64)> {
+        let last = self.batches.last().filter(|last| last.last_offset_delta >= 0)?;
+        Some((last.next_sequence().wrapping_sub(1) & i32::MAX, last.max_timestamp))
+    }
+}
+
 impl Producers {
     /// Returns the earlier batch that this one repeats, if it does.
     pub(super) fn check(
@@ -106,6 +114,11 @@ impl Producers {
         Ok(None)
     }
 
+    /// The epoch and the last sequence of the producer's latest batch.
+    pub fn latest(&self, id: i64) -> Option<(i16, i32)> {
+        self.known.get(&id).and_then(|producer| Some((producer.epoch, producer.last()?.0)))
+    }
+
     pub fn count(&self) -> usize {
         self.known.len()
     }
@@ -135,13 +148,12 @@ impl Producers {
 
     pub fn facts(&self, transactions: &Transactions) -> Vec<ProducerFacts> {
         let facts = |(&id, producer): (&i64, &Producer)| {
-            let last = producer.batches.last().filter(|last| last.last_offset_delta >= 0);
+            let (last_sequence, last_timestamp) = producer.last().unwrap_or((-1, -1));
             ProducerFacts {
                 id,
                 epoch: producer.epoch,
-                last_sequence: last
-                    .map_or(-1, |last| last.next_sequence().wrapping_sub(1) & i32::MAX),
-                last_timestamp: last.map_or(-1, |last| last.max_timestamp),
+                last_sequence,
+                last_timestamp,
                 transaction_start: transactions.open().get(&id).map(|open| open.first_offset),
             }
         };

@@ -38,6 +38,24 @@ impl Shard {
         })
     }
 
+    /// If the producer's latest batch ends at this sequence: when that is durable.
+    pub fn latest_batch(
+        &self,
+        log: LogId,
+        producer: (i64, i16),
+        last_sequence: i32,
+    ) -> Result<Option<Commit>, AppendError> {
+        let partition = self.partition(log)?;
+        partition.check_open()?;
+        // A failed disk may hold more than a partition that was loaded since knows of.
+        if partition.leader().lane.store.has_failed() {
+            return Err(AppendError::DiskFailed);
+        }
+        let latest = partition.sequencer.borrow().producers.latest(producer.0);
+        let is_there = latest == Some((producer.1, last_sequence));
+        Ok(is_there.then(|| partition.all_accepted().on_terms(Some(1))))
+    }
+
     pub fn producers(&self, log: LogId) -> Result<Vec<ProducerFacts>, ReadError> {
         let partition = self.partition(log)?;
         let sequencer = partition.sequencer.borrow();

@@ -71,7 +71,7 @@ pub(super) struct Steward {
 pub(super) fn state_logs() -> impl Iterator<Item = LogId> {
     let numbered =
         (0..STATE_LOGS).flat_map(|number| [LogId::groups(number), LogId::transactions(number)]);
-    std::iter::once(LogId::CATALOG).chain(numbered)
+    [LogId::CATALOG, LogId::SESSIONS].into_iter().chain(numbered)
 }
 
 fn logs_of(topic: &Topic) -> impl Iterator<Item = LogId> + use<> {

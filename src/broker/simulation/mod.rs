@@ -18,6 +18,7 @@ mod many_disks;
 mod operator;
 mod power_cuts;
 mod repair;
+mod sessions;
 mod transactions;
 mod upkeep;
 mod workload;

@@ -88,6 +88,7 @@ impl Owner {
         if log.is_state_log() {
             let name = match log {
                 LogId::CATALOG => "catalog",
+                LogId::SESSIONS => "sessions",
                 _ if log == LogId::groups(log.partition) => "groups",
                 _ if log == LogId::transactions(log.partition) => "transactions",
                 _ => "other",

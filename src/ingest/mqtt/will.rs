@@ -1,0 +1,103 @@
+//! What follows a connection: its will, and the end of its hold on its session.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::fields::Fields;
+use super::packet::{KeptMessage, Message, property};
+use super::publish::check_room;
+use super::reason::Refusal;
+use super::route::Routing;
+use crate::auth::{Operation, Resource};
+use crate::broker::{Ousting, Reply, Reservation, Seat};
+use crate::ingest::{self, Sender};
+use crate::stats::wall_clock_ms;
+
+pub struct Will {
+    message: KeptMessage,
+    client_id: Box<str>,
+    delay_s: u32,
+    _held: Reservation,
+}
+
+pub struct Parting {
+    pub sender: Rc<Sender>,
+    pub seat: Seat,
+    pub expiry_s: u32,
+    /// The first until it has given the second.
+    pub ousted: Option<Reply<Ousting>>,
+    pub ousting: Option<Ousting>,
+}
+
+impl Will {
+    /// A will that no ACL allows is refused now, while the client can hear it.
+    pub fn new(sender: &Sender, client_id: &str, will: Message<'_>) -> Result<Box<Will>, Refusal> {
+        let (broker, routing) = (&sender.broker, Routing::of(sender));
+        let fields = fields(&routing, client_id, will);
+        if !broker.authorize(&sender.caller, Operation::Write, Resource::topic(&fields.route.topic))
+        {
+            return Err(fields.failure(ingest::Refusal::Denied).refusal);
+        }
+        let (message, mut held) = (will.keep(), broker.shared.memory.reservation());
+        check_room(held.memory(), message.bytes())?;
+        held.grow(size_of::<Will>() + message.bytes() + client_id.len());
+        let delay_s = will.properties.number(property::WILL_DELAY).unwrap_or(0);
+        Ok(Box::new(Will { message, client_id: client_id.into(), delay_s, _held: held }))
+    }
+
+    async fn publish(&self, sender: &Sender) {
+        let (caller, routing) = (&sender.caller, Routing::of(sender));
+        if caller.is_revoked() || caller.is_anonymous() && routing.entrance.listener.authenticates()
+        {
+            return;
+        }
+        let fields = fields(&routing, &self.client_id, self.message.view());
+        if let Err(cause) = async { fields.submit(sender).await?.await }.await {
+            sender.note_dropped(1, fields.failure(cause).refusal);
+        }
+    }
+}
+
+fn fields<'a>(routing: &'a Routing, client_id: &'a str, will: Message<'a>) -> Fields<'a> {
+    let mut fields = Fields::new(routing, client_id, will);
+    fields.is_will = true;
+    fields
+}
+
+impl Parting {
+    pub async fn leave(self, will: Option<Box<Will>>) {
+        let broker = &self.sender.broker;
+        broker.part_session(&self.seat, self.expiry_s).await;
+        let delay_s = will.as_ref().map_or(0, |will| will.delay_s.min(self.expiry_s));
+        match will {
+            // Wills that wait must not crowd out the clients that are connected.
+            Some(will)
+                if delay_s > 0 && (self.ousted.is_none() || !broker.shared.memory.is_busy()) =>
+            {
+                self.sender.caller.usage.borrow_mut().closed_ms = Some(wall_clock_ms());
+                // A task of its own, since the connection's counts against `limits.connections`.
+                tokio::task::spawn_local(self.await_return(will, delay_s));
+            }
+            will => self.conclude(will).await,
+        }
+    }
+
+    async fn await_return(mut self, will: Box<Will>, delay_s: u32) {
+        if let Some(ousted) = &mut self.ousted {
+            let ousting = timeout(Duration::from_secs(delay_s.into()), ousted).await;
+            self.ousting = ousting.ok().and_then(Result::ok);
+        }
+        let has_returned = self.ousting.as_ref().is_some_and(|ousting| ousting.is_resumed);
+        self.conclude((!has_returned).then_some(will)).await
+    }
+
+    /// A connection that takes the session over waits until this ends.
+    async fn conclude(self, will: Option<Box<Will>>) {
+        if let Some(will) = will {
+            will.publish(&self.sender).await;
+        }
+        self.sender.broker.vacate_session(self.seat).await;
+    }
+}
