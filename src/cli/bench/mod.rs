@@ -80,6 +80,8 @@ enum Command {
     Transactions(transactions::Args),
     /// Run the workloads against weirlog and Apache Kafka in turn, and print the ratios
     Compare(compare::Args),
+    /// Have many MQTT clients publish to weirlog and to Mosquitto in turn, and print the ratios
+    Mqtt(compare::mqtt::Args),
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -95,6 +97,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(Command::Compaction(args)) => super::runtime()?.block_on(compaction::bench(args)),
         Some(Command::Transactions(args)) => super::runtime()?.block_on(transactions::bench(args)),
         Some(Command::Compare(args)) => compare::run(args),
+        Some(Command::Mqtt(args)) => compare::mqtt::run(args),
         None => super::runtime()?.block_on(bench(&args)),
     }
 }

@@ -34,6 +34,11 @@ pub enum Kind {
     Kafka,
     /// With log.flush.interval.messages=1
     KafkaSyncing,
+    /// By the QoS of its subscriber.
+    #[value(skip)]
+    MosquittoQos1,
+    #[value(skip)]
+    MosquittoQos0,
 }
 
 impl Kind {
@@ -42,6 +47,8 @@ impl Kind {
             Kind::Weirlog => "weirlog",
             Kind::Kafka => "Kafka, defaults",
             Kind::KafkaSyncing => "Kafka, syncing",
+            Kind::MosquittoQos1 => "Mosquitto, QoS 1 out",
+            Kind::MosquittoQos0 => "Mosquitto, QoS 0 out",
         }
     }
 }

@@ -30,6 +30,14 @@ pub fn pin_to(core: usize) -> rustix::io::Result<()> {
     sched_setaffinity(None, &cores)
 }
 
+/// Enters a private network if it can, and says which is in use.
+pub fn choose_network() -> String {
+    match enter_private_network() {
+        Ok(()) => "cubic on a private loopback".into(),
+        Err(error) => format!("the host's congestion control, which may not be cubic ({error:#})"),
+    }
+}
+
 /// Moves this thread, and so its later children, to a loopback of its own that uses cubic.
 /// BBR makes large loopback transfers several times dearer. On failure nothing has changed.
 pub fn enter_private_network() -> Result<()> {

@@ -5,6 +5,7 @@ mod compaction;
 mod contender;
 mod host;
 mod kafka;
+pub mod mqtt;
 mod table;
 mod tls;
 mod transactions;
@@ -143,10 +144,7 @@ pub fn run(args: &Args) -> Result<()> {
     let kafka =
         needs_kafka.then(|| Kafka::fetch(args.cache_dir.as_deref()).map(Rc::new)).transpose()?;
 
-    let network = match host::enter_private_network() {
-        Ok(()) => "cubic on a private loopback".into(),
-        Err(error) => format!("the host's congestion control, which may not be cubic ({error:#})"),
-    };
+    let network = host::choose_network();
     let java = kafka.as_ref().and_then(|kafka| kafka.java_version);
     let conditions = format!(
         "Median (lowest to highest) of {} run(s) of up to {:?}; memory and start are measured once. \
