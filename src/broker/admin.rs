@@ -56,8 +56,13 @@ impl Broker {
     }
 
     pub async fn delete_topics(&self, caller: &Caller, topics: Vec<TopicRef>) -> Outcomes {
-        let count = topics.len();
-        self.change(caller, "deleted", count, false, |catalog| catalog.plan_delete(topics)).await
+        let (count, losses) = (topics.len(), self.shared.unforwarded_in(&topics).await);
+        let plan = |catalog: &Catalog| catalog.plan_delete(topics);
+        let outcomes = self.change(caller, "deleted", count, false, plan).await;
+        let deleted = BTreeSet::from_iter(outcomes.iter().flatten().map(|topic| &topic.name));
+        let lost = losses.into_iter().filter(|loss| deleted.contains(&loss.topic));
+        self.shared.count_losses(lost, "the topic was deleted").await;
+        outcomes
     }
 
     pub async fn grow_topics(
@@ -175,8 +180,20 @@ impl Broker {
         changes: &[Change],
         shards: &[(LogId, u16)],
     ) -> Result<(), AppendError> {
+        self.commit_as(Copies::Two, catalog, changes, shards).await?;
+        self.shared.changed.send_replace(());
+        Ok(())
+    }
+
+    pub(super) async fn commit_as(
+        &self,
+        copies: Copies,
+        catalog: &mut Catalog,
+        changes: &[Change],
+        shards: &[(LogId, u16)],
+    ) -> Result<(), AppendError> {
         let log = &self.admin().log;
-        log.append(&encode(changes), Copies::Two)?.await?;
+        log.append(&encode(changes), copies)?.await?;
         changes.iter().for_each(|change| catalog.apply(change));
         catalog.set_shards(shards.iter().map(|&(log, shard)| (log.topic, log.partition, shard)));
         self.shared.catalog.store(Arc::new(catalog.snapshot()));

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::{Broker, Shared};
+use crate::catalog::Topic;
 use crate::log::Store;
 use crate::shard::Droppable;
 use crate::stats::{Counter, EventKind};
@@ -99,10 +100,15 @@ impl Broker {
             Some((catalog.by_id(segment.log.topic)?, segment, bytes))
         });
         let known: Vec<_> = known.collect();
-        let asked = known
-            .iter()
-            .map(|&(topic, last, _)| (topic.clone(), last.log.partition, Some(last.end_offset)));
-        let results = self.move_starts(asked.collect()).await;
+        let cut = |&(topic, last, _): &(&Arc<Topic>, Droppable, _)| {
+            (topic.clone(), last.log.partition, last.end_offset)
+        };
+        let cuts = Vec::from_iter(known.iter().map(cut));
+        let losses = self.shared.unforwarded(&cuts).await;
+        let asked = cuts.into_iter().map(|(topic, partition, end)| (topic, partition, Some(end)));
+        let results = self.move_starts(asked.collect(), true).await;
+        // A start that could not be saved has moved all the same.
+        self.shared.count_losses(losses, "the disk was nearly full").await;
         let mut dropped = false;
         for ((topic, last, bytes), _) in
             known.iter().zip(results).filter(|(_, result)| result.is_ok())

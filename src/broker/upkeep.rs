@@ -7,7 +7,7 @@ use super::{AppendError, Broker, Caller, Shared};
 use crate::catalog::Topic;
 use crate::config::topic::Settings;
 use crate::log::{LogId, Seats};
-use crate::shard::{CleanerError, Compacted, Directory};
+use crate::shard::{CleanerError, Compacted, Directory, Hold};
 
 /// The catalog, as one shard sees it.
 pub(super) struct ShardDirectory {
@@ -25,6 +25,10 @@ impl Directory for ShardDirectory {
         let catalog = self.shared.catalog.load();
         let topic = catalog.by_id(log.topic)?;
         (topic.partition(log.partition)?.shard == self.shard).then_some(topic.settings)
+    }
+
+    fn hold(&self, log: LogId) -> Option<Hold> {
+        self.shared.hold(log)
     }
 
     fn name(&self, log: LogId) -> String {
@@ -51,20 +55,24 @@ impl Broker {
         }));
         let allowed = asked.into_iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
         let mut starts =
-            self.move_starts(allowed.map(|(asked, _)| asked).collect()).await.into_iter();
+            self.move_starts(allowed.map(|(asked, _)| asked).collect(), false).await.into_iter();
         let result =
             |refusal: Option<_>| refusal.map_or_else(|| starts.next().expect("one for each"), Err);
         refusals.into_iter().map(result).collect()
     }
 
-    pub(super) async fn move_starts(&self, asked: Vec<NewStart>) -> Vec<Result<i64, AppendError>> {
+    pub(super) async fn move_starts(
+        &self,
+        asked: Vec<NewStart>,
+        even_if_held: bool,
+    ) -> Vec<Result<i64, AppendError>> {
         let place = |(topic, partition, offset): NewStart| {
             let (shard, log) = self.place(&topic, partition);
             (shard, (log, offset))
         };
-        let work = |broker: &Broker, asked| {
+        let work = move |broker: &Broker, asked| {
             let shard = broker.shard.clone();
-            async move { shard.delete_records(asked).await }
+            async move { shard.delete_records(asked, even_if_held).await }
         };
         self.scatter_or(asked.into_iter().map(place).collect(), work, || AppendError::Stopping)
             .await

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::{UplinkChange, Uplinks};
 use crate::auth::{self, Access};
 use crate::config::topic;
 
@@ -59,6 +60,7 @@ pub struct Snapshot {
     partition_count: usize,
     version: u64,
     access: Access,
+    uplinks: Uplinks,
 }
 
 impl Snapshot {
@@ -99,7 +101,18 @@ impl Snapshot {
         self.version += 1;
     }
 
-    /// Rises with every change.
+    pub fn uplinks(&self) -> &Uplinks {
+        &self.uplinks
+    }
+
+    pub(super) fn change_uplinks(&mut self, change: &UplinkChange) {
+        match change {
+            UplinkChange::Marks { topic, .. } if self.by_id(*topic).is_none() => {}
+            _ => self.uplinks.apply(change),
+        }
+    }
+
+    /// Rises with every change but those to uplinks.
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -119,6 +132,7 @@ impl Snapshot {
     pub(super) fn remove(&mut self, id: Uuid) -> Option<Arc<Topic>> {
         let topic = self.by_id.remove(&id)?;
         self.by_name.remove(&topic.name);
+        self.uplinks.forget(id);
         self.version += 1;
         self.partition_count -= topic.partitions.len();
         Some(topic)

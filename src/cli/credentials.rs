@@ -10,7 +10,6 @@ use crate::client::{Login, Security, Tls, TlsOptions};
 use crate::config::{Mechanism, read_text};
 
 const PASSWORD_VARIABLE: &str = "WEIRLOG_PASSWORD";
-const PASSWORD_BYTES_MAX: usize = 1024;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Credentials {
@@ -82,6 +81,7 @@ impl Credentials {
 
 /// From the file, else from the environment, else by asking.
 pub fn password(file: Option<&Path>, ask: impl FnOnce() -> Result<String>) -> Result<String> {
+    let clean = Login::password_in;
     match (file, std::env::var_os(PASSWORD_VARIABLE)) {
         (Some(file), _) => (read_text(file).map_err(Into::into).and_then(|text| clean(&text)))
             .with_context(|| format!("cannot use the password in {file:?}")),
@@ -98,14 +98,4 @@ pub fn prompt(words: &str) -> Result<String> {
          ${PASSWORD_VARIABLE}"
     );
     rpassword::prompt_password(words).context("cannot read the password")
-}
-
-/// Without what editors put around it. Spaces are part of it.
-fn clean(text: &str) -> Result<String> {
-    let password = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
-    ensure!(!password.is_empty(), "it is empty");
-    ensure!(!password.contains(['\r', '\n']), "it has more than one line");
-    ensure!(!password.contains('\0'), "it holds a NUL byte; save it as UTF-8");
-    ensure!(password.len() <= PASSWORD_BYTES_MAX, "it is longer than {PASSWORD_BYTES_MAX} bytes");
-    Ok(password.into())
 }

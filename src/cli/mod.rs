@@ -23,6 +23,7 @@ mod status;
 pub(crate) mod text;
 mod top;
 mod topic;
+mod uplink;
 mod user;
 mod verify;
 
@@ -75,6 +76,9 @@ enum Command {
     /// Set, list or remove limits on the bytes a second of clients
     #[command(subcommand)]
     Quota(quota::Command),
+    /// Show how forwarding stands, or give up a refused record
+    #[command(subcommand)]
+    Uplink(uplink::Command),
     /// Write lines to a topic, one record each
     Produce(produce::Args),
     /// Print a topic's records
@@ -103,6 +107,7 @@ pub fn main() -> ExitCode {
         Command::User(command) => user::run(command),
         Command::Acl(command) => acl::run(command),
         Command::Quota(command) => quota::run(command),
+        Command::Uplink(command) => uplink::run(command),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(*args),

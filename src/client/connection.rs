@@ -20,6 +20,10 @@ pub const RESPONSE_BYTES_MAX: usize = 256 << 20;
 /// How a TLS alert begins.
 const TLS_ALERT: [u8; 2] = [21, 3];
 const CLIENT_ID: &str = "weirlog";
+/// Brokers and NAT close idle connections, mostly later than this.
+pub const IDLE_TIME_MAX: Duration = Duration::from_mins(4);
+/// Requests that do not wait for each other are written in pieces of at least this.
+const WRITE_BYTES: usize = 64 << 10;
 
 /// Appends a whole request frame, length prefix included.
 pub fn encode_request<R: Request>(
@@ -72,7 +76,20 @@ enum Stream {
     Tls(Box<TlsStream<TcpStream>>),
 }
 
-/// Carries one request at a time. Drop it after a failed or cancelled call.
+trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+impl Stream {
+    fn as_dyn(&mut self) -> &mut dyn Duplex {
+        match self {
+            Stream::Plain(stream) => stream,
+            Stream::Tls(stream) => stream,
+        }
+    }
+}
+
+/// Carries one call at a time. Drop it after a failed or cancelled call.
 pub struct Connection {
     stream: Stream,
     address: String,
@@ -82,6 +99,7 @@ pub struct Connection {
     timeout: Duration,
     served: Vec<ApiVersion>,
     correlation_id: i32,
+    last_used: Instant,
 }
 
 impl Connection {
@@ -109,6 +127,7 @@ impl Connection {
             timeout: limit,
             served: Vec::new(),
             correlation_id: 0,
+            last_used: Instant::now(),
         };
         // Every broker answers version 0, so there is nothing to fall back from.
         let reply = connection.call_at(0, limit, &ApiVersionsRequest::default()).await?;
@@ -131,12 +150,18 @@ impl Connection {
         &self.address
     }
 
+    pub fn is_fresh(&self) -> bool {
+        self.last_used.elapsed() < IDLE_TIME_MAX
+    }
+
     /// A broker tells the protocols of transactions apart by the versions of requests.
     pub(super) fn keep_to(&mut self, protocol: TransactionProtocol) {
         for api in self.served.iter_mut().filter(|_| protocol == TransactionProtocol::Original) {
             match ApiKey::try_from(api.api_key) {
                 Ok(ApiKey::Produce) => api.max_version = api.max_version.min(11),
-                Ok(ApiKey::EndTxn) => api.max_version = api.max_version.min(4),
+                Ok(ApiKey::EndTxn | ApiKey::TxnOffsetCommit) => {
+                    api.max_version = api.max_version.min(4)
+                }
                 _ => {}
             }
         }
@@ -162,15 +187,54 @@ impl Connection {
         hold: Duration,
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, ClientError> {
-        if self.renewal.is_some_and(|due| due <= Instant::now()) {
-            self.log_in().await?;
-        }
+        self.renew_login().await?;
         let is_untried = self.security.login.is_none() && self.correlation_id == 1;
         match self.call_now(hold, build).await {
             Err(lost @ ClientError::Disconnected { .. }) if is_untried => {
                 Err(Box::pin(self.demanded_login()).await.unwrap_or(lost))
             }
             outcome => outcome,
+        }
+    }
+
+    /// Sends every request without waiting for replies, and hands each reply to `hear` with its
+    /// request's number. The timeout is for one reply after the other.
+    pub async fn call_all<R: Request>(
+        &mut self,
+        requests: impl ExactSizeIterator<Item = R>,
+        mut hear: impl FnMut(usize, R::Response),
+    ) -> Result<(), ClientError> {
+        self.renew_login().await?;
+        let (version, count, before) = (self.version::<R>()?, requests.len(), self.correlation_id);
+        let id = |number: usize| before.wrapping_add(number as i32).wrapping_add(1) & i32::MAX;
+        (self.correlation_id, self.last_used) = (id(count), Instant::now());
+        let (address, limit) = (self.address.as_str(), self.timeout);
+        let (mut reader, mut writer) = tokio::io::split(self.stream.as_dyn());
+        let write = async {
+            let mut frames = BytesMut::new();
+            for (number, request) in requests.enumerate() {
+                encode_request(&mut frames, id(number), version, &request)?;
+                if frames.len() >= WRITE_BYTES || number + 1 == count {
+                    send(&mut writer, &frames).await.map_err(|cause| failure(address, cause))?;
+                    frames.clear();
+                }
+            }
+            Ok(())
+        };
+        let read = async {
+            for number in 0..count {
+                let reply = receive(&mut reader);
+                hear(number, awaited::<R>(address, limit, (id(number), version), reply).await?);
+            }
+            Ok(())
+        };
+        tokio::try_join!(write, read).map(drop)
+    }
+
+    async fn renew_login(&mut self) -> Result<(), ClientError> {
+        match self.renewal.is_some_and(|due| due <= Instant::now()) {
+            true => self.log_in().await,
+            false => Ok(()),
         }
     }
 
@@ -211,30 +275,46 @@ impl Connection {
         self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
         let mut frame = BytesMut::new();
         encode_request(&mut frame, self.correlation_id, version, request)?;
-        let outcome = match &mut self.stream {
-            Stream::Plain(stream) => timeout(limit, exchange(stream, &frame)).await,
-            Stream::Tls(stream) => timeout(limit, exchange(stream, &frame)).await,
+        self.last_used = Instant::now();
+        let stream = self.stream.as_dyn();
+        let exchange = async {
+            send(stream, &frame).await?;
+            receive(stream).await
         };
-        let address = self.address.clone();
-        match outcome {
-            Ok(Ok(reply)) => decode_response::<R>(reply, self.correlation_id, version)
-                .map_err(|cause| ClientError::Protocol { address, cause: cause.to_string() }),
-            Ok(Err(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
-                Err(tls_failure(&address, &cause)
-                    .unwrap_or(ClientError::Protocol { address, cause: cause.to_string() }))
-            }
-            Ok(Err(cause)) => Err(ClientError::Disconnected { address, cause }),
-            Err(_) => Err(ClientError::Timeout { address, timeout: limit }),
-        }
+        awaited::<R>(&self.address, limit, (self.correlation_id, version), exchange).await
     }
 }
 
-async fn exchange(
-    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    request: &[u8],
-) -> io::Result<Bytes> {
-    stream.write_all(request).await?;
-    stream.flush().await?;
+async fn awaited<R: Request>(
+    address: &str,
+    limit: Duration,
+    (correlation_id, version): (i32, i16),
+    reply: impl Future<Output = io::Result<Bytes>>,
+) -> Result<R::Response, ClientError> {
+    let late = |_| ClientError::Timeout { address: address.into(), timeout: limit };
+    let reply =
+        timeout(limit, reply).await.map_err(late)?.map_err(|cause| failure(address, cause))?;
+    decode_response::<R>(reply, correlation_id, version).map_err(|cause| ClientError::Protocol {
+        address: address.into(),
+        cause: cause.to_string(),
+    })
+}
+
+fn failure(address: &str, cause: io::Error) -> ClientError {
+    match cause.kind() {
+        io::ErrorKind::InvalidData => tls_failure(address, &cause)
+            .unwrap_or(ClientError::Protocol { address: address.into(), cause: cause.to_string() }),
+        _ => ClientError::Disconnected { address: address.into(), cause },
+    }
+}
+
+async fn send(stream: &mut (impl AsyncWrite + Unpin + ?Sized), frames: &[u8]) -> io::Result<()> {
+    stream.write_all(frames).await?;
+    stream.flush().await
+}
+
+async fn receive(mut stream: &mut (impl AsyncRead + Unpin + ?Sized)) -> io::Result<Bytes> {
+    let stream = &mut stream;
     let prefix = stream.read_u32().await?;
     let length = prefix as usize;
     if length > RESPONSE_BYTES_MAX {

@@ -24,6 +24,11 @@ pub(super) const CONSUMER: &str = "consumer";
 /// By topic, then by partition.
 pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
+pub struct Committed {
+    pub offset: i64,
+    pub metadata: String,
+}
+
 /// A field is empty where the broker is too old to give it.
 #[derive(Serialize)]
 pub struct GroupListing {
@@ -146,19 +151,31 @@ impl Client {
 
     /// All that the group has committed.
     pub async fn committed(&mut self, group: &str) -> Result<Offsets, ClientError> {
+        let offsets = |(topic, partitions): (_, BTreeMap<i32, Committed>)| {
+            (topic, partitions.into_iter().map(|(index, one)| (index, one.offset)).collect())
+        };
+        Ok(self.committed_with_metadata(group).await?.into_iter().map(offsets).collect())
+    }
+
+    pub async fn committed_with_metadata(
+        &mut self,
+        group: &str,
+    ) -> Result<BTreeMap<String, BTreeMap<i32, Committed>>, ClientError> {
         let action = || format!("read the offsets of group {group:?}");
         let request =
             OffsetFetchRequest::default().with_group_id(GroupId(text(group))).with_topics(None);
         let build = |version| request.clone().with_require_stable(version >= 7);
         let outcome = self.call_coordinator(group, build, |reply| {
             ClientError::check(reply.error_code, None, action)?;
-            let mut offsets = Offsets::new();
+            let mut offsets = BTreeMap::<_, BTreeMap<_, _>>::new();
             for topic in reply.topics {
                 for partition in topic.partitions {
                     ClientError::check(partition.error_code, None, action)?;
                     if partition.committed_offset >= 0 {
                         let known = offsets.entry(topic.name.to_string()).or_default();
-                        known.insert(partition.partition_index, partition.committed_offset);
+                        let metadata = partition.metadata.unwrap_or_default().to_string();
+                        let offset = partition.committed_offset;
+                        known.insert(partition.partition_index, Committed { offset, metadata });
                     }
                 }
             }
@@ -215,7 +232,8 @@ impl Client {
             });
             let may_have_moved =
                 |error: &ClientError| error.is_retriable() && !error.awaits_markers();
-            client.coordinator.take_if(|_| outcome.as_ref().is_err_and(may_have_moved));
+            client.coordinators[key.0 as usize]
+                .take_if(|_| outcome.as_ref().is_err_and(may_have_moved));
             outcome
         };
         self.retry(ask).await
@@ -225,8 +243,8 @@ impl Client {
         &mut self,
         (kind, name): (Coordinated, &str),
     ) -> Result<String, ClientError> {
-        if let Some((known_kind, known, address)) = &self.coordinator
-            && (*known_kind, known.as_str()) == (kind, name)
+        if let Some((known, address)) = &self.coordinators[kind as usize]
+            && known == name
         {
             return Ok(address.clone());
         }
@@ -236,7 +254,7 @@ impl Client {
         let action = || format!("find the coordinator of {noun} {name:?}");
         ClientError::check(reply.error_code, reply.error_message.as_ref(), action)?;
         let address = address(&reply.host, reply.port);
-        self.coordinator = Some((kind, name.into(), address.clone()));
+        self.coordinators[kind as usize] = Some((name.into(), address.clone()));
         Ok(address)
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use anyhow::ensure;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kafka_protocol::ResponseError::UnsupportedSaslMechanism;
@@ -18,6 +19,7 @@ use crate::wire::scram::{self, Hash};
 const ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
 /// No channel binding, and no other identity.
 const HEADER: &str = "n,,";
+const PASSWORD_BYTES_MAX: usize = 1024;
 
 pub struct Login {
     pub mechanism: Mechanism,
@@ -32,6 +34,19 @@ struct Proof {
 }
 
 impl Login {
+    /// Without what editors put around it. Spaces are part of it.
+    pub fn password_in(text: &str) -> anyhow::Result<String> {
+        let password = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+        ensure!(!password.is_empty(), "it is empty");
+        ensure!(!password.contains(['\r', '\n']), "it has more than one line");
+        ensure!(!password.contains('\0'), "it holds a NUL byte; save it as UTF-8");
+        ensure!(
+            password.len() <= PASSWORD_BYTES_MAX,
+            "it is longer than {PASSWORD_BYTES_MAX} bytes"
+        );
+        Ok(password.into())
+    }
+
     /// `first` is the client's first message without its header.
     fn prove(&self, hash: Hash, first: &str, nonce: &str, challenge: &[u8]) -> Option<Proof> {
         let challenge = str::from_utf8(challenge).ok()?;

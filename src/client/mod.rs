@@ -24,26 +24,36 @@ use kafka_protocol::protocol::{Request, StrBytes};
 
 pub use aborted::Aborted;
 pub use admin::{Mode, Placement, Setting, SettingChanges, Source};
-pub use connection::{Connection, RESPONSE_BYTES_MAX, decode_response, encode_request};
+pub use connection::{
+    Connection, IDLE_TIME_MAX, RESPONSE_BYTES_MAX, decode_response, encode_request,
+};
 pub use error::ClientError;
 use error::Patience;
-pub use groups::{GroupDescription, GroupListing, MemberDescription, Offsets, check_commit};
+pub use groups::{
+    Committed, GroupDescription, GroupListing, MemberDescription, Offsets, check_commit,
+};
 pub use login::Login;
 pub use member::{Member, check_heartbeat, is_rebalance};
-pub use partitions::{Fetched, Position, ProducerId, fetch_request, next_sequence};
+pub use partitions::{
+    Fetched, Position, ProducerId, fetch_request, next_sequence, produce_outcomes, produce_request,
+};
 pub use security::{Security, Tls, TlsOptions};
-pub use topics::{NewTopic, Topic};
-pub use transactions::{TransactionProtocol, TransactionalProducer};
+pub use topics::{NewTopic, Topic, addresses};
+pub use transactions::{Refusals, TransactionProtocol, TransactionalProducer};
 
 /// Longer timeouts are cut to this, which fits Kafka's 32-bit milliseconds.
 const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 60 * 60);
+/// Spares a link that is paid for by the byte.
+const MARKERS_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Client {
     /// Where to ask for metadata: the bootstrap address, then the brokers it named.
     seeds: Vec<String>,
     idle: HashMap<String, Connection>,
-    /// The group or transactional id that was last asked about, and its coordinator's address.
-    coordinator: Option<(Coordinated, String, String)>,
+    /// The group and the transactional id that were last asked about, with their coordinators.
+    coordinators: [Option<(String, String)>; 2],
+    /// A request whose reply is lost is sent again.
+    resends: bool,
     terms: Terms,
     /// Fetches stop before an open transaction, and name the aborted ones.
     pub reads_committed: bool,
@@ -87,7 +97,8 @@ impl Client {
         Ok(Client {
             seeds: vec![bootstrap.into()],
             idle: HashMap::from([(bootstrap.into(), connection)]),
-            coordinator: None,
+            coordinators: Default::default(),
+            resends: true,
             reads_committed: false,
             terms: Terms {
                 security: security.clone(),
@@ -95,6 +106,17 @@ impl Client {
                 protocol: TransactionProtocol::Version2,
             },
         })
+    }
+
+    pub fn keep_to(&mut self, protocol: TransactionProtocol) {
+        self.terms.protocol = protocol;
+        self.idle.values_mut().for_each(|connection| connection.keep_to(protocol));
+    }
+
+    /// From now on a coordinator is asked again only after it has answered. A request that was given
+    /// up may still arrive, and in the original protocol it would then act on a later transaction.
+    pub fn never_resend(&mut self) {
+        self.resends = false;
     }
 
     /// A connection of the caller's own, on this client's terms.
@@ -133,7 +155,11 @@ impl Client {
         loop {
             match attempt(self).await {
                 Ok(answer) => return Ok(answer),
+                Err(error) if !self.resends && error.code().is_none() => return Err(error),
                 Err(error) => {
+                    if !self.resends && error.awaits_markers() {
+                        tokio::time::sleep(MARKERS_PAUSE).await;
+                    }
                     patience
                         .get_or_insert_with(|| Patience::new(self.terms.timeout))
                         .bear(error)
@@ -212,7 +238,7 @@ async fn call_on<R: Request>(
     hold: Duration,
     build: impl FnOnce(i16) -> R,
 ) -> Result<(Connection, R::Response), ClientError> {
-    let mut connection = match kept {
+    let mut connection = match kept.filter(Connection::is_fresh) {
         Some(connection) => connection,
         None => terms.open(address).await?,
     };

@@ -9,10 +9,10 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
     FetchRequest, FetchResponse, InitProducerIdRequest, ListOffsetsRequest, ListOffsetsResponse,
-    ProduceRequest, ProduceResponse, TransactionalId,
+    ProduceRequest, ProduceResponse, TopicName, TransactionalId,
 };
 
-use super::{Aborted, Client, ClientError, Topic};
+use super::{Aborted, Client, ClientError, Topic, text};
 
 // The Java consumer's `fetch.max.bytes` and `max.partition.fetch.bytes`.
 const FETCH_BYTES_MAX: i32 = 50 << 20;
@@ -74,6 +74,45 @@ pub fn fetch_request(
         .with_topics(topics.into_iter().collect())
 }
 
+/// With `acks=all`. The batches of one topic must follow each other.
+pub fn produce_request<'a>(
+    transactional_id: Option<&str>,
+    timeout: Duration,
+    batches: impl IntoIterator<Item = (&'a Topic, i32, Bytes)>,
+) -> ProduceRequest {
+    let mut topics = Vec::<TopicProduceData>::new();
+    for (topic, index, batch) in batches {
+        if topics.last().is_none_or(|last| last.name != topic.name) {
+            let named = TopicProduceData::default().with_name(topic.name.clone());
+            topics.push(named.with_topic_id(topic.id));
+        }
+        let data = PartitionProduceData::default().with_index(index).with_records(Some(batch));
+        topics.last_mut().expect("it was just added").partition_data.push(data);
+    }
+    ProduceRequest::default()
+        .with_transactional_id(transactional_id.map(|id| TransactionalId(text(id))))
+        .with_acks(-1)
+        .with_timeout_ms(timeout.as_millis() as i32)
+        .with_topic_data(topics)
+}
+
+/// Each partition's base offset. `only` names the topic, which the newest replies do not.
+pub fn produce_outcomes(
+    reply: ProduceResponse,
+    only: Option<&TopicName>,
+) -> impl Iterator<Item = (TopicName, i32, Result<i64, ClientError>)> {
+    reply.responses.into_iter().flat_map(move |topic| {
+        let name = only.cloned().unwrap_or(topic.name);
+        topic.partition_responses.into_iter().map(move |answer| {
+            let action = || format!("write to partition {} of {:?}", answer.index, name.as_str());
+            let detail = answer.record_errors.first().map(|bad| &bad.batch_index_error_message);
+            let message = detail.unwrap_or(&answer.error_message).as_ref();
+            let checked = ClientError::check(answer.error_code, message, action);
+            (name.clone(), answer.index, checked.map(|()| answer.base_offset))
+        })
+    })
+}
+
 impl Client {
     pub async fn new_producer_id(&mut self) -> Result<ProducerId, ClientError> {
         let ask = async |client: &mut Client| {
@@ -101,31 +140,14 @@ impl Client {
         topic: &mut Topic,
         batches: BTreeMap<i32, Bytes>,
     ) -> Result<BTreeMap<i32, i64>, ClientError> {
-        let timeout_ms = self.timeout_ms();
+        let (id, timeout) = (transactional_id.map(|id| id.as_str()), self.terms.timeout);
         let build = |topic: &Topic, batches: &[(i32, &Bytes)]| {
-            let partitions = batches.iter().map(|&(index, batch)| {
-                PartitionProduceData::default().with_index(index).with_records(Some(batch.clone()))
-            });
-            let data = TopicProduceData::default()
-                .with_name(topic.name.clone())
-                .with_topic_id(topic.id)
-                .with_partition_data(partitions.collect());
-            ProduceRequest::default()
-                .with_transactional_id(transactional_id.cloned())
-                .with_acks(-1)
-                .with_timeout_ms(timeout_ms)
-                .with_topic_data(vec![data])
+            let batches = batches.iter().map(|&(index, batch)| (topic, index, batch.clone()));
+            produce_request(id, timeout, batches)
         };
-        let split = |topic: &Topic, reply: ProduceResponse| {
-            let answers = reply.responses.into_iter().flat_map(|each| each.partition_responses);
-            let answers = answers.map(|answer| {
-                let action = || format!("write to {}", topic.describe(answer.index));
-                let detail = answer.record_errors.first().map(|bad| &bad.batch_index_error_message);
-                let message = detail.unwrap_or(&answer.error_message).as_ref();
-                let checked = ClientError::check(answer.error_code, message, action);
-                (answer.index, checked.map(|()| answer.base_offset))
-            });
-            Ok(answers.collect())
+        let split = |topic: &Topic, reply| {
+            let outcomes = produce_outcomes(reply, Some(&topic.name));
+            Ok(outcomes.map(|(_, index, outcome)| (index, outcome)).collect())
         };
         self.call_leaders(topic, batches, build, split).await
     }

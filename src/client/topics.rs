@@ -7,8 +7,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest, MetadataResponse, TopicName,
+    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest, MetadataResponse,
+    TopicName,
 };
 use kafka_protocol::protocol::Request;
 use uuid::Uuid;
@@ -155,40 +157,70 @@ impl Client {
     }
 
     async fn metadata(&mut self, name: &str, create: bool) -> Result<Topic, ClientError> {
-        let wanted = TopicName(text(name));
-        let request = MetadataRequest::default()
-            .with_topics(Some(vec![
-                MetadataRequestTopic::default().with_name(Some(wanted.clone())),
-            ]))
-            .with_allow_auto_topic_creation(create);
-        let reply = self.call_any(|_| request).await?;
-        let action = || format!("look up topic {name:?}");
-        ClientError::check(reply.error_code, None, action)?;
+        self.topics(&[name.into()], create).await?.remove(0)
+    }
 
-        let addresses: HashMap<_, Arc<str>> = reply
-            .brokers
-            .iter()
-            .map(|broker| (broker.node_id, address(&broker.host, broker.port).into()))
-            .collect();
-        for address in addresses.values() {
-            if self.seeds.len() < SEEDS_MAX && !self.seeds.iter().any(|seed| **seed == **address) {
-                self.seeds.push(address.to_string());
+    /// Looks each of `names` up, without retries.
+    pub async fn topics(
+        &mut self,
+        names: &[String],
+        create: bool,
+    ) -> Result<Vec<Result<Topic, ClientError>>, ClientError> {
+        let mut topics = Vec::new();
+        for names in names.chunks(TOPICS_ASKED_MAX) {
+            let ask = |name: &String| {
+                MetadataRequestTopic::default().with_name(Some(TopicName(text(name))))
+            };
+            let request = MetadataRequest::default()
+                .with_topics(Some(names.iter().map(ask).collect()))
+                .with_allow_auto_topic_creation(create);
+            let reply = self.call_any(|_| request).await?;
+            ClientError::check(reply.error_code, None, || format!("look up topic {:?}", names[0]))?;
+            let ids = reply.brokers.iter().map(|broker| broker.node_id);
+            let brokers: HashMap<_, Arc<str>> = ids.zip(addresses(&reply).map(Arc::from)).collect();
+            for address in brokers.values() {
+                if self.seeds.len() < SEEDS_MAX
+                    && !self.seeds.iter().any(|seed| **seed == **address)
+                {
+                    self.seeds.push(address.to_string());
+                }
+            }
+            let named = reply.topics.into_iter().map(|topic| (topic.name.clone(), topic));
+            let mut found: HashMap<_, _> = named.collect();
+            for name in names.iter().map(|name| TopicName(text(name))) {
+                let listed = found.remove(&Some(name.clone())).unwrap_or_default();
+                topics.push(with_leaders(name, listed, &brokers));
             }
         }
-        let found = reply.topics.into_iter().next().unwrap_or_default();
-        ClientError::check(found.error_code, None, action)?;
-        if found.partitions.is_empty() {
-            let error = ResponseError::LeaderNotAvailable;
-            return Err(ClientError::Refused { action: action(), error, message: None });
-        }
-        let mut leaders = vec![None; found.partitions.len()];
-        for partition in &found.partitions {
-            if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
-                *leader = addresses.get(&partition.leader_id).cloned();
-            }
-        }
-        Ok(Topic { name: wanted, id: found.topic_id, leaders })
+        Ok(topics)
     }
 }
 
+/// Of a cluster's brokers.
+pub fn addresses(cluster: &MetadataResponse) -> impl Iterator<Item = String> {
+    cluster.brokers.iter().map(|broker| address(&broker.host, broker.port))
+}
+
+fn with_leaders(
+    name: TopicName,
+    found: MetadataResponseTopic,
+    brokers: &HashMap<BrokerId, Arc<str>>,
+) -> Result<Topic, ClientError> {
+    let action = || format!("look up topic {:?}", name.as_str());
+    ClientError::check(found.error_code, None, action)?;
+    if found.partitions.is_empty() {
+        let error = ResponseError::LeaderNotAvailable;
+        return Err(ClientError::Refused { action: action(), error, message: None });
+    }
+    let mut leaders = vec![None; found.partitions.len()];
+    for partition in &found.partitions {
+        if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
+            *leader = brokers.get(&partition.leader_id).cloned();
+        }
+    }
+    Ok(Topic { name, id: found.topic_id, leaders })
+}
+
+/// In one request.
+const TOPICS_ASKED_MAX: usize = 1000;
 const SEEDS_MAX: usize = 16;

@@ -13,7 +13,7 @@ pub struct Upkeep<'a> {
     pub size_bytes: u64,
     pub cleaning: &'a Cleaning,
     pub start_offset: i64,
-    /// Nothing from here on is deleted or compacted: it is not durable, or not decided.
+    /// Nothing from here on is deleted or compacted: it is not durable, decided or forwarded.
     pub stable_offset: i64,
     pub settings: &'a Settings,
     pub moment: &'a Moment,

@@ -58,6 +58,10 @@ pub enum Request {
     Quotas,
     /// Answered by [`super::access::Edited`].
     Edit { edit: Edit },
+    /// Answered by a list of [`super::status::UplinkStatus`].
+    Uplinks,
+    /// Answered by the offset of the record.
+    Skip { uplink: String, topic: String, partition: i32 },
 }
 
 impl Request {
@@ -66,6 +70,7 @@ impl Request {
         match self {
             Request::Reload => Some("reload it"),
             Request::Compact { .. } => Some("compact a topic"),
+            Request::Skip { .. } => Some("give up a record"),
             Request::Order { .. } => Some("give orders to its disks"),
             Request::Users | Request::Acls { .. } | Request::Quotas | Request::Edit { .. } => {
                 Some("see or change users, ACLs and quotas")
@@ -75,6 +80,7 @@ impl Request {
             | Request::Groups { .. }
             | Request::Compaction { .. }
             | Request::Disks
+            | Request::Uplinks
             | Request::Work { .. }
             | Request::Copies { .. } => None,
         }
@@ -143,6 +149,10 @@ impl Clerk for Node {
             Request::Order { order } => encoded(self.order(order).await?),
             Request::Work { topic } => encoded(self.work(topic.as_deref()).await),
             Request::Copies { topic } => encoded(self.copies_of(&topic)?),
+            Request::Uplinks => encoded(self.uplinks.status(&self.shared).await),
+            Request::Skip { uplink, topic, partition } => {
+                encoded(self.uplinks.skip(&uplink, &topic, partition)?)
+            }
             Request::Users => encoded(self.list_users()),
             Request::Acls { filters } => encoded(self.list_acls(&filters)),
             Request::Quotas => encoded(self.list_quotas()),

@@ -50,6 +50,7 @@ pub struct Outcome {
     /// Offsets that were left as they are.
     pub held_by_lag: i64,
     pub held_by_transaction: i64,
+    pub held_by_uplink: i64,
     pub failed_partitions: usize,
     /// The first few.
     pub failures: Vec<CleanerFailure>,
@@ -161,6 +162,7 @@ fn sum_up(topic: &Topic, results: Vec<Result<Compacted, CleanerError>>, took: Du
                 sum.after += done.after;
                 sum.held_by_lag += done.held_by_lag;
                 sum.held_by_transaction += done.held_by_transaction;
+                sum.held_by_uplink += done.held_by_uplink;
             }
             Err(error) => {
                 sum.failed_partitions += 1;

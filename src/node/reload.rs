@@ -103,6 +103,7 @@ impl Node {
             .inspect(|message| self.report(message));
         self.log_level.set(config.log_level);
         self.shared.reconfigure(config).await;
+        self.uplinks.follow(&self.shared);
         self.monitor.outdate();
         // A file that needs a restart has never run, so it is nothing to fall back on. The copy also
         // guards retention, though, and that comes first.

@@ -25,7 +25,7 @@ pub use header::{HEADER_LEN, Header, batches, crc_matches, crc32c, seal};
 pub use invalid::Invalid;
 pub use marker::{Verdict, marker, verdict_of};
 pub use partitioner::partition_for_key;
-pub use rewrite::{empty_batch, retain, widen, with_delete_horizon};
+pub use rewrite::{empty_batch, relabel, retain, widen, with_delete_horizon};
 pub use validate::{Checked, Rules, validate};
 pub use walk::{Record, for_each_record, for_each_time};
 

@@ -1,4 +1,4 @@
-//! The changes that compaction makes to a stored batch. Offsets and record times stay as they are.
+//! The changes that compaction and uplinks make to a stored batch. Record times stay as they are.
 
 use std::ops::{ControlFlow, Range};
 
@@ -77,4 +77,19 @@ pub fn with_delete_horizon(marker: &[u8], horizon: i64) -> Result<Vec<u8>, Inval
     set(&mut batch, at::BASE_TIMESTAMP, horizon.to_be_bytes());
     seal(&mut batch);
     Ok(batch)
+}
+
+/// Makes a batch one to be produced: in the transaction of a producer id, epoch and first sequence,
+/// or else by nobody. Its records are not touched.
+pub fn relabel(batch: &mut [u8], producer: Option<(i64, i16, i32)>) {
+    let codec = Header::parse(batch).expect("the batch is whole").attributes() & attribute::CODEC;
+    let flags = producer.map_or(0, |_| attribute::TRANSACTIONAL);
+    let (id, epoch, sequence) = producer.unwrap_or((-1, -1, -1));
+    set(batch, at::BASE_OFFSET, 0_i64.to_be_bytes());
+    set(batch, at::LEADER_EPOCH, (-1_i32).to_be_bytes());
+    set(batch, at::ATTRIBUTES, (codec | flags).to_be_bytes());
+    set(batch, at::PRODUCER_ID, id.to_be_bytes());
+    set(batch, at::PRODUCER_EPOCH, epoch.to_be_bytes());
+    set(batch, at::BASE_SEQUENCE, sequence.to_be_bytes());
+    seal(batch);
 }

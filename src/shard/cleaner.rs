@@ -49,9 +49,10 @@ pub struct Failure {
 pub struct Compacted {
     pub before: Amount,
     pub after: Amount,
-    /// Offsets that it had to leave as they are, for `min.compaction.lag.ms` and for an open transaction.
+    /// Offsets that it had to leave as they are, for `min.compaction.lag.ms`, an open transaction or an uplink.
     pub held_by_lag: i64,
     pub held_by_transaction: i64,
+    pub held_by_uplink: i64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -164,11 +165,14 @@ impl Shard {
         let clean_offset = partition.leader().copy.borrow().cleaning.clean_offset();
         let held = (end_offset - clean_offset.max(partition.start_offset())).max(0);
         let by_transaction = if partition.stable_offset() < end_offset { held } else { 0 };
+        let by_uplink =
+            if self.held_from(partition) < end_offset { held - by_transaction } else { 0 };
         let Tally { before, after, .. } = tally;
         Ok(Compacted {
             before,
             after,
-            held_by_lag: held - by_transaction,
+            held_by_lag: held - by_transaction - by_uplink,
+            held_by_uplink: by_uplink,
             held_by_transaction: by_transaction,
         })
     }
@@ -324,7 +328,7 @@ impl Shard {
         settings.segment_bytes =
             settings.segment_bytes.min(leader.lane.store.budget.small_segment_bytes());
         let (moment, memory) = (self.clock.moment(), self.knobs.get().compaction_memory);
-        let run = partition.upkeep(&settings, &moment, |log| {
+        let run = self.upkeep(partition, &settings, &moment, |log| {
             let new = || Compaction::new(partition.id, log, &partition.sequencer.borrow(), memory);
             (forced || partition.wants_compaction(log)).then(new).flatten()
         });

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Partition, Shard};
 use crate::config::topic::Settings;
-use crate::log::{AppendError, DiskId, LogId, Moment};
+use crate::log::{AppendError, DiskId, LogId, Moment, Upkeep};
 
 const PARTITIONS_PER_TURN: usize = 256;
 /// Letting go of segments writes the whole checkpoint. It may take a twentieth of the time, unless room is short.
@@ -138,6 +138,26 @@ impl Shard {
         self.agenda.schedule(partition, deadline);
     }
 
+    pub(super) fn upkeep<T>(
+        &self,
+        partition: &Partition,
+        settings: &Settings,
+        moment: &Moment,
+        judge: impl FnOnce(&Upkeep) -> T,
+    ) -> T {
+        let leader = partition.leader();
+        let copy = leader.copy.borrow();
+        judge(&Upkeep {
+            segments: copy.segments(),
+            size_bytes: copy.size_bytes(),
+            cleaning: &copy.cleaning,
+            start_offset: partition.start_offset(),
+            stable_offset: partition.stable_offset().min(self.held_from(partition)),
+            settings,
+            moment,
+        })
+    }
+
     /// Returns when to look again.
     fn keep_within(
         self: &Rc<Self>,
@@ -146,15 +166,16 @@ impl Shard {
         moment: &Moment,
     ) -> [Option<i64>; 2] {
         let is_short = partition.is_short_of_room();
-        let (start, wants_roll) = partition.upkeep(settings, moment, |log| {
+        let (start, wants_roll) = self.upkeep(partition, settings, moment, |log| {
             (log.retained_from(), log.wants_roll() || (is_short && log.wants_squeezing().0))
         });
         if wants_roll {
             partition.roll(moment.now_ms);
         }
         partition.start_at(start, moment.now_ms);
-        let (wanted, next_ms) = partition
-            .upkeep(settings, moment, |log| (partition.wants_compaction(log), log.next_ms()));
+        let (wanted, next_ms) = self.upkeep(partition, settings, moment, |log| {
+            (partition.wants_compaction(log), log.next_ms())
+        });
         [next_ms, self.clean_if(wanted, partition, moment.now_ms)]
     }
 
@@ -162,6 +183,7 @@ impl Shard {
     pub async fn delete_records(
         &self,
         asked: Vec<(LogId, Option<i64>)>,
+        even_if_held: bool,
     ) -> Vec<Result<i64, AppendError>> {
         let mut moved = Vec::new();
         let start = |(log, offset): (LogId, Option<i64>)| {
@@ -170,6 +192,10 @@ impl Shard {
             let offset = offset.unwrap_or(end);
             if !(0..=end).contains(&offset) {
                 return Err(AppendError::OutOfRange { offset, end });
+            }
+            let held = self.held_from(&partition);
+            if offset > held && !even_if_held {
+                return Err(AppendError::NotForwarded(held));
             }
             partition.start_at(offset, self.clock.now_ms());
             self.agenda.touch(&partition);

@@ -4,6 +4,7 @@
 mod checkpoint;
 mod cleaner;
 mod commit;
+mod forwarding;
 mod in_sync;
 mod joining;
 mod keeper;
@@ -40,6 +41,7 @@ use keeper::Agenda;
 use lane::Lane;
 
 pub use cleaner::{CleanerError, CleanerFacts, Compacted, Failure};
+pub use forwarding::{Backlog, Hold, Onward, Stretch};
 pub use keeper::Droppable;
 pub use lane::Knobs;
 pub use partition::{Commit, CopyFacts, Intake, Partition, PartitionFacts};
@@ -60,6 +62,8 @@ pub trait Directory {
     fn seats(&self, log: LogId) -> Option<Seats>;
     /// `None` unless the log is a topic's partition on this shard.
     fn settings(&self, log: LogId) -> Option<Settings>;
+    /// Where the uplinks stand that forward the log, if any do.
+    fn hold(&self, log: LogId) -> Option<Hold>;
     /// As an operator knows it.
     fn name(&self, log: LogId) -> String;
 }
@@ -307,7 +311,8 @@ impl Shard {
         self.load_all().await;
         let moment = self.clock.moment();
         let facts = |(&log, partition): (&LogId, &Rc<Partition>)| {
-            let dirty = |settings| partition.upkeep(&settings, &moment, |log| log.dirty_bytes());
+            let dirty =
+                |settings| self.upkeep(partition, &settings, &moment, |log| log.dirty_bytes());
             (
                 log,
                 PartitionFacts {

@@ -12,10 +12,7 @@ use tokio::sync::Mutex;
 use super::lane::Lane;
 use super::replica::{Replica, Role};
 use super::watch::{Watch, Watchers};
-use crate::config::topic::Settings;
-use crate::log::{
-    AppendError, DiskId, LogId, LogState, Moment, Seats, SegmentId, SegmentView, Sequencer, Upkeep,
-};
+use crate::log::{AppendError, DiskId, LogId, LogState, Seats, SegmentId, SegmentView, Sequencer};
 use crate::stats::Pace;
 
 /// A partition counts as being read for this long after a read.
@@ -167,25 +164,6 @@ impl Partition {
     pub fn stable_offset(&self) -> i64 {
         let sequencer = self.sequencer.borrow();
         sequencer.transactions.stable_offset(self.high_watermark()).max(sequencer.start_offset)
-    }
-
-    pub(super) fn upkeep<T>(
-        &self,
-        settings: &Settings,
-        moment: &Moment,
-        judge: impl FnOnce(&Upkeep) -> T,
-    ) -> T {
-        let leader = self.leader();
-        let copy = leader.copy.borrow();
-        judge(&Upkeep {
-            segments: copy.segments(),
-            size_bytes: copy.size_bytes(),
-            cleaning: &copy.cleaning,
-            start_offset: self.start_offset(),
-            stable_offset: self.stable_offset(),
-            settings,
-            moment,
-        })
     }
 
     pub(super) fn view(&self, replica: &Replica, id: SegmentId) -> Option<SegmentView> {

@@ -238,7 +238,9 @@ impl Shard {
             let (leader, moment) = (partition.leader(), self.clock.moment());
             let bytes_rate = partition.bytes_per_second(moment.now_ms);
             position.unread_expires_ms = self.directory.settings(log).and_then(|settings| {
-                partition.upkeep(&settings, &moment, |log| log.time_left_ms(offset, bytes_rate))
+                self.upkeep(&partition, &settings, &moment, |log| {
+                    log.time_left_ms(offset, bytes_rate)
+                })
             });
             let arrival =
                 leader.copy.borrow().arrival(offset, &partition.sequencer.borrow().epochs);

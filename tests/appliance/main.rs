@@ -14,4 +14,5 @@ mod status;
 mod systemd;
 mod top;
 mod transactions;
+mod uplink;
 mod verify;

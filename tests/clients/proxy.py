@@ -91,6 +91,11 @@ class Proxy:
         _hang_up(self._listener)
         self._acceptor.join()
         self._listener.close()
+        self.cut()
+
+    def cut(self):
+        """Nothing passes until `upstream` is set again."""
+        self.upstream = None
         for link in list(self._links):
             _hang_up(link.client, link.broker)
 

@@ -99,6 +99,7 @@ fn describe(outcome: &Outcome) -> Vec<String> {
     let reasons = [
         (held_by_lag, "their segments have records younger than min.compaction.lag.ms"),
         (held_by_transaction, "a transaction is still open in or before their segments"),
+        (&outcome.held_by_uplink, "their segments have records that an uplink has not forwarded"),
     ];
     lines.extend(reasons.into_iter().filter(|(count, _)| **count > 0).map(|(count, why)| {
         format!("Held back the last {count} offset(s), which are not counted above: {why}.")

@@ -12,6 +12,7 @@ mod security;
 mod tests;
 mod transactions;
 mod trouble;
+mod uplinks;
 
 use std::collections::VecDeque;
 
@@ -35,6 +36,7 @@ pub fn of_host(status: &Status, history: &VecDeque<Sample>, events: &[Event]) ->
     let mut all = disks::find(status);
     all.extend(trouble::find(status, &Recent::of(history), events));
     all.extend(security::find(status));
+    all.extend(uplinks::find(status));
     all.extend(check_host(status).into_iter().filter_map(Check::into_advice));
     all
 }

@@ -517,3 +517,42 @@ fn a_long_transaction_is_blamed_and_not_the_group_that_it_holds_back() {
     assert_eq!(holding.severity, Severity::Warning);
     assert!(holding.evidence.contains("group \"g\" waits for it"), "{holding:?}");
 }
+
+#[test]
+fn uplinks_are_watched() {
+    fn uplink(status: &mut Status) -> &mut UplinkStatus {
+        let last_error = Some("cannot connect".into());
+        let usual =
+            UplinkStatus { state: LinkState::Up, topics: 1, last_error, ..Default::default() };
+        (status.uplinks, status.totals.topics) = (vec![usual], 1);
+        &mut status.uplinks[0]
+    }
+    let held = |(is_refused, age_ms): (bool, i64)| HeldPartition {
+        topic: "t".into(),
+        partition: 0,
+        cause: "why".into(),
+        is_refused,
+        refused_offset: None,
+        since_ms: NOW_MS - age_ms,
+    };
+    let week_ago = [NOW_MS - 7 * 86_400_000, NOW_MS - 7 * 86_400_000 + 1];
+    let down = edge("uplink_down", [59.0, 60.0], |s, seconds| uplink(s).down_seconds = seconds);
+    assert_eq!(down.severity, Severity::Warning);
+    let filling = edge("uplink_down", [0.0, 60.0], |s, seconds| {
+        let one = uplink(s);
+        (one.down_seconds, one.in_rate) = (seconds, 1.0);
+    });
+    assert!(filling.severity == Severity::Critical && filling.evidence.contains("full in 8 min"));
+    edge("uplink_held", [(false, 59_999), (false, 60_000)], |s, how| {
+        uplink(s).held = vec![held(how)]
+    });
+    edge("uplink_held", [(false, 0), (true, 0)], |s, how| uplink(s).held = vec![held(how)]);
+    edge("uplink_behind", [899.0, 900.0], |s, seconds| {
+        let one = uplink(s);
+        (one.backlog_seconds, one.in_rate, one.out_rate) = (seconds, 2.0, 1.0);
+    });
+    edge("uplink_lost", week_ago, |s, time_ms| uplink(s).lost_ms = Some(time_ms));
+    edge("uplink_twin", week_ago, |s, time_ms| uplink(s).twin_ms = Some(time_ms));
+    edge("uplink_timestamps", [0, 1], |s, count| uplink(s).restamped_records = count);
+    edge("uplink_unused", [1, 0], |s, count| uplink(s).topics = count);
+}

@@ -20,6 +20,7 @@ pub fn is_roomy(screen: Size) -> bool {
 pub fn draw(canvas: &mut Canvas) {
     let (data, is_roomy) = (canvas.data, is_roomy(canvas.buffer.area.as_size()));
     draw_attention(canvas, (canvas.area.height / 7).clamp(1, 6));
+    super::uplinks::draw_worst(canvas);
     if is_roomy {
         let height = canvas.area.height;
         if height >= 36 {

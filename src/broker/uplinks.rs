@@ -1,0 +1,185 @@
+//! What uplinks ask of the broker, from threads of their own, and what they hold back.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+
+use super::{AppendError, Broker, CATALOG_SHARD, ReadError, Shared};
+use crate::catalog::{Change, Mark, Notes, Topic, TopicRef, UplinkChange};
+use crate::log::LogId;
+use crate::shard::{Backlog, Copies, Hold, Onward, Shard, Stretch};
+use crate::stats::{EventKind, wall_clock_ms};
+
+/// Records that an uplink has not forwarded, and never will.
+pub struct Loss {
+    pub uplink: String,
+    pub topic: Arc<str>,
+    pub records: u64,
+}
+
+/// A partition, and the offset before which its records are about to go.
+pub(super) type Cut = (Arc<Topic>, i32, i64);
+
+pub fn hold_at(mark: Option<Mark>) -> Hold {
+    mark.map_or(Hold::default(), |Mark { epoch, offset, .. }| Hold { epoch, offset })
+}
+
+impl Shared {
+    /// Tells of each change to the topics.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// It follows from the config and the catalog alone, so it is there before any uplink runs.
+    pub(super) fn hold(&self, log: LogId) -> Option<Hold> {
+        let (config, catalog) = (self.config.load(), self.catalog.load());
+        let topic = catalog.by_id(log.topic)?;
+        let uplinks = config.uplinks.iter().filter(|uplink| uplink.forwards(&topic.name));
+        uplinks
+            .map(|uplink| hold_at(catalog.uplinks().mark(&uplink.name, log.topic, log.partition)))
+            .reduce(|a, b| Hold { epoch: a.epoch.min(b.epoch), offset: a.offset.min(b.offset) })
+    }
+
+    pub async fn read_onward(
+        &self,
+        asked: Vec<(LogId, Onward)>,
+    ) -> Vec<Result<Stretch, ReadError>> {
+        self.ask_partitions(asked, Shard::read_onward).await
+    }
+
+    pub async fn backlogs(&self, asked: Vec<(LogId, Hold)>) -> Vec<Result<Backlog, ReadError>> {
+        self.ask_partitions(asked, Shard::backlog).await
+    }
+
+    async fn ask_partitions<I, T, F>(
+        &self,
+        asked: Vec<(LogId, I)>,
+        ask: impl Fn(Rc<Shard>, LogId, I) -> F + Copy + Send + 'static,
+    ) -> Vec<Result<T, ReadError>>
+    where
+        I: Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<T, ReadError>> + 'static,
+    {
+        let (catalog, count) = (self.catalog.load_full(), asked.len());
+        let place = |(log, item): (LogId, I)| {
+            let placed = catalog.by_id(log.topic).and_then(|topic| topic.partition(log.partition));
+            (placed.map_or(CATALOG_SHARD, |placed| placed.shard), (log, item))
+        };
+        let items = Vec::from_iter(asked.into_iter().map(place));
+        let Some(&(first, _)) = items.first() else { return Vec::new() };
+        let work = move |broker: &Broker, items: Vec<(LogId, I)>| {
+            join_all(items.into_iter().map(|(log, item)| ask(broker.shard.clone(), log, item)))
+        };
+        let reply =
+            self.send(first, async move |broker: Rc<Broker>| broker.scatter(items, work).await);
+        reply.await.await.unwrap_or_else(|_| (0..count).map(|_| Err(ReadError::Stopping)).collect())
+    }
+
+    /// When this returns they are durable, and retention may take what lies before them.
+    pub async fn save_marks(
+        &self,
+        uplink: &Arc<str>,
+        marks: Vec<(LogId, Mark)>,
+    ) -> Result<(), AppendError> {
+        let change = |marks: &[(LogId, Mark)]| Change::Uplink {
+            to: UplinkChange::Marks {
+                uplink: uplink.clone(),
+                topic: marks[0].0.topic,
+                marks: marks.iter().map(|&(log, mark)| (log.partition, mark)).collect(),
+            },
+        };
+        let changes = Vec::from_iter(marks.chunk_by(|a, b| a.0.topic == b.0.topic).map(change));
+        let save = async move |broker: Rc<Broker>| {
+            let mut catalog = broker.admin().catalog.lock().await;
+            // Were one damaged, the one before it would only send records again.
+            broker.commit_as(Copies::One, &mut catalog, &changes, &[]).await
+        };
+        self.send(CATALOG_SHARD, save).await.await.unwrap_or(Err(AppendError::Stopping))?;
+        let look = |shard: Rc<Shard>, log, _| {
+            shard.look_again(log);
+            std::future::ready(Ok(()))
+        };
+        self.ask_partitions(marks, look).await;
+        Ok(())
+    }
+
+    pub async fn edit_notes(
+        &self,
+        uplink: &str,
+        edit: impl FnOnce(&mut Notes) + Send + 'static,
+    ) -> Result<(), AppendError> {
+        let uplink = Arc::<str>::from(uplink);
+        let save = async move |broker: Rc<Broker>| {
+            let mut catalog = broker.admin().catalog.lock().await;
+            let mut notes = broker.catalog().uplinks().notes(&uplink);
+            edit(&mut notes);
+            let change = Change::Uplink { to: UplinkChange::Notes { uplink, notes } };
+            broker.commit(&mut catalog, &[change], &[]).await
+        };
+        self.send(CATALOG_SHARD, save).await.await.unwrap_or(Err(AppendError::Stopping))
+    }
+
+    pub(super) async fn unforwarded(&self, cuts: &[Cut]) -> Vec<Loss> {
+        let (config, catalog) = (self.config.load_full(), self.catalog.load_full());
+        let mut losses = Vec::new();
+        for uplink in &config.uplinks {
+            let ours =
+                Vec::from_iter(cuts.iter().filter(|(topic, ..)| uplink.forwards(&topic.name)));
+            let ask = |&&(ref topic, partition, _): &&Cut| {
+                let mark = catalog.uplinks().mark(&uplink.name, topic.id, partition);
+                (LogId { topic: topic.id, partition }, hold_at(mark))
+            };
+            let backlogs = self.backlogs(ours.iter().map(ask).collect()).await;
+            for ((topic, _, end), backlog) in ours.into_iter().zip(backlogs) {
+                let Backlog { offset, records, .. } = backlog.unwrap_or_default();
+                let records = records.min((end - offset).max(0) as u64);
+                losses.push(Loss {
+                    uplink: uplink.name.clone(),
+                    topic: topic.name.clone(),
+                    records,
+                });
+            }
+        }
+        losses
+    }
+
+    pub(super) async fn unforwarded_in(&self, topics: &[TopicRef]) -> Vec<Loss> {
+        let catalog = self.catalog.load_full();
+        let find = |topic: &TopicRef| match topic {
+            TopicRef::Name(name) => catalog.by_name(name),
+            TopicRef::Id(id) => catalog.by_id(*id),
+        };
+        let whole = |topic: &Arc<Topic>| {
+            Vec::from_iter(
+                (0..topic.partition_count()).map(|index| (topic.clone(), index, i64::MAX)),
+            )
+        };
+        let known =
+            BTreeMap::from_iter(topics.iter().filter_map(find).map(|topic| (topic.id, topic)));
+        self.unforwarded(&Vec::from_iter(known.into_values().flat_map(whole))).await
+    }
+
+    /// `cause` completes "will never go, as".
+    pub async fn count_losses(&self, losses: impl IntoIterator<Item = Loss>, cause: &str) {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for Loss { uplink, topic, records } in losses.into_iter().filter(|loss| loss.records > 0) {
+            *sums.entry((uplink, topic)).or_default() += records;
+        }
+        for ((uplink, topic), records) in sums {
+            let message = format!(
+                "uplink {uplink}: {records} record(s) of {topic} will never go, as {cause}"
+            );
+            self.stats[0].report(EventKind::UplinkTrouble, message);
+            let count = move |notes: &mut Notes| {
+                (notes.lost_records, notes.lost_ms) =
+                    (notes.lost_records + records, wall_clock_ms());
+            };
+            // A disk's trouble is reported by itself, and the event stands.
+            let _ = self.edit_notes(&uplink, count).await;
+        }
+    }
+}

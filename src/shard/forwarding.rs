@@ -1,0 +1,99 @@
+//! What an uplink asks of a partition: the records after its position, and that they be kept.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Fetched, Partition, Read, Shard, Watch};
+use crate::log::{Limit, LogId, ReadError, Segment};
+
+/// An offset, as it was in a leader epoch. The default is before every record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hold {
+    pub epoch: i32,
+    pub offset: i64,
+}
+
+pub struct Onward {
+    pub from: Hold,
+    /// The first batch comes whatever its size.
+    pub max_bytes: u64,
+    pub watch: Arc<Watch>,
+}
+
+/// Committed records.
+pub struct Stretch {
+    /// Where they begin: earlier than was asked if the log has since lost its end, and later if
+    /// it has lost its start.
+    pub offset: i64,
+    pub epoch: i32,
+    pub fetched: Fetched,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    /// The first of them.
+    pub offset: i64,
+    pub records: u64,
+    pub bytes: u64,
+    pub age_ms: i64,
+    /// Of what producers add.
+    pub bytes_per_second: f64,
+}
+
+impl Partition {
+    /// The first offset whose record is not the one that it was for the holder.
+    fn resumption(&self, hold: Hold) -> i64 {
+        let ended = self.sequencer.borrow().epochs.end_of(hold.epoch, self.high_watermark());
+        ended.map_or(0, |(_, end)| hold.offset.min(end)).max(self.start_offset())
+    }
+}
+
+impl Shard {
+    /// Nothing from this offset on may be deleted or compacted.
+    pub(super) fn held_from(&self, partition: &Partition) -> i64 {
+        self.directory.hold(partition.id).map_or(i64::MAX, |hold| partition.resumption(hold))
+    }
+
+    /// For when its hold has moved.
+    pub fn look_again(&self, log: LogId) {
+        self.partitions.borrow().get(&log).inspect(|partition| self.agenda.touch(partition));
+    }
+
+    pub async fn read_onward(
+        self: Rc<Self>,
+        log: LogId,
+        Onward { from, max_bytes, watch }: Onward,
+    ) -> Result<Stretch, ReadError> {
+        let partition = self.partition(log)?;
+        let (offset, epoch) =
+            (partition.resumption(from), partition.sequencer.borrow().epochs.current());
+        let read = Read { log, offset, max_bytes, committed: true, watch };
+        let limit = Limit { bytes: max_bytes, first_batch_whole: true };
+        let fetched = self.read(vec![read], limit).await.remove(0)?;
+        Ok(Stretch { offset, epoch, fetched })
+    }
+
+    pub async fn backlog(self: Rc<Self>, log: LogId, from: Hold) -> Result<Backlog, ReadError> {
+        let partition = self.partition(log)?;
+        let offset = partition.resumption(from);
+        let position = self.position(log, Some(offset)).await?;
+        let records = (position.records_end - offset).max(0) as u64;
+        let leader = partition.leader();
+        let copy = leader.copy.borrow();
+        let ahead = copy.segments().iter().rev().take_while(|one| one.end.offset > offset);
+        Ok(Backlog {
+            offset,
+            records,
+            bytes: if records > 0 { ahead.map(|one| bytes_from(one, offset)).sum() } else { 0 },
+            age_ms: position.unread_age_ms.unwrap_or(0),
+            bytes_per_second: partition.bytes_per_second(self.now_ms()),
+        })
+    }
+}
+
+/// As if its records were all of one size, which spares a look at the disk.
+fn bytes_from(segment: &Segment, offset: i64) -> u64 {
+    let after = |offset: i64| (segment.end.offset - offset) as u128;
+    let (left, all) = (after(offset.max(segment.base_offset)), after(segment.base_offset));
+    (u128::from(segment.end.position) * left).div_ceil(all.max(1)) as u64
+}

@@ -1,0 +1,35 @@
+//! A node with an uplink.
+
+use super::fixture::{Rig, status};
+use crate::node::status::{HeldPartition, LinkState, UplinkStatus};
+
+#[test]
+fn an_uplink_shows_its_backlog_and_what_holds_it() {
+    let (mut status, cause) = (status(""), "the record at offset 7 is too large\x1b[2J");
+    let held = HeldPartition {
+        topic: "video".into(),
+        partition: 2,
+        cause: cause.into(),
+        is_refused: true,
+        refused_offset: Some(7),
+        since_ms: status.time_ms,
+    };
+    status.uplinks = vec![UplinkStatus {
+        name: "central".into(),
+        bootstrap: "kafka.example:9092".into(),
+        state: LinkState::Up,
+        backlog_records: 9000,
+        backlog_bytes: 48_000_000,
+        backlog_seconds: 7500.0,
+        drain_seconds: Some(96.0),
+        out_rate: 500_000.0,
+        last_error: Some(cause.into()),
+        last_error_ms: Some(status.time_ms),
+        held_partitions: 1,
+        held: vec![held],
+        ..UplinkStatus::default()
+    }];
+    let mut rig = Rig::new(status, 80, 24);
+    insta::assert_snapshot!("overview", rig.screen());
+    insta::assert_snapshot!("topics", rig.press("4→").screen());
+}

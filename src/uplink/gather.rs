@@ -1,0 +1,176 @@
+//! Reads and packs the records of one round, the most urgent first.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::BytesMut;
+use tokio::time::Instant;
+
+use super::forwarder::Forwarder;
+use super::lanes::Sent;
+use super::pack::{self, Parcel, Place, Terms};
+use super::times::Times;
+use crate::broker::{ReadError, hold_at};
+use crate::catalog::Mark;
+use crate::client::Aborted;
+use crate::log::{LogId, Piece, Records};
+use crate::shard::{Onward, Stretch};
+use crate::stats::{EventKind, wall_clock_ms};
+
+/// How much of a partition is read at a time, if the round has room for that.
+const READ_BYTES_MIN: usize = 256 << 10;
+const READ_BYTES_MAX: usize = 2 << 20;
+
+/// What one partition sends in a round.
+#[derive(Default)]
+pub struct Load {
+    pub parcels: Vec<(Sent, BytesMut)>,
+    /// Its position once they have all gone.
+    pub mark: Option<Mark>,
+    pub stored_bytes: usize,
+    pub has_more: bool,
+    /// It passes a record that the operator has given up.
+    pub skips: bool,
+}
+
+#[derive(Default)]
+pub struct Round {
+    pub loads: BTreeMap<LogId, Load>,
+    /// Read or made, whichever is more.
+    pub bytes: usize,
+}
+
+/// It blocks, though the broker has just had these bytes in the page cache.
+pub fn load_bytes(records: &Records) -> Result<BytesMut, ReadError> {
+    let mut bytes = BytesMut::with_capacity(records.bytes as usize);
+    for piece in &records.pieces {
+        match piece {
+            Piece::Memory(part) => bytes.extend_from_slice(part),
+            Piece::File(range) => {
+                let (positions, start) = (range.positions(), bytes.len());
+                bytes.resize(start + (positions.end - positions.start) as usize, 0);
+                match range.file().read_at(&mut bytes[start..], positions.start) {
+                    Ok(length) if start + length == bytes.len() => {}
+                    Ok(_) => return Err(ReadError::Damaged),
+                    Err(error) => return Err(ReadError::Storage(error.to_string())),
+                }
+            }
+        }
+    }
+    Ok(bytes)
+}
+
+impl Forwarder<'_> {
+    /// A rank gets only what those before it leave of `budget`.
+    pub(super) async fn gather(&mut self, chosen: &[(usize, LogId)], budget: usize) -> Round {
+        let mut round = Round::default();
+        for rank in chosen.chunk_by(|a, b| a.0 == b.0) {
+            let mut waiting = VecDeque::from_iter(rank.iter().map(|&(_, log)| log));
+            waiting.retain(|&log| self.admit(log, &mut round));
+            while !waiting.is_empty() && round.bytes < budget {
+                let left = budget - round.bytes;
+                let share = (left / waiting.len()).clamp(READ_BYTES_MIN, READ_BYTES_MAX).min(left);
+                let logs = Vec::from_iter(waiting.drain(..waiting.len().min(left / share)));
+                let ask = |&log: &LogId| {
+                    let lane = self.lanes.lane(log);
+                    let from =
+                        hold_at(round.loads.get(&log).and_then(|load| load.mark).or(lane.mark));
+                    // The read may arm its watch, and the round may then fail.
+                    lane.is_behind = true;
+                    (log, Onward { from, max_bytes: share as u64, watch: lane.watch.clone() })
+                };
+                let asked = logs.iter().map(ask).collect();
+                for (log, read) in logs.into_iter().zip(self.shared.read_onward(asked).await) {
+                    if round.bytes >= budget {
+                        break;
+                    }
+                    let room = budget - round.bytes;
+                    match read
+                        .map_err(Into::into)
+                        .and_then(|read| self.pack(log, read, room, &mut round))
+                    {
+                        Ok(true) => waiting.push_back(log),
+                        Ok(false) => {}
+                        Err(error) => {
+                            round.loads.remove(&log);
+                            let cause = format!("it cannot be read here: {error}");
+                            self.lanes.lane(log).hold(cause, false, Instant::now());
+                        }
+                    }
+                }
+            }
+        }
+        round
+    }
+
+    /// Whether the partition is to be read.
+    fn admit(&mut self, log: LogId, round: &mut Round) -> bool {
+        let route = self.lanes.route(log.topic);
+        let lane = &mut route.lanes[log.partition as usize];
+        if let Some(Err(error)) = route.upstream.as_ref().map(|topic| topic.leader(lane.target)) {
+            lane.hold(error.to_string(), false, Instant::now());
+            return false;
+        }
+        let Some(past) = lane.skip_to else { return true };
+        let mark = Mark { target: lane.target, is_upstream: self.uplink.link.exactly_once, ..past };
+        round
+            .loads
+            .insert(log, Load { mark: Some(mark), has_more: true, skips: true, ..Load::default() });
+        false
+    }
+
+    /// Adds a read to the partition's load. Returns whether to read on.
+    fn pack(
+        &mut self,
+        log: LogId,
+        Stretch { offset, epoch, fetched }: Stretch,
+        budget: usize,
+        round: &mut Round,
+    ) -> anyhow::Result<bool> {
+        let load = round.loads.entry(log).or_default();
+        let route = &self.lanes.routes[&log.topic];
+        let lane = &route.lanes[log.partition as usize];
+        let (stop_offset, records_max) = lane.limits(offset);
+        let terms = Terms {
+            codec: self.uplink.compression,
+            batch_bytes_max: route.batch_bytes_max.min(self.window.batch_bytes_max()),
+            records_max,
+            stop_offset,
+            times: Times::new(route.tolerance, Instant::now(), wall_clock_ms()),
+            budget,
+        };
+        let aborted = Aborted::new(fetched.aborted.iter().map(|&(id, first)| (first, id)));
+        let packed = pack::pack(load_bytes(&fetched.records)?, offset, aborted, &terms)?;
+        let reached = packed.end.map_or(offset, |end| end.offset);
+        load.has_more = reached < fetched.bounds.stable_offset;
+        let Some(Place { check, .. }) = packed.end else { return Ok(false) };
+        if let Some(expected) = load.mark.or(lane.mark) {
+            self.tell_of_jump(
+                &format!("{}-{}", route.name, log.partition),
+                expected.offset,
+                offset,
+            );
+        }
+        let (target, is_upstream) = (lane.target, self.uplink.link.exactly_once);
+        load.mark = Some(Mark { epoch, offset: reached, check, target, is_upstream });
+        load.stored_bytes += packed.stored_bytes;
+        for Parcel { batch, records, restamped, end } in packed.parcels {
+            let after = load.parcels.last().map(|(before, _)| before.end.offset);
+            load.parcels
+                .push((Sent { after, end, epoch, records, restamped, bytes: batch.len() }, batch));
+        }
+        round.bytes += packed.bytes.max(packed.stored_bytes);
+        self.lanes.lane(log).turn = self.rounds;
+        Ok(load.has_more && stop_offset == i64::MAX)
+    }
+
+    fn tell_of_jump(&self, name: &str, expected: i64, offset: i64) {
+        let why = match offset.cmp(&expected) {
+            Ordering::Equal => return,
+            Ordering::Less => "its log has lost its end",
+            Ordering::Greater => "the records between are no longer here",
+        };
+        let message = format!("{name} goes on at offset {offset} and not at {expected}, as {why}");
+        self.tell(EventKind::UplinkTrouble, message);
+    }
+}
