@@ -23,7 +23,7 @@ use crate::config::Protocol;
 use crate::door::{self, Entrances, Stream};
 use crate::stats::DoorCounter;
 
-pub use gather::{Escort, Header, RECORDS_MAX, Receipt, Receipts, Record, Stored};
+pub use gather::{Header, RECORDS_MAX, Receipt, Receipts, Record, Stored};
 pub use refusal::{Refusal, RequestRefusal};
 pub use sender::Sender;
 pub use syslog::serve_datagrams;

@@ -141,8 +141,8 @@ fn shard_threads(broker: &Broker) -> Vec<libc::pid_t> {
 fn any_one_hung_shard_starves_the_watchdog() {
     let manager = Manager::new();
     let broker = manager.service(&[WATCHDOG]).shards(2).start();
-    let threads = shard_threads(&broker);
-    assert_eq!(threads.len(), 2);
+    // A thread that a shard starts has the shard's name for a moment.
+    let threads = wait_for_some(|| Some(shard_threads(&broker)).filter(|all| all.len() == 2));
     for thread in threads {
         manager.await_feeds(3);
         let _hung = Held::new(thread);

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use tokio::task::spawn_local;
 
 use super::receipt::Fate;
-use super::{Escort, Header, Receipt, Stored};
+use super::{Header, Receipt, Stored};
 use crate::broker::{AppendError, Broker, Caller, Reservation};
 use crate::catalog::Topic;
 use crate::config::Protocol;
@@ -79,8 +79,6 @@ struct Batch {
 /// What is kept of a batch until it is durable.
 struct Ticket {
     fate: Rc<Fate>,
-    escort: Option<Rc<dyn Escort>>,
-    marks: Vec<(u32, u64)>,
     /// Records and their bytes, by protocol.
     counts: [(u64, u64); Protocol::ALL.len()],
     held: Reservation,
@@ -144,7 +142,6 @@ impl Gatherer {
         partition: i32,
         entry: &Entry,
         sharing: Sharing,
-        escort: Option<(Rc<dyn Escort>, u64)>,
     ) -> Receipt {
         let (log, mut lanes) = (LogId { topic: topic.id, partition }, self.lanes.borrow_mut());
         let lane = lanes.entry(log).or_insert_with(|| {
@@ -154,8 +151,6 @@ impl Gatherer {
         if !lane.last().is_some_and(|batch| batch.takes(topic, entry, sharing)) {
             let ticket = Ticket {
                 fate: Rc::default(),
-                escort: None,
-                marks: Vec::new(),
                 counts: Default::default(),
                 held: self.broker.shared.memory.reservation(),
             };
@@ -169,25 +164,12 @@ impl Gatherer {
         ticket.held.resize(size_of::<Batch>() + records.capacity());
         let (count, bytes) = &mut ticket.counts[entry.protocol as usize];
         (*count, *bytes) = (*count + 1, *bytes + entry.bytes as u64);
-        if let Some((escort, mark)) = escort {
-            ticket.escort = Some(escort);
-            ticket.marks.push((index, mark));
-        }
         Receipt::new(ticket.fate.clone(), index)
     }
 
     async fn drain(self: Rc<Self>, log: LogId) {
         while let Some(batches) = self.take_batches(log) {
-            // An escort's batch is the last of its group, so it is concluded before the next is prepared.
-            let mut group = Vec::new();
-            for batch in batches {
-                let is_escorted = batch.ticket.escort.is_some();
-                group.push(batch);
-                if is_escorted {
-                    self.store(log, std::mem::take(&mut group)).await;
-                }
-            }
-            self.store(log, group).await;
+            self.store(log, batches).await;
         }
     }
 
@@ -203,21 +185,9 @@ impl Gatherer {
     }
 
     async fn store(&self, log: LogId, batches: Vec<Batch>) {
-        let mut ready = Vec::with_capacity(batches.len());
-        for mut batch in batches {
-            let Ticket { escort, marks, .. } = &batch.ticket;
-            let prepared = match escort {
-                Some(escort) => escort.prepare(log, &mut batch.records, marks).await,
-                None => Ok(()),
-            };
-            match prepared {
-                Ok(()) => ready.push(batch),
-                Err(refusal) => self.conclude(log, batch.ticket, Err(refusal)),
-            }
-        }
-        let (mut appending, mut tickets) =
-            (self.broker.begin_append(&self.caller, ready.len()), Vec::with_capacity(ready.len()));
-        for Batch { topic, records, ticket, .. } in ready {
+        let mut appending = self.broker.begin_append(&self.caller, batches.len());
+        let mut tickets = Vec::with_capacity(batches.len());
+        for Batch { topic, records, ticket, .. } in batches {
             appending.add(&topic, log.partition, records.finish(), true).await;
             tickets.push(ticket);
         }
@@ -229,9 +199,6 @@ impl Gatherer {
     }
 
     fn conclude(&self, log: LogId, ticket: Ticket, outcome: Result<i64, Refusal>) {
-        if let Some(escort) = &ticket.escort {
-            escort.conclude(log, &ticket.marks, &outcome);
-        }
         for (&(_, protocol), (records, bytes)) in Protocol::ALL.iter().zip(ticket.counts) {
             if outcome.is_ok() && records > 0 {
                 let counters = self.broker.stats().door(protocol);

@@ -9,15 +9,12 @@ mod receipt;
 
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
 use smallvec::SmallVec;
-use std::rc::Rc;
 
 use super::{Refusal, RequestRefusal, Sender, header};
 use crate::auth::{Operation, Resource};
 use crate::broker::{AppendError, Principal, Reservation, allowed_timestamps};
 use crate::catalog::{self, CatalogError, NewTopic, Topic};
-use crate::log::LogId;
 use crate::record::{Builder, HEADER_LEN, partition_for_key};
 use crate::stats::wall_clock_ms;
 
@@ -43,38 +40,11 @@ pub struct Record<'a> {
     pub timestamp: Option<i64>,
 }
 
-/// Has a say in each batch that holds any of its records. A shard has one escort at most.
-///
-/// `marks` gives each such record's place in the batch, and the mark that it was submitted with. A
-/// shard's batches for one partition are prepared, appended and concluded one after another.
-pub trait Escort {
-    /// The batch is formed, and is appended when this resolves. It may be given a producer id and a
-    /// sequence. An error refuses all of it.
-    fn prepare<'a>(
-        &'a self,
-        log: LogId,
-        batch: &'a mut Builder,
-        marks: &'a [(u32, u64)],
-    ) -> LocalBoxFuture<'a, Result<(), Refusal>>;
-
-    /// With its base offset or any refusal, before its receipts resolve, and even if all are dropped.
-    fn conclude(&self, log: LogId, marks: &[(u32, u64)], outcome: &Result<i64, Refusal>);
-}
-
 impl Sender {
     /// Waits only if the topic has to be created. A receipt may be dropped, and its record is stored
     /// all the same, but only a bound on unresolved receipts holds a fast client back. A frame's
     /// reservation that has a turn should be kept until the receipt resolves.
     pub async fn submit(&self, topic: &str, record: Record<'_>) -> Result<Receipt, Refusal> {
-        self.submit_escorted(topic, record, None).await
-    }
-
-    pub async fn submit_escorted(
-        &self,
-        topic: &str,
-        record: Record<'_>,
-        escort: Option<(Rc<dyn Escort>, u64)>,
-    ) -> Result<Receipt, Refusal> {
         let topic = self.writable_topic(topic).await?;
         self.with_entry(record, wall_clock_ms(), |entry| {
             entry.check(&topic)?;
@@ -84,7 +54,7 @@ impl Sender {
                 None => self.gatherer.sticky_partition(&topic, entry.bytes),
             };
             self.note_records(1, entry.bytes);
-            Ok(self.gatherer.push(&topic, partition, entry, sharing, escort))
+            Ok(self.gatherer.push(&topic, partition, entry, sharing))
         })
     }
 
@@ -134,7 +104,7 @@ impl Sender {
                 record.key.map_or(sticky, |key| partition_for_key(key, topic.partition_count()));
             receipts.push(self.with_entry(record, now_ms, |entry| {
                 unyielded += entry.bytes;
-                self.gatherer.push(&topic, partition, entry, sharing, None)
+                self.gatherer.push(&topic, partition, entry, sharing)
             }));
         }
         self.note_records(count, bytes);

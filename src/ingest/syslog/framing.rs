@@ -119,9 +119,12 @@ impl Framing for Messages {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+type Part<'a> = (&'a [u8], Option<u64>);
+
 /// The messages of a stream that arrives `step` bytes at a time, and what is left of it.
 #[cfg(any(test, fuzzing))]
-pub fn cut_up(stream: &[u8], step: usize) -> (Vec<(&[u8], Option<u64>)>, &[u8]) {
+pub fn cut_up(stream: &[u8], step: usize) -> (Vec<Part<'_>>, &[u8]) {
     let (mut framing, mut messages, mut taken) = (Messages::default(), Vec::new(), 0);
     for arrived in (0..stream.len()).step_by(step).chain([stream.len()]) {
         while let Ok(Some(size)) = framing.size(&stream[taken..arrived])

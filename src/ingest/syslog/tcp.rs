@@ -20,8 +20,8 @@ use crate::stats::DoorCounter;
 
 /// Messages that are stored together, before the next are read.
 const ROUND_MAX: usize = 4096;
-/// While memory is short.
-const ROUND_SHORT: usize = 16;
+/// While half of the memory is in use, since a round may be held for as long as a disk is full.
+const ROUND_BUSY: usize = 64;
 /// What a message takes in a batch besides its bytes, roughly.
 const HEADERS_BYTES: usize = 256;
 const RETRY_MIN: Duration = Duration::from_millis(50);
@@ -91,7 +91,7 @@ impl Connection {
 
     fn whole_lines(&mut self) -> Vec<Line> {
         let (mut lines, all) = (Vec::new(), self.sender.broker.shared.memory.clone());
-        while lines.len() < if all.has_room() { ROUND_MAX } else { ROUND_SHORT }
+        while lines.len() < if all.is_busy() { ROUND_BUSY } else { ROUND_MAX }
             && let Ok(Some((frame, mut memory))) = self.frames.take()
         {
             let (mut place, part) = self.frames.framing.advance();

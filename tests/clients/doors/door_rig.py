@@ -16,7 +16,7 @@ DOCS = Path(__file__).parents[3] / "docs"
 
 def recipe(page, holding):
     """The one block of code in a page of the manual that holds these words."""
-    blocks = re.findall(r"^```\w*\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S)
+    blocks = re.findall(r"(?ms)^```\w*\n(.*?)^```", (DOCS / page).read_text())
     [block] = [block for block in blocks if holding in block]
     return block
 

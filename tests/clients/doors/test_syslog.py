@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import logging.handlers
 import os
@@ -60,6 +61,7 @@ def rsyslog(directory, action):
 
 def test_the_first_recipe(tmp_path):
     with Site(tmp_path, syslog="") as site:
+        assert site.process.stdout.readline() == f"weirlog takes syslog on {site.doors['syslog']}\n"
         script = recipe("ingest.md", "logger -n").replace("5514", str(site.port("syslog")))
         sending, reading = script.split("weirlog consume")
         subprocess.run(["sh", "-ec", sending], check=True, timeout=TIMEOUT_S)
@@ -174,3 +176,22 @@ def test_kills_under_load_keep_all_that_was_read_in_order(tmp_path):
                     by_host.setdefault(message.key(), []).append(int(text_of(message)))
             assert sum(map(len, by_host.values())) >= durable
             assert all(numbers == list(range(len(numbers))) for numbers in by_host.values())
+
+
+def test_unfinished_lines_stay_within_memory_and_others_are_served(tmp_path):
+    """Together they are almost twice the limit."""
+    limit, unfinished = 32 << 20, b"<14>" + b"x" * 60_000
+    with Site(tmp_path, f"[limits]\nmemory = {limit}", syslog="") as site:
+        address = ("127.0.0.1", site.port("syslog"))
+        with contextlib.ExitStack() as held:
+            for _ in range(1000):
+                held.enter_context(socket.create_connection(address)).sendall(unfinished)
+            with socket.create_connection(address) as polite:
+                polite.sendall(b"<14>1 - polite - - - - hello\n")
+
+            def is_served():
+                status = json.loads(site.admin("status", "--json"))
+                assert status["process"]["request_bytes"] < limit
+                return any(message.key() == b"polite" for message in site.consume("syslog"))
+
+            wait_for(is_served)
