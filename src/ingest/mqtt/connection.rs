@@ -47,7 +47,7 @@ pub struct Connection {
     pub is_storing_once: bool,
     /// One of them has not been stored, and the connection is closing.
     pub has_failed: bool,
-    /// For the aliases, the packet ids and the queue.
+    /// For itself, the aliases, the packet ids and the queue.
     pub held: Reservation,
 }
 
@@ -57,6 +57,7 @@ impl Connection {
         mut stream: Stream,
         mut frames: Frames<Packets>,
     ) -> End {
+        self.count_memory();
         let (sender, mut ousted) = (self.sender.clone(), self.ousted.take());
         let watch = ousted.as_mut().expect("it runs once");
         let (end, ousting) = tokio::select! {

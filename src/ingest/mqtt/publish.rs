@@ -13,6 +13,8 @@ use crate::record::crc32c;
 pub const ALIASES_MAX: usize = 64;
 /// What a connection may keep of each kind, whatever others do.
 const KEPT_BYTES_ALWAYS: usize = 4 << 10;
+/// What an idle connection costs more than one of Kafka's, as measured.
+const OWN_BYTES: usize = 2 << 10;
 /// With the set's own share.
 const PACKET_ID_BYTES: usize = 4;
 
@@ -128,7 +130,8 @@ impl Connection {
 
     pub fn count_memory(&mut self) {
         self.held.resize(
-            self.alias_bytes()
+            OWN_BYTES
+                + self.alias_bytes()
                 + self.unreleased.capacity() * PACKET_ID_BYTES
                 + self.in_flight.capacity() * size_of::<InFlight>(),
         );

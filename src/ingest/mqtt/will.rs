@@ -1,5 +1,6 @@
 //! What follows a connection: its will, and the end of its hold on its session.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,11 +16,16 @@ use crate::broker::{Ousting, Reply, Reservation, Seat};
 use crate::ingest::{self, Sender};
 use crate::stats::wall_clock_ms;
 
+thread_local! {
+    /// What the shard's wills hold while they wait out their delays.
+    static WAITING_BYTES: Cell<usize> = const { Cell::new(0) };
+}
+
 pub struct Will {
     message: KeptMessage,
     client_id: Box<str>,
     delay_s: u32,
-    _held: Reservation,
+    held: Reservation,
 }
 
 pub struct Parting {
@@ -44,7 +50,7 @@ impl Will {
         check_room(held.memory(), message.bytes())?;
         held.grow(size_of::<Will>() + message.bytes() + client_id.len());
         let delay_s = will.properties.number(property::WILL_DELAY).unwrap_or(0);
-        Ok(Box::new(Will { message, client_id: client_id.into(), delay_s, _held: held }))
+        Ok(Box::new(Will { message, client_id: client_id.into(), delay_s, held }))
     }
 
     async fn publish(&self, sender: &Sender) {
@@ -72,16 +78,24 @@ impl Parting {
         broker.part_session(&self.seat, self.expiry_s).await;
         let delay_s = will.as_ref().map_or(0, |will| will.delay_s.min(self.expiry_s));
         match will {
-            // Wills that wait must not crowd out the clients that are connected.
-            Some(will)
-                if delay_s > 0 && (self.ousted.is_none() || !broker.shared.memory.is_busy()) =>
-            {
+            Some(will) if delay_s > 0 && (self.ousted.is_none() || self.has_room_to_wait()) => {
                 self.sender.caller.usage.borrow_mut().closed_ms = Some(wall_clock_ms());
+                let bytes = will.held.bytes() + self.sender.entrance().connection_bytes();
+                WAITING_BYTES.set(WAITING_BYTES.get() + bytes);
                 // A task of its own, since the connection's counts against `limits.connections`.
-                tokio::task::spawn_local(self.await_return(will, delay_s));
+                tokio::task::spawn_local(async move {
+                    self.await_return(will, delay_s).await;
+                    WAITING_BYTES.set(WAITING_BYTES.get() - bytes);
+                });
             }
             will => self.conclude(will).await,
         }
+    }
+
+    /// Wills that wait must not crowd out the clients that are connected.
+    fn has_room_to_wait(&self) -> bool {
+        let shared = &self.sender.broker.shared;
+        WAITING_BYTES.get() < shared.memory.limit() / 2 / shared.shard_count()
     }
 
     async fn await_return(mut self, will: Box<Will>, delay_s: u32) {

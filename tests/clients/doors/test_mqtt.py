@@ -94,7 +94,9 @@ def test_mosquitto_pub(tmp_path, version, way):
 def test_mosquitto_sub_is_refused(tmp_path, version):
     with Site(tmp_path, mqtt="") as site:
         words = f"mosquitto_sub -h 127.0.0.1 -p {site.port('mqtt')} -V {version} -t #".split()
-        ended = subprocess.run(words, capture_output=True, text=True, timeout=TIMEOUT_S)
+        ended = subprocess.run(
+            words, check=False, capture_output=True, text=True, timeout=TIMEOUT_S
+        )
         assert "All subscription requests were denied" in ended.stderr
 
 
@@ -173,7 +175,9 @@ def test_kills_under_load(tmp_path, version):
 
 
 def test_the_benchmark_counts_messages_at_a_consumer(tmp_path):
-    words = "bench mqtt --alone --connections 50 --runs 1 -d 300ms --work-dir".split()
-    table = subprocess.check_output([WEIRLOG, *words, tmp_path], text=True, timeout=TIMEOUT_S)
+    words = "bench mqtt --alone --connections 50 --runs 1 -d 300ms --work-dir"
+    table = subprocess.check_output(
+        [WEIRLOG, *words.split(), tmp_path], text=True, timeout=TIMEOUT_S
+    )
     rates = [line.split("|")[2] for line in table.splitlines() if "messages a second" in line]
     assert len(rates) == 2 and all(float(rate) > 0 for rate in rates)

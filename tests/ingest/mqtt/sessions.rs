@@ -203,3 +203,15 @@ fn a_client_without_keep_alive_is_held_to_the_idle_time() {
     hello(4, "silent").connect(&address).expect_close(0);
     patient.ping();
 }
+
+#[test]
+fn wills_wait_only_within_their_share_of_the_memory() {
+    let (broker, address) = with_door("[limits]\nmemory = '16MiB'");
+    let payload = "x".repeat(60_000).leak();
+    for n in 0..80 {
+        let will = Some(("t", &*payload, seconds(0x18, 1000)));
+        Hello { will, ..lasting(5, &n.to_string()) }.connect(&address).leave(&[4]);
+    }
+    let stored = wait_for_some(|| Some(broker.consume("mqtt").len()).filter(|&count| count > 0));
+    assert!(stored < 40, "{stored}");
+}
