@@ -6,6 +6,7 @@ mod io;
 mod page;
 mod pool;
 mod real;
+mod release;
 mod ring;
 #[cfg(any(test, fuzzing))]
 pub mod sim;

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::RwLock;
 use rustix::fs::{Access, FallocateFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{File, FileSystem, Open, Space, SyncSite};
+use super::{File, FileSystem, Open, Space, SyncSite, release};
 
 const DIRECTORY_MODE: u32 = 0o750;
 const FILE_MODE: u32 = 0o600;
@@ -22,6 +23,8 @@ pub struct RealFileSystem {
     /// Holds the lock. `syncfs` reports the write errors that came after this was opened.
     directory: fs::File,
     writable: bool,
+    /// Held to open a file, so that none is half opened when it is found to have no readers.
+    opening: RwLock<()>,
 }
 
 impl RealFileSystem {
@@ -42,7 +45,7 @@ impl RealFileSystem {
         rustix::fs::access(&root, if writable { Access::WRITE_OK } else { Access::READ_OK })?;
         let directory = fs::File::open(&root)?;
         directory.try_lock()?;
-        Ok(RealFileSystem { root, directory, writable })
+        Ok(RealFileSystem { root, directory, writable, opening: RwLock::new(()) })
     }
 }
 
@@ -65,7 +68,11 @@ impl FileSystem for RealFileSystem {
         if how == Open::Direct {
             options.custom_flags(libc::O_DIRECT);
         }
-        match options.open(self.root.join(path)) {
+        let opened = {
+            let _opening = self.opening.read();
+            options.open(self.root.join(path))
+        };
+        match opened {
             Err(error) if how == Open::Direct && error.kind() == ErrorKind::InvalidInput => {
                 self.open(path, Open::Create)
             }
@@ -88,7 +95,18 @@ impl FileSystem for RealFileSystem {
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {
-        fs::remove_file(self.root.join(path))
+        let path = self.root.join(path);
+        let is_large = path.metadata().is_ok_and(|file| file.len() > 4 * release::PIECE_BYTES);
+        let large = is_large.then(|| fs::File::options().write(true).open(&path).ok()).flatten();
+        fs::remove_file(&path)?;
+        if let Some((file, dir)) = large.zip(path.parent()) {
+            drop(self.opening.write());
+            // A power cut must not bring the name back with half of the file. After a failure,
+            // closing frees the rest.
+            let synced = fs::File::open(dir).and_then(|dir| dir.sync_all());
+            let _ = synced.and_then(|()| release::shrink(&file));
+        }
+        Ok(())
     }
 
     fn remove_dir_all(&self, path: &Path) -> Result<()> {
