@@ -1,6 +1,7 @@
 //! A Kafka-compatible log appliance for one Linux machine. `docs/architecture.md` is the map.
 
 pub mod auth;
+pub mod backup;
 pub mod broker;
 pub mod catalog;
 pub mod cli;

@@ -142,7 +142,7 @@ pub fn boot(
     Ok((shared, seeds))
 }
 
-pub(super) fn read_catalog(
+pub(crate) fn read_catalog(
     store: &Store,
     stats: &Stats,
     config: &Config,

@@ -8,6 +8,7 @@ mod append;
 mod boot;
 mod clients;
 mod clock;
+mod cut;
 mod disks;
 mod group_log;
 mod groups;
@@ -51,12 +52,15 @@ pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised}
 pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
 pub use access::{Missing, Principal};
 pub use append::{Appended, Appending, Pending, allowed_timestamps};
+pub(crate) use boot::read_catalog;
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};
+pub use cut::{Cut, Origin};
 pub use disks::{
     Absence, BootError, DiskError, DiskReport, DiskState, Mounts, Move, Order, Place, Survey,
     all_logs, survey,
 };
+pub(crate) use group_log::STATE_LOGS;
 pub use log_dirs::{LogDir, MoveError, StoredCopy};
 pub use memory::{Memory, Reservation, STEP_BYTES};
 pub use sessions::{Joined, OnceMessage, Ousting, Seat, SessionError};

@@ -2,6 +2,7 @@
 
 mod acl;
 mod args;
+mod backup;
 mod bench;
 mod config;
 mod consume;
@@ -83,6 +84,10 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Copy the running broker's records and state to a directory, or add what is new to it
+    Backup(backup::BackupArgs),
+    /// Check a backup, and make data directories from it
+    Restore(backup::RestoreArgs),
     /// Check every checksum in the data of a stopped broker, and repair what is damaged
     Verify(verify::Args),
     /// Put load on any Kafka broker and measure it
@@ -110,6 +115,8 @@ pub fn main() -> ExitCode {
         Command::Uplink(command) => uplink::run(command),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
+        Command::Backup(args) => backup::backup(args),
+        Command::Restore(args) => backup::restore(args),
         Command::Bench(args) => bench::run(*args),
         Command::Manual(args) => manual::run(args),
     };

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Parser, Target, batches::batch, texts};
+use crate::backup::manifest::{Log, Manifest};
 use crate::disk::sim::{Image, SimulatedDisk};
 use crate::disk::{File, FileSystem, Open};
 use crate::log::fuzz::{self as log, reseal};
 use crate::log::journal::fuzz as journal;
-use crate::log::{DiskId, DiskSet, LogId, Seats};
+use crate::log::{DiskId, DiskSet, LogId, LogState, Seats};
 use crate::placement::{Member, Membership, Roster, RosterFile};
 use crate::record::Codec;
 
 pub const STORAGE: Target = Target(&[
     Parser { parse: log::checkpoint, seeds: || log::checkpoint_seeds(&batch(Codec::None)) },
     Parser { parse: log::log_state, seeds: || log::log_state_seeds(&batch(Codec::None)) },
+    Parser { parse: manifest, seeds: manifest_seeds },
     Parser { parse: roster, seeds: roster_seeds },
     Parser { parse: journal::file_header, seeds: journal::file_header_seeds },
     Parser { parse: journal::rounds, seeds: journal::round_seeds },
@@ -43,6 +45,23 @@ fn disk_with(name: &str, bytes: Vec<u8>) -> (Arc<SimulatedDisk>, Arc<dyn File>) 
 
 fn segment(bytes: &[u8]) -> bool {
     log::segment(&*disk_with("segment", log::reseal_batches(bytes)).1)
+}
+
+/// A backup's files lie within it.
+fn manifest(bytes: &[u8]) -> bool {
+    let Ok(manifest) = Manifest::decode(&reseal(bytes)) else { return false };
+    let files = Vec::from_iter(manifest.logs.iter().flat_map(Log::files));
+    assert!(files.iter().all(|(_, path, _)| path.components().count() == 3));
+    assert_eq!(manifest.summary(0).bytes, files.iter().map(|(piece, ..)| piece.bytes).sum::<u64>());
+    true
+}
+
+fn manifest_seeds() -> Vec<Vec<u8>> {
+    let state =
+        LogState::decode(&log::log_state_seeds(&batch(Codec::None))[0]).expect("it is sound");
+    let mut log = Log::new(LogId::CATALOG, "t-0".into(), &state);
+    log.pieces[0][0].bytes = state.size_bytes();
+    vec![Manifest { number: 1, logs: vec![log], ..Manifest::default() }.sealed()]
 }
 
 /// Every disk that an accepted roster names is one of its members.

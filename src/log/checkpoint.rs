@@ -66,7 +66,7 @@ impl LogState {
         }
     }
 
-    pub(super) fn encoded(&self) -> Bytes {
+    pub fn encoded(&self) -> Bytes {
         LogState::encode(&self.sequencer, &self.segments, &self.cleaning, self.standing)
     }
 
@@ -84,7 +84,7 @@ impl LogState {
         encoded.expect("stored types have a known length").into_boxed_slice().into()
     }
 
-    pub(super) fn decode(encoded: &[u8]) -> Option<LogState> {
+    pub fn decode(encoded: &[u8]) -> Option<LogState> {
         postcard::from_bytes(encoded).ok()
     }
 }
@@ -125,6 +125,7 @@ pub fn load(fs: &dyn FileSystem) -> Result<Loaded<Checkpoint>, StartError> {
 
 /// The ids of a directory's node and disk, if it has a checkpoint, and whether it may hold records. It blocks.
 pub fn identify(fs: &dyn FileSystem) -> Result<(Option<(Uuid, Uuid)>, bool), StartError> {
+    super::restore::check_restored(fs)?;
     let (checkpoint, list) =
         (load(fs)?.newest, |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default));
     let has_logs = checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.logs.is_empty())

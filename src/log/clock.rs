@@ -110,7 +110,7 @@ impl Moment {
         self.timeline.unseen.iter().map(|&(_, amount)| amount).sum()
     }
 
-    pub(super) fn timeline(&self) -> Timeline {
+    pub fn timeline(&self) -> Timeline {
         Timeline::clone(&self.timeline)
     }
 }

@@ -39,7 +39,7 @@ pub fn parse_log_dir(name: &str) -> Option<LogId> {
 }
 
 /// Kafka's tools read the base offset up to the first dot.
-fn stem(SegmentId { base_offset, revision }: SegmentId) -> String {
+pub fn stem(SegmentId { base_offset, revision }: SegmentId) -> String {
     if revision == 0 {
         format!("{base_offset:020}")
     } else {

@@ -15,6 +15,7 @@ mod epochs;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod held;
 mod index;
 pub mod journal;
 mod layout;
@@ -24,6 +25,7 @@ mod records;
 mod recover_log;
 mod recovery;
 mod reserve;
+mod restore;
 mod scan;
 mod scrub;
 mod segment;
@@ -47,18 +49,20 @@ use uuid::Uuid;
 
 pub use budget::Budget;
 pub use checkpoint::{LogState, Standing, Update, identify};
-pub use clock::{Clock, Moment, Wall, clock_is_synchronised};
+pub use clock::{Clock, Moment, Timeline, Wall, clock_is_synchronised};
 pub use compaction::{Amount, Cleaning, Compaction, CompactionError, Step, Tally};
 pub use copy::{Arrival, Extent, LogCopy, PlannedWrite, Source, Span};
 pub use disks::{DISKS_MAX, DiskId, DiskSet, Health, Seats};
 pub use epochs::Epochs;
 pub use files::SegmentFile;
+pub use held::held_files;
 pub use index::IndexAppend;
 pub use producers::ProducerFacts;
 pub use read::{
     FileRange, FoundOffset, Limit, LogPosition, Piece, Records, SegmentView, first_at_or_after,
 };
 pub use recovery::{Recovery, StartError};
+pub use restore::{RESTORING, write_stopped};
 pub use segment::{Point, Roll, Segment, SegmentId};
 pub use segment_writer::SegmentWriter;
 pub use sequencer::{Admission, Sequencer};

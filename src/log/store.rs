@@ -218,6 +218,9 @@ impl Store {
     /// Measures the disk for its budget, and makes up the reserve once there is room to spare.
     pub fn measure(&self, settings: &Storage) -> io::Result<()> {
         self.budget.measure(settings, || self.fs.space())?;
+        if self.budget.is_short() && self.release_deleted() {
+            self.budget.measure(settings, || self.fs.space())?;
+        }
         if self.budget.room() > 0 && self.reserve_short.load(Ordering::Relaxed) {
             self.fill_reserve();
             self.budget.measure(settings, || self.fs.space())?;

@@ -60,6 +60,8 @@ pub enum Request {
     Edit { edit: Edit },
     /// Answered by a list of [`super::status::UplinkStatus`].
     Uplinks,
+    /// Answered as each [`super::backups::Step`] says.
+    Backup { step: super::backups::Step },
     /// Answered by the offset of the record.
     Skip { uplink: String, topic: String, partition: i32 },
 }
@@ -70,6 +72,7 @@ impl Request {
         match self {
             Request::Reload => Some("reload it"),
             Request::Compact { .. } => Some("compact a topic"),
+            Request::Backup { .. } => Some("back it up"),
             Request::Skip { .. } => Some("give up a record"),
             Request::Order { .. } => Some("give orders to its disks"),
             Request::Users | Request::Acls { .. } | Request::Quotas | Request::Edit { .. } => {
@@ -87,7 +90,11 @@ impl Request {
     }
 
     pub(super) fn patience(&self) -> Duration {
-        if matches!(self, Request::Order { .. }) { ORDER_TIME_MAX } else { EXCHANGE_TIME_MAX }
+        if matches!(self, Request::Order { .. } | Request::Backup { .. }) {
+            ORDER_TIME_MAX
+        } else {
+            EXCHANGE_TIME_MAX
+        }
     }
 }
 
@@ -145,6 +152,7 @@ impl Clerk for Node {
             }
             Request::Compact { topic } => encoded(self.start_compaction(&topic)?),
             Request::Compaction { id } => encoded(self.compaction(id).await?),
+            Request::Backup { step } => self.back_up(step).await,
             Request::Disks => encoded(self.list_disks().await),
             Request::Order { order } => encoded(self.order(order).await?),
             Request::Work { topic } => encoded(self.work(topic.as_deref()).await),

@@ -4,6 +4,7 @@
 pub mod access;
 pub mod admin;
 pub mod advisor;
+pub mod backups;
 mod certificates;
 pub mod compactions;
 mod datagrams;
@@ -96,6 +97,7 @@ struct Node {
     doors: listen::Doors,
     monitor: status::Monitor,
     compactions: compactions::Jobs,
+    backups: backups::Leases,
     uplinks: crate::uplink::Uplinks,
     /// As of the last look at the certificates.
     exposed_keys: RefCell<BTreeSet<PathBuf>>,
@@ -140,6 +142,7 @@ async fn serve(
         return Ok(());
     };
     node.uplinks.follow(&node.shared);
+    drop(node.backups.release_others(&node.shared));
     node.keep_applied().await;
     let mut tasks = JoinSet::new();
     tasks.spawn_local(node.clone().serve_desk(desk));

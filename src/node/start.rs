@@ -144,6 +144,7 @@ impl<'a> Start<'a> {
             started,
             doors: listen::Doors::default(),
             compactions: compactions::Jobs::default(),
+            backups: Default::default(),
             uplinks: Default::default(),
             exposed_keys: RefCell::default(),
             settings: RefCell::new(settings.clone()),

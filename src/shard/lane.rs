@@ -86,6 +86,8 @@ pub struct Lane {
     pub files_used: Notify,
     /// Stays set until a checkpoint has found room for all that is waiting.
     pub full: Cell<bool>,
+    /// For the cut of a backup, the high watermarks of its copies stand still.
+    pub is_paused: Cell<bool>,
     /// The disk is full and so is the journal.
     pub journal_starved: Cell<bool>,
     /// Part of the reserve was given up, and the checkpoint still found no room.
@@ -132,6 +134,7 @@ impl Lane {
             background_writes: Semaphore::new(BACKGROUND_WRITES_MAX),
             files_used: Notify::new(),
             full: Cell::new(false),
+            is_paused: Cell::new(false),
             journal_starved: Cell::new(false),
             reserve_wasted: Cell::new(false),
             unbudgeted: Cell::new(0),

@@ -4,6 +4,7 @@
 mod checkpoint;
 mod cleaner;
 mod commit;
+mod cut;
 mod forwarding;
 mod in_sync;
 mod joining;
@@ -41,6 +42,7 @@ use keeper::Agenda;
 use lane::Lane;
 
 pub use cleaner::{CleanerError, CleanerFacts, Compacted, Failure};
+pub use cut::CutLog;
 pub use forwarding::{Backlog, Hold, Onward, Stretch};
 pub use keeper::Droppable;
 pub use lane::Knobs;

@@ -240,6 +240,9 @@ impl Partition {
 
     /// Follows a rise in a copy's durable offset, or the loss of a copy that lagged.
     pub(super) fn advance(&self, now_ms: i64) {
+        if self.replicas.borrow().iter().any(|replica| replica.lane.is_paused.get()) {
+            return;
+        }
         let durable =
             self.replicas.borrow().iter().map(|replica| replica.durable_offset.get()).min();
         if let Some(durable) = durable.filter(|&durable| durable > self.high_watermark.get()) {

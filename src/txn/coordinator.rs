@@ -70,6 +70,14 @@ impl Coordinator {
         self.entries.iter().map(|(id, entry)| encode(id, &whole(entry))).collect()
     }
 
+    /// The records that follow a restore: each id takes a producer id from `new_ids`.
+    pub fn succession(&self, new_ids: impl Iterator<Item = i64>) -> Vec<Vec<u8>> {
+        let renew = |((id, entry), new_id): ((&String, &Entry), i64)| {
+            encode(id, &Change::Set(entry.transaction.restored(new_id), Vec::new()))
+        };
+        self.entries.iter().zip(new_ids).map(renew).collect()
+    }
+
     pub fn take_records(&mut self) -> Vec<Vec<u8>> {
         std::mem::take(&mut self.records)
     }

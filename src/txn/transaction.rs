@@ -137,6 +137,18 @@ impl Transaction {
         self.decide_and_fence(Verdict::Abort, env)
     }
 
+    /// Its producer has gone on since the backup, to any epoch and any later transaction. So it is fenced
+    /// by a new id, and what it had begun is aborted.
+    pub fn restored(self, new_id: i64) -> Transaction {
+        let marker = Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer };
+        let phase = match self.phase {
+            Phase::Ongoing => Phase::Decided(Verdict::Abort, marker),
+            Phase::Complete(_) => Phase::Empty,
+            other => other,
+        };
+        Transaction { producer: Producer { id: new_id, epoch: 0 }, earlier: None, phase, ..self }
+    }
+
     fn decide_and_fence(self, verdict: Verdict, env: &Env) -> Transaction {
         let marker = Producer { epoch: self.producer.epoch + 1, ..self.producer };
         let (producer, earlier) = (self.next_producer(env), Some(self.producer));

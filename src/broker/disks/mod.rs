@@ -74,7 +74,7 @@ pub(super) fn state_logs() -> impl Iterator<Item = LogId> {
     [LogId::CATALOG, LogId::SESSIONS].into_iter().chain(numbered)
 }
 
-fn logs_of(topic: &Topic) -> impl Iterator<Item = LogId> + use<> {
+pub(super) fn logs_of(topic: &Topic) -> impl Iterator<Item = LogId> + use<> {
     let id = topic.id;
     (0..topic.partition_count()).map(move |partition| LogId { topic: id, partition })
 }

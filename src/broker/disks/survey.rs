@@ -130,6 +130,12 @@ pub fn survey(
         if let Found::Disk { node, .. } = sighting.found { Some(node) } else { None }
     });
     let witness = witness.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));
+    // A witness that has never heard of a disk with logs is from before a restore.
+    let is_restored = |ballot: &Ballot, (_, seen): &(PathBuf, Sighting)| {
+        matches!(seen.found, Found::Disk { disk, has_logs: true, .. }
+            if ballot.roster.disks_that(|member| member.id == disk).is_empty())
+    };
+    let witness = witness.filter(|ballot| !sightings.iter().any(|seen| is_restored(ballot, seen)));
     let ballots =
         sightings.iter().filter_map(|(_, sighting)| sighting.ballot.as_ref()).chain(&witness);
     let ballots = ballots.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));

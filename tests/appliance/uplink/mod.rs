@@ -3,6 +3,7 @@
 mod holds;
 mod positions;
 mod records;
+mod restored;
 mod settings;
 mod wire;
 
@@ -101,7 +102,7 @@ fn values(records: &[Read]) -> String {
 }
 
 /// The batches that a reader of committed records gets, once a commit's markers are written.
-fn committed_batches(broker: &Broker, topic: &str, partition: i32) -> Vec<Vec<u8>> {
+pub fn committed_batches(broker: &Broker, topic: &str, partition: i32) -> Vec<Vec<u8>> {
     let (mut c, topic, mut all) = (broker.connect(), Topic::named(topic), Vec::new());
     let transactions = kafka_protocol::messages::ListTransactionsRequest::default()
         .with_state_filters(vec![text("PrepareCommit")]);

@@ -43,6 +43,25 @@ fn a_resent_message_is_stored_once_across_reconnects_and_restarts() {
     }
 }
 
+#[test]
+fn a_restored_session_holds_the_packet_ids_of_the_messages_in_the_backup() {
+    let ((broker, address), disks) = (with_door(""), crate::common::Disks::new());
+    let mut device = lasting(5, "pump").connect(&address);
+    device.publish(2, 1, "t", "kept");
+    broker.run(&["backup", &disks.text("backup")]).unwrap();
+    device.publish(2, 2, "t", "lost");
+    let mut restore = std::process::Command::new(env!("CARGO_BIN_EXE_weirlog"));
+    restore.args(["restore", &disks.text("backup"), "--data-dir", &disks.text("a")]);
+    assert!(restore.output().unwrap().status.success());
+    let config = std::fs::read_to_string(broker.config_path()).unwrap();
+    let new = Broker::builder().config(config).data_dir(disks.path("a")).start();
+    let mut device = lasting(5, "pump").connect(&new.door("mqtt"));
+    assert!(device.is_resumed());
+    device.publish(2, 1, "t", "kept");
+    device.publish(2, 2, "t", "lost");
+    assert_eq!(texts(&new.consume("mqtt")), ["kept", "lost"]);
+}
+
 /// A device that resends as the standard says.
 #[derive(Default)]
 struct Outbox {
