@@ -17,6 +17,7 @@ pub mod kafka;
 pub mod log;
 pub mod node;
 pub mod placement;
+pub mod provision;
 pub mod record;
 pub mod shard;
 pub mod stats;

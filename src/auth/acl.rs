@@ -123,7 +123,7 @@ pub struct Acl {
 
 impl Acl {
     /// Refuses one that could never match, since a denial that does not is a hole.
-    pub(super) fn check(&self) -> Result<(), AccessError> {
+    pub fn check(&self) -> Result<(), AccessError> {
         let Acl { pattern, rule } = self;
         check_name("a resource's name", &pattern.name)?;
         check_name("a principal", &rule.principal)?;

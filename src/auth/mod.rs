@@ -18,7 +18,7 @@ pub use acl::{Acl, Acls, Operation, Pattern, Resource, ResourceType, Rule};
 pub use filter::{Filter, Matching, Selection};
 pub use login::{Login, LoginError, PasswordCheck, Step};
 pub use quota::{Bucket, Direction, Entity, Name, Quotas, Rates, Sharers};
-pub use user::{ITERATIONS, User, Verifier};
+pub use user::{ITERATIONS, User, Verifier, mechanism};
 
 pub const USERS_MAX: usize = 100_000;
 pub const ACLS_MAX: usize = 200_000;

@@ -60,7 +60,7 @@ impl std::fmt::Display for Entity {
 }
 
 impl Entity {
-    pub(super) fn check(&self, rates: Rates) -> Result<(), AccessError> {
+    pub fn check(&self, rates: Rates) -> Result<(), AccessError> {
         for (what, name) in [("a user's name", &self.user), ("a client id", &self.client_id)] {
             if let Some(Name::Given(name)) = name {
                 check_name(what, name)?;

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::{AccessError, check_name};
+use crate::config::Mechanism;
 use crate::wire::scram::{self, Hash};
 
 /// Kafka's range. A user gets the least unless told otherwise, since small devices must do them too.
@@ -44,6 +47,32 @@ impl Verifier {
             server_key: hash.server_key(salted_password),
         }
     }
+
+    /// In the form of RFC 5803: `MECHANISM$iterations:salt$stored key:server key`.
+    pub fn to_text(&self, hash: Hash) -> String {
+        let [salt, stored, server] =
+            [&self.salt, &self.stored_key, &self.server_key].map(|it| BASE64_STANDARD.encode(it));
+        format!("{}${}:{salt}${stored}:{server}", mechanism(hash).name(), self.iterations)
+    }
+
+    pub fn from_text(text: &str) -> Option<(Hash, Verifier)> {
+        let (name, rest) = text.trim().split_once('$')?;
+        let hash = Hash::ALL.into_iter().find(|&it| mechanism(it).name() == name)?;
+        let (recipe, keys) = rest.split_once('$')?;
+        let ((iterations, salt), (stored, server)) =
+            (recipe.split_once(':')?, keys.split_once(':')?);
+        let [salt, stored, server] =
+            [salt, stored, server].map(|it| BASE64_STANDARD.decode(it).ok());
+        let iterations = iterations.parse().ok()?;
+        Some((hash, Verifier { iterations, salt: salt?, stored_key: stored?, server_key: server? }))
+    }
+}
+
+pub fn mechanism(hash: Hash) -> Mechanism {
+    match hash {
+        Hash::Sha256 => Mechanism::ScramSha256,
+        Hash::Sha512 => Mechanism::ScramSha512,
+    }
 }
 
 /// Like the salts of Kafka's tools, so that a user's origin and existence do not show in its salt.
@@ -70,7 +99,7 @@ impl User {
         User { verifiers: Hash::ALL.map(verifier).into() }
     }
 
-    pub(super) fn check(&self, name: &str) -> Result<(), AccessError> {
+    pub fn check(&self, name: &str) -> Result<(), AccessError> {
         check_name("a user's name", name)?;
         for (hash, Verifier { iterations, salt, stored_key, server_key }) in &self.verifiers {
             let fault = match () {

@@ -118,6 +118,7 @@ impl Broker {
         plan: impl FnOnce(&Catalog) -> Plan + Send + 'static,
     ) -> Outcomes {
         let address = caller.address;
+        let by = if address.port() == 0 { "the broker".into() } else { address.to_string() };
         let reply = self.shared.send(CATALOG_SHARD, async move |broker: Rc<Broker>| {
             let mut catalog = broker.admin().catalog.lock().await;
             let mut plan = plan(&catalog);
@@ -152,7 +153,7 @@ impl Broker {
             let conclude = |outcome: Result<Arc<Topic>, CatalogError>| {
                 let topic = committed.clone().and(outcome)?;
                 let message =
-                    format!("topic {} ({}) was {verb} by {address}", topic.name, topic.id.simple());
+                    format!("topic {} ({}) was {verb} by {by}", topic.name, topic.id.simple());
                 broker.stats().report(EventKind::Topic, message);
                 Ok(topic)
             };
@@ -258,10 +259,8 @@ impl Broker {
                 .ok()
                 .filter(is_new)
                 .and_then(|topic| self.shared.unknown_pin(topic));
-            if let Some(name) = unknown.map(crate::config::quoted) {
-                *outcome = Err(CatalogError::InvalidSetting(format!(
-                    "weirlog.disks names {name}, which is none of the disks in `weirlog disk list`"
-                )));
+            if let Some(error) = unknown.map(crate::catalog::unknown_pin) {
+                *outcome = Err(error);
             }
             outcome.is_ok()
         });

@@ -15,6 +15,7 @@ mod groups;
 mod log_dirs;
 mod memory;
 mod participants;
+mod provision;
 mod read;
 mod recompress;
 mod routes;
@@ -23,6 +24,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod space;
+mod status_topic;
 mod throttle;
 mod tidy;
 mod transactions;
@@ -63,7 +65,9 @@ pub use disks::{
 pub(crate) use group_log::STATE_LOGS;
 pub use log_dirs::{LogDir, MoveError, StoredCopy};
 pub use memory::{Memory, Reservation, STEP_BYTES};
+pub use provision::{Applied, Consent};
 pub use sessions::{Joined, OnceMessage, Ousting, Seat, SessionError};
+pub use status_topic::is_status_ring;
 pub use upkeep::NewStart;
 pub use uplinks::{Loss, hold_at};
 pub use verify::{Siblings, verify};

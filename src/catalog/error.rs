@@ -51,3 +51,10 @@ impl From<SettingError> for CatalogError {
         CatalogError::InvalidSetting(error.to_string())
     }
 }
+
+pub fn unknown_pin(name: &str) -> CatalogError {
+    let name = crate::config::quoted(name);
+    CatalogError::InvalidSetting(format!(
+        "weirlog.disks names {name}, which is none of the disks in `weirlog disk list`"
+    ))
+}

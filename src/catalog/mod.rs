@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 pub use crate::config::topic::{NAME_LEN_MAX, NameError, check_name};
 use crate::config::{Config, TopicDefaults, topic};
-pub use error::CatalogError;
+pub use error::{CatalogError, unknown_pin};
 pub use plan::{Assignment, Growth, NewTopic, Plan, Reconfiguration, TopicRef, check_nodes};
 pub use snapshot::{Placement, Snapshot, Topic};
 pub use uplinks::{Mark, Notes, UplinkChange, Uplinks};

@@ -4,6 +4,7 @@ mod acl;
 mod args;
 mod backup;
 mod bench;
+mod bundle;
 mod config;
 mod consume;
 mod credentials;
@@ -17,6 +18,7 @@ mod manual;
 mod output;
 mod position;
 mod produce;
+mod provision;
 mod quota;
 mod serve;
 mod socket;
@@ -77,6 +79,10 @@ enum Command {
     /// Set, list or remove limits on the bytes a second of clients
     #[command(subcommand)]
     Quota(quota::Command),
+    /// Write the topics, users, ACLs and quotas as a TOML file
+    Export(provision::Export),
+    /// Add and change topics, users, ACLs and quotas as a TOML file says
+    Apply(provision::Apply),
     /// Show how forwarding stands, or give up a refused record
     #[command(subcommand)]
     Uplink(uplink::Command),
@@ -112,6 +118,8 @@ pub fn main() -> ExitCode {
         Command::User(command) => user::run(command),
         Command::Acl(command) => acl::run(command),
         Command::Quota(command) => quota::run(command),
+        Command::Export(args) => provision::export(args),
+        Command::Apply(args) => provision::apply(args),
         Command::Uplink(command) => uplink::run(command),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),

@@ -26,12 +26,30 @@ pub struct Value<'a> {
 }
 
 pub fn parse(text: &str) -> Result<DeTable<'_>, Problem> {
+    parse_naming(text, |position| {
+        let line = text.split('\n').nth(line_at(text, position) - 1).unwrap_or_default();
+        // The message is logged, shown and sent on.
+        let may_be_secret = line.contains('@') || line.to_lowercase().contains("pass");
+        if may_be_secret { "this".into() } else { quoted(line.trim()) }
+    })
+}
+
+/// For a text that holds secrets.
+pub fn parse_unquoted(text: &str) -> Result<DeTable<'_>, Problem> {
+    parse_naming(text, |_| "this".into())
+}
+
+fn parse_naming(text: &str, line: impl FnOnce(usize) -> String) -> Result<DeTable<'_>, Problem> {
     DeTable::parse(text).map(Spanned::into_inner).map_err(|error| {
         let position = error.span().map_or(0, |span| span.start);
-        let line = text.split('\n').nth(line_at(text, position) - 1).unwrap_or_default();
         let cause = error.message().replace(char::is_control, " ");
-        Problem { position, message: format!("{} is not valid TOML: {cause}", quoted(line.trim())) }
+        Problem { position, message: format!("{} is not valid TOML: {cause}", line(position)) }
     })
+}
+
+/// The values of a table whose keys the caller checks.
+pub fn members<'a>(table: &'a DeTable<'a>) -> Vec<Value<'a>> {
+    table.iter().map(|(key, value)| Value { key: key.get_ref(), value }).collect()
 }
 
 /// The number, from 1, of the line that holds the byte at `position`.
@@ -92,9 +110,32 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
 }
 
 impl<'a> Value<'a> {
+    pub fn key(self) -> &'a str {
+        self.key
+    }
+
+    /// Its problems go under `key` from now on.
+    pub fn named(self, key: &'a str) -> Value<'a> {
+        Value { key, ..self }
+    }
+
+    pub fn position(self) -> usize {
+        self.value.span().start
+    }
+
+    /// `None` unless it is a table.
+    pub fn members(self) -> Option<Vec<Value<'a>>> {
+        self.value.get_ref().as_table().map(members)
+    }
+
+    /// For a name, which would not keep its spelling as a number.
+    pub fn text(self) -> Result<&'a str, Problem> {
+        self.value.get_ref().as_str().ok_or_else(|| self.mismatch("text in quotes"))
+    }
+
     pub fn problem(self, cause: impl AsRef<str>) -> Problem {
         let message = format!("{}: {}", self.key, cause.as_ref());
-        Problem { position: self.value.span().start, message }
+        Problem { position: self.position(), message }
     }
 
     fn mismatch(self, expected: &str) -> Problem {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::file::{IO_CHOICES, LOG_LEVELS, PROFILES};
 use super::uplink::{CODECS, DELIVERIES};
-use super::{Config, Listener, Uplink};
+use super::{Config, Listener, Uplink, units};
 
 pub const LISTENER: &str = "listener";
 const UPLINK: &str = "uplink";
@@ -115,6 +115,7 @@ pub const KEYS: &[Key] = &[
     uplink("prefix", "the start of a topic's name", "Put before each topic's name there.", |u| text(&u.link.prefix)),
     uplink("delivery", "exactly_once or at_least_once", "The second is for clusters without transactions.", |u| choice(DELIVERIES, u.link.exactly_once)),
     uplink("priority", "up to 1,000 names", "Topics that go before others, the most urgent first. * stands for any text.", |u| list(&u.priority)),
+    uplink("status", "true or false", "Whether it forwards the status topic, ahead of all others, once status.site is set.", |u| plain(u.sends_status)),
     uplink("rate", "1 KiB to 1 TiB, or unlimited", "How much it sends each second.", |u| u.rate.map_or(text("unlimited"), size)),
     uplink("linger", "0 to 24 h", "Without a backlog, it sends at most this often.", |u| duration(u.linger)),
     uplink("compression", "producer, gzip, snappy, lz4 or zstd", "With a codec, batches that are small or not compressed are merged and compressed.", |u| choice(CODECS, u.compression)),
@@ -128,7 +129,15 @@ pub const KEYS: &[Key] = &[
     uplink("sasl", "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", "How to log in. Beyond loopback, PLAIN needs TLS.", |u| u.link.user.as_ref().and(text(u.link.sasl.name()))).by_default("SCRAM-SHA-512"),
     key("security", "super_users", "a list of names", "Users to whom ACLs do not apply.", |c| list(&c.security.super_users)),
     key("security", "session_lifetime", RETENTIONS, "After this, a SASL client must log in again or is closed.", |c| retention(c.security.session_lifetime)),
-    key("metrics", "address", "a loopback IP:PORT", "Where to serve /metrics, /health and /ready over HTTP.", |c| c.metrics_address.and_then(text)).by_default("off"),
+    key("metrics", "address", "IP:PORT, [IPv6]:PORT or localhost:PORT", "Where to serve /metrics, /health and /ready over HTTP.", |c| text(c.metrics.as_ref()?.address)).by_default("off"),
+    key("metrics", "allow_anonymous", "true or false", "Lets anyone read them. Required beyond loopback, unless clients log in or have certificates.", |c| plain(c.metrics.as_ref()?.allow_anonymous)).by_default("false"),
+    key("metrics", "tls_cert", "a PEM file", "As for a listener.", |c| text(c.metrics.as_ref()?.tls_cert.as_ref()?.display())).by_default("no TLS"),
+    key("metrics", "tls_key", "a PEM file", "Its private key, not encrypted.", |c| text(c.metrics.as_ref()?.tls_key.as_ref()?.display())).by_default("no TLS"),
+    key("metrics", "tls_client_ca", "a PEM file", "Every client needs a certificate from one of these, and Describe on the cluster.", |c| text(c.metrics.as_ref()?.tls_client_ca.as_ref()?.display())).by_default("none"),
+    key("metrics", "sasl", "a list of PLAIN", "Every client needs a name and a password, and Describe on the cluster. Beyond loopback that needs TLS.", |c| list(c.metrics.as_ref()?.sasl.iter().map(|mechanism| mechanism.name()))).by_default("no login"),
+    key("status", "site", "up to 255 bytes of text", "This box's name. With it, status and alerts are written to a topic, under that key.", |c| text(c.status.site.as_ref()?)).by_default("off"),
+    key("status", "topic", "a topic's name", "It is made if it is missing, and keeps about 64 KiB.", |c| c.status.site.as_ref().and(text(&c.status.topic))).by_default("weirlog-status"),
+    key("status", "interval", "1 s to 24 h", "The longest time between two reports.", |c| c.status.site.as_ref().and(duration(c.status.interval))).by_default("1min"),
     key("topic_defaults", "partitions", "1 to 10,000", "Partitions of a topic that is created without a count.", |c| plain(c.topic_defaults.partitions)),
     key("topic_defaults", "retention", RETENTIONS, "The default of retention.ms: how long records are kept after they arrive.", |c| retention(c.topic_defaults.retention)),
     key("topic_defaults", "segment_size", "1 MiB to 1 GiB", "The default of segment.bytes.", |c| size(c.topic_defaults.segment_size)),
@@ -164,31 +173,12 @@ fn choice<T: PartialEq>(choices: &[(&str, T)], value: T) -> Option<String> {
     text(choices.iter().find(|(_, choice)| *choice == value)?.0)
 }
 
-/// Exact, in the largest unit that divides it.
-fn in_units(amount: u128, units: &[(&str, u128)]) -> Option<String> {
-    let (name, unit) = units.iter().find(|(_, unit)| amount.is_multiple_of(*unit))?;
-    text(format!("{}{name}", amount / unit))
-}
-
 fn size(bytes: u64) -> Option<String> {
-    in_units(
-        bytes.into(),
-        &[("GiB", 1 << 30), ("MiB", 1 << 20), ("MB", 1_000_000), ("KiB", 1 << 10), ("B", 1)],
-    )
+    text(units::exact_size(bytes))
 }
 
 fn duration(time: Duration) -> Option<String> {
-    const SECOND: u128 = 1_000_000_000;
-    let units = [
-        ("d", 86_400 * SECOND),
-        ("h", 3600 * SECOND),
-        ("min", 60 * SECOND),
-        ("s", SECOND),
-        ("ms", 1_000_000),
-        ("us", 1000),
-        ("ns", 1),
-    ];
-    if time.is_zero() { text("0ms") } else { in_units(time.as_nanos(), &units) }
+    text(units::exact_duration(time))
 }
 
 fn retention(time: Option<Duration>) -> Option<String> {
@@ -286,7 +276,8 @@ pub fn default_file(data_dir: Option<&str>) -> String {
     let mut examples = Config {
         shards: Some(2),
         uplinks: vec![Uplink::example()],
-        metrics_address: Some(([127, 0, 0, 1], 9464).into()),
+        metrics: Some(Listener::on(([127, 0, 0, 1], 9464).into())),
+        status: super::StatusTopic { site: Some("plant7".into()), ..Default::default() },
         ..Config::default()
     };
     examples.listeners[0].advertise = Some(("gateway.local".into(), 9092));
@@ -305,7 +296,10 @@ pub fn default_file(data_dir: Option<&str>) -> String {
             LISTENER => {
                 file += "\n# A listener for Kafka's protocol replaces both defaults. There can be several.\n#[[listener]]\n"
             }
-            UPLINK => file += "\n# Forwards topics to another cluster. There can be several.\n#[[uplink]]\n",
+            UPLINK => {
+                file +=
+                    "\n# Forwards topics to another cluster. There can be several.\n#[[uplink]]\n"
+            }
             table => file += &format!("\n{}\n", heading(table)),
         }
         for key in keys {

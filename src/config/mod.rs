@@ -3,7 +3,7 @@
 
 mod address;
 pub mod broker;
-mod document;
+pub(crate) mod document;
 mod file;
 pub mod keys;
 mod listener;
@@ -15,10 +15,10 @@ mod tests;
 pub mod topic;
 pub mod units;
 mod uplink;
+mod watching;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -28,6 +28,7 @@ use bytesize::{KIB, MIB};
 pub use listener::{Listener, Mechanism, Protocol};
 pub use succession::Loaded;
 pub use uplink::{Link, Uplink};
+pub use watching::StatusTopic;
 
 const FILE_BYTES_MAX: u64 = MIB;
 const SHARDS: RangeInclusive<usize> = 1..=256;
@@ -40,7 +41,9 @@ pub struct Config {
     /// `None` is one shard for each core that the process may use.
     pub shards: Option<usize>,
     pub log_level: LogLevel,
-    pub metrics_address: Option<SocketAddr>,
+    /// Where metrics and health are served, and to whom.
+    pub metrics: Option<Listener>,
+    pub status: StatusTopic,
     pub storage: Storage,
     pub limits: Limits,
     /// At least one speaks Kafka's protocol.
@@ -293,9 +296,13 @@ fn check_dirs(dirs: &[PathBuf]) -> Result<(), String> {
 }
 
 pub fn read_text(path: &Path) -> io::Result<String> {
+    read_text_within(File::open(path)?, FILE_BYTES_MAX)
+}
+
+pub fn read_text_within(source: impl Read, bytes_max: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
-        return Err(io::Error::other(format!("it is larger than {FILE_BYTES_MAX} bytes")));
+    if source.take(bytes_max + 1).read_to_end(&mut bytes)? as u64 > bytes_max {
+        return Err(io::Error::other(format!("it is larger than {bytes_max} bytes")));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
 }
@@ -330,7 +337,8 @@ impl Default for Config {
             profile: Profile::default(),
             shards: None,
             log_level: LogLevel::default(),
-            metrics_address: None,
+            metrics: None,
+            status: StatusTopic::default(),
             storage: Storage::default(),
             limits: Limits::default(),
             listeners: Listener::defaults(),
@@ -393,7 +401,10 @@ impl Default for TopicDefaults {
 }
 
 /// The known name that `typed` most plausibly stands for.
-fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn closest<'a>(
+    typed: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     // Names are short, so a prefix decides, and a huge input costs no more than a small one.
     let typed = typed.chars().take(64).collect::<String>().to_lowercase();
     known

@@ -22,6 +22,11 @@ pub fn size(text: &str) -> Result<u64, String> {
     size.map_err(|_| format!("{} is not a size such as \"64MiB\" or \"1.5GB\"", quoted(text)))
 }
 
+/// Bytes a second, such as `25MB` or `25MB/s`.
+pub fn rate(text: &str) -> Result<u64, String> {
+    size(text.trim().trim_end_matches("/s"))
+}
+
 /// Reads `2ms`, `7d`, `7 Days` or `1h 30m`. Only zero needs no unit.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
@@ -66,4 +71,31 @@ pub(super) fn show_size(bytes: &u64) -> String {
 
 pub(super) fn show_duration(duration: &Duration) -> String {
     format!("{:#}", SignedDuration::try_from(*duration).unwrap_or(SignedDuration::MAX))
+}
+
+/// In the largest unit that divides it. The last of `units` is 1.
+fn in_units(amount: u128, units: &[(&str, u128)]) -> String {
+    let found = units.iter().find(|(_, unit)| amount.is_multiple_of(*unit));
+    found.map(|(name, unit)| format!("{}{name}", amount / unit)).unwrap_or_default()
+}
+
+pub fn exact_size(bytes: u64) -> String {
+    in_units(
+        bytes.into(),
+        &[("GiB", 1 << 30), ("MiB", 1 << 20), ("MB", 1_000_000), ("KiB", 1 << 10), ("B", 1)],
+    )
+}
+
+pub fn exact_duration(time: Duration) -> String {
+    const SECOND: u128 = 1_000_000_000;
+    let units = [
+        ("d", 86_400 * SECOND),
+        ("h", 3600 * SECOND),
+        ("min", 60 * SECOND),
+        ("s", SECOND),
+        ("ms", 1_000_000),
+        ("us", 1000),
+        ("ns", 1),
+    ];
+    if time.is_zero() { "0ms".into() } else { in_units(time.as_nanos(), &units) }
 }

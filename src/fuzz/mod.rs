@@ -6,6 +6,7 @@
 mod batches;
 mod http;
 mod mqtt;
+mod provision;
 mod requests;
 mod state;
 mod storage;

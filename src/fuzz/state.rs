@@ -25,6 +25,7 @@ pub const STATE: Target = Target(&[
     Parser { parse: groups, seeds: group_seeds },
     Parser { parse: transactions, seeds: transaction_seeds },
     super::mqtt::SESSIONS,
+    super::provision::FILE,
 ]);
 
 const TOPIC: Uuid = Uuid::from_u128(777);

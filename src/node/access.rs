@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Node;
 use crate::auth::{Access, Acl, Change, Direction, Draft, Entity, Filter, Rates, User};
-use crate::config::{Mechanism, quoted};
+use crate::config::quoted;
 use crate::wire::scram::Hash;
 
 /// Each is made whole or not at all.
@@ -47,7 +47,7 @@ pub struct Edited {
     pub rates: Rates,
 }
 
-/// Without its verifiers, which never leave the broker.
+/// Without its verifiers, which only an export holds.
 #[derive(Serialize, Deserialize)]
 pub struct ListedUser {
     pub name: Arc<str>,
@@ -125,10 +125,7 @@ impl Node {
 
     pub(super) fn list_users(&self) -> Vec<ListedUser> {
         let (catalog, config) = (self.shared.catalog.load(), self.shared.config.load());
-        let mechanism = |hash: &Hash| match hash {
-            Hash::Sha256 => Mechanism::ScramSha256.name().to_owned(),
-            Hash::Sha512 => Mechanism::ScramSha512.name().to_owned(),
-        };
+        let mechanism = |&hash: &Hash| crate::auth::mechanism(hash).name().to_owned();
         let listed = |(name, user): (&Arc<str>, &User)| ListedUser {
             name: name.clone(),
             mechanisms: user.verifiers.keys().map(mechanism).collect(),

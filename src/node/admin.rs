@@ -1,6 +1,6 @@
 //! What can be asked over the admin socket. A client sends one line of JSON and reads one back.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net;
 use std::path::Path;
@@ -14,12 +14,13 @@ use uuid::Uuid;
 
 use super::Node;
 use super::access::Edit;
-use super::desk::{Clerk, REQUEST_BYTES_MAX};
+use super::desk::{Clerk, MANIFEST_BYTES_MAX, REQUEST_BYTES_MAX};
 use super::reload::Trigger;
 use super::status::Scope;
 use crate::auth::Filter;
-use crate::broker::{Broker, Order};
+use crate::broker::{Broker, Consent, Order};
 use crate::config::keys;
+use crate::provision::Manifest;
 
 pub const SOCKET_NAME: &str = "admin.sock";
 
@@ -32,6 +33,8 @@ const ORDER_TIME_MAX: Duration = Duration::from_secs(300);
 pub enum Request {
     /// Answered by a [`super::status::Status`].
     Status { scope: Scope },
+    /// Answered by a list of [`super::history::Point`], oldest first.
+    History,
     /// Answered by the settings in effect, as the text of a config file.
     Config,
     /// Answered by a list of [`super::Change`].
@@ -58,6 +61,10 @@ pub enum Request {
     Quotas,
     /// Answered by [`super::access::Edited`].
     Edit { edit: Edit },
+    /// Answered by a [`Manifest`].
+    Export { users: bool },
+    /// Answered by [`crate::broker::Applied`].
+    Apply { manifest: Manifest, consent: Consent },
     /// Answered by a list of [`super::status::UplinkStatus`].
     Uplinks,
     /// Answered as each [`super::backups::Step`] says.
@@ -72,6 +79,7 @@ impl Request {
         match self {
             Request::Reload => Some("reload it"),
             Request::Compact { .. } => Some("compact a topic"),
+            Request::Export { .. } | Request::Apply { .. } => Some("export or apply a file"),
             Request::Backup { .. } => Some("back it up"),
             Request::Skip { .. } => Some("give up a record"),
             Request::Order { .. } => Some("give orders to its disks"),
@@ -79,6 +87,7 @@ impl Request {
                 Some("see or change users, ACLs and quotas")
             }
             Request::Status { .. }
+            | Request::History
             | Request::Config
             | Request::Groups { .. }
             | Request::Compaction { .. }
@@ -89,8 +98,18 @@ impl Request {
         }
     }
 
+    fn bytes_max(&self) -> u64 {
+        if matches!(self, Request::Apply { .. }) { MANIFEST_BYTES_MAX } else { REQUEST_BYTES_MAX }
+    }
+
     pub(super) fn patience(&self) -> Duration {
-        if matches!(self, Request::Order { .. } | Request::Backup { .. }) {
+        if matches!(
+            self,
+            Request::Order { .. }
+                | Request::Backup { .. }
+                | Request::Export { .. }
+                | Request::Apply { .. }
+        ) {
             ORDER_TIME_MAX
         } else {
             EXCHANGE_TIME_MAX
@@ -101,15 +120,18 @@ impl Request {
 /// Asks the node that listens on `socket`. It blocks. The inner error is the node's refusal.
 pub fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> io::Result<Result<T, String>> {
     let line = serde_json::to_string(request)? + "\n";
-    if line.len() as u64 > REQUEST_BYTES_MAX {
-        return Ok(Err(format!(
-            "the request has over {REQUEST_BYTES_MAX} bytes; ask for less at once"
-        )));
+    let most = request.bytes_max();
+    if line.len() as u64 > most {
+        return Ok(Err(format!("the request has over {most} bytes; ask for less at once")));
     }
     let mut stream = with_short_path(socket, |path| net::UnixStream::connect(path))?;
     stream.set_read_timeout(Some(request.patience()))?;
-    stream.write_all(line.as_bytes())?;
-    Ok(serde_json::from_str(&io::read_to_string(stream)?)?)
+    // A node that refuses a large request does not read all of it, and has then said why.
+    let (sent, mut reply) = (stream.write_all(line.as_bytes()), String::new());
+    if io::BufReader::new(stream).read_line(&mut reply)? == 0 {
+        sent?;
+    }
+    Ok(serde_json::from_str(&reply)?)
 }
 
 /// A socket's address holds only 108 bytes, which a deep data directory exceeds.
@@ -137,6 +159,7 @@ impl Clerk for Node {
     async fn answer(self: Rc<Self>, request: Request) -> Answer {
         match request {
             Request::Status { scope } => encoded(self.status(&scope).await),
+            Request::History => self.tell_history().await,
             Request::Config => encoded(keys::show(&self.shared.config.load())),
             Request::Reload => {
                 // A reload runs to its end, whatever becomes of this client.
@@ -161,6 +184,14 @@ impl Clerk for Node {
             Request::Skip { uplink, topic, partition } => {
                 encoded(self.uplinks.skip(&uplink, &topic, partition)?)
             }
+            Request::Export { users } => {
+                let catalog = self.shared.catalog.load_full();
+                let export = move || encoded(Manifest::of(&catalog, users));
+                tokio::task::spawn_blocking(export).await.map_err(|error| error.to_string())?
+            }
+            Request::Apply { manifest, consent } => encoded(
+                self.shared.provision(manifest, consent).await.map_err(|no| no.to_string())?,
+            ),
             Request::Users => encoded(self.list_users()),
             Request::Acls { filters } => encoded(self.list_acls(&filters)),
             Request::Quotas => encoded(self.list_quotas()),

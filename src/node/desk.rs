@@ -17,6 +17,8 @@ use super::NodeError;
 use super::admin::{Answer, EXCHANGE_TIME_MAX, Request, SOCKET_NAME, with_short_path};
 
 pub(super) const REQUEST_BYTES_MAX: u64 = 64 << 10;
+/// Only those who may apply a file can send this much.
+pub(super) const MANIFEST_BYTES_MAX: u64 = 256 << 20;
 const CLIENTS_MAX: usize = 32;
 const PAUSE: Duration = Duration::from_millis(100);
 const REMOVAL_TIME_MAX: Duration = Duration::from_millis(250);
@@ -113,14 +115,18 @@ fn bind(path: &Path) -> io::Result<net::UnixListener> {
 
 async fn exchange(mut stream: UnixStream, clerk: Rc<impl Clerk>) -> io::Result<()> {
     let (mut line, user) = (String::new(), stream.peer_cred()?.uid());
-    let mut reader = BufReader::new((&mut stream).take(REQUEST_BYTES_MAX));
-    timeout(EXCHANGE_TIME_MAX, reader.read_line(&mut line)).await??;
     let is_privileged = [0, rustix::process::geteuid().as_raw()].contains(&user);
+    let most = if is_privileged { MANIFEST_BYTES_MAX } else { REQUEST_BYTES_MAX };
+    let mut reader = BufReader::new((&mut stream).take(most));
+    timeout(EXCHANGE_TIME_MAX, reader.read_line(&mut line)).await??;
     let reply = match serde_json::from_str::<Request>(&line) {
         Ok(request) => match request.privilege().filter(|_| !is_privileged) {
             Some(deed) => Err(format!("only root and the broker's own user may {deed}")),
             None => timeout(request.patience(), clerk.answer(request)).await?,
         },
+        Err(_) if !is_privileged && line.len() as u64 == most => {
+            Err("only root and the broker's own user may send a request this large".into())
+        }
         Err(error) => Err(format!("the request is not understood: {error}")),
     };
     let reply = format!("{}\n", serde_json::to_string(&reply)?);

@@ -8,9 +8,8 @@ use bytesize::ByteSize;
 
 use crate::cli::output;
 use crate::client::{Setting, SettingChanges, Source};
-use crate::config::units;
+use crate::config::topic::typed::{self, RETENTION};
 
-const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const POLICY: &str = "cleanup.policy";
 pub const COPIES: &str = "weirlog.copies";
 /// A setting of weirlog's own, the value that lets more records go, and how.
@@ -27,22 +26,8 @@ pub fn name(text: &str) -> Result<String, String> {
 pub fn assignment(text: &str) -> Result<(String, String), String> {
     let (name, value) =
         text.split_once('=').ok_or("expected NAME=VALUE, such as retention.ms=7d")?;
-    let (name, value) = (self::name(name)?, value.trim());
-    let value = if value.parse::<i64>().is_ok() {
-        value.into()
-    } else if RETENTION.contains(&name.as_str()) && value.eq_ignore_ascii_case("forever") {
-        "-1".into()
-    } else if name.ends_with(".ms") {
-        let length = units::duration(value)?;
-        if length.subsec_nanos() % 1_000_000 != 0 {
-            return Err("it is not a whole number of milliseconds".into());
-        }
-        length.as_millis().to_string()
-    } else if name.ends_with(".bytes") {
-        units::size(value)?.to_string()
-    } else {
-        value.into()
-    };
+    let name = self::name(name)?;
+    let value = typed::read(&name, value)?;
     Ok((name, value))
 }
 

@@ -6,6 +6,7 @@ mod name;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod typed;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -79,11 +80,7 @@ pub enum SettingError {
 /// Refuses what Kafka refuses, and what Kafka accepts but weirlog cannot honour.
 pub fn check(overrides: &Overrides) -> Result<(), SettingError> {
     for (name, value) in overrides {
-        let definition = table::find(name).ok_or_else(|| SettingError::Unknown {
-            name: quoted(name),
-            guess: closest(name, TABLE.iter().map(|definition| definition.name)),
-        })?;
-        check_value(definition, value)?;
+        plain_value(name, value)?;
     }
     let values = Values { defaults: &TopicDefaults::default(), overrides };
     let (min, max) =
@@ -92,6 +89,22 @@ pub fn check(overrides: &Overrides) -> Result<(), SettingError> {
         return Err(SettingError::CompactionLags { min, max });
     }
     Ok(())
+}
+
+/// Checks one setting, and gives its one plain spelling.
+pub fn plain_value(name: &str, value: &str) -> Result<String, SettingError> {
+    check_value(known(name)?, value)
+}
+
+pub fn check_known(name: &str) -> Result<(), SettingError> {
+    known(name).map(drop)
+}
+
+fn known(name: &str) -> Result<&'static Definition, SettingError> {
+    table::find(name).ok_or_else(|| SettingError::Unknown {
+        name: quoted(name),
+        guess: closest(name, TABLE.iter().map(|definition| definition.name)),
+    })
 }
 
 /// Whether a setting is weirlog's own, which Kafka would refuse.
