@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use super::{AppendError, Broker, CATALOG_SHARD, ReadError, Shared};
+use super::{AppendError, Broker, CATALOG_SHARD, ReadError, Shared, is_status_ring};
 use crate::catalog::{Change, Mark, Notes, Topic, TopicRef, UplinkChange};
 use crate::log::LogId;
 use crate::shard::{Backlog, Copies, Hold, Onward, Shard, Stretch};
@@ -36,7 +36,7 @@ impl Shared {
     /// It follows from the config and the catalog alone, so it is there before any uplink runs.
     pub(super) fn hold(&self, log: LogId) -> Option<Hold> {
         let (config, catalog) = (self.config.load(), self.catalog.load());
-        let topic = catalog.by_id(log.topic)?;
+        let topic = catalog.by_id(log.topic).filter(|topic| !is_status_ring(&config, topic))?;
         let uplinks = config.uplinks.iter().filter(|uplink| uplink.forwards(&topic.name));
         uplinks
             .map(|uplink| hold_at(catalog.uplinks().mark(&uplink.name, log.topic, log.partition)))

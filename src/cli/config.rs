@@ -9,7 +9,7 @@ use crate::config::{Config, Overrides, keys};
 use crate::node::Change;
 use crate::node::admin::Request;
 
-const PACKAGED: &str = "/etc/weirlog/weirlog.toml";
+pub const PACKAGED: &str = "/etc/weirlog/weirlog.toml";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

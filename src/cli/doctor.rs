@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use crossterm::style::{Color, Stylize};
 use serde::Serialize;
 
-use super::socket::Socket;
+use super::socket::{PACKAGED_DATA, Socket};
 use super::text::Escaped;
 use super::{is_closed_output, note};
 use crate::config::Config;
@@ -16,31 +16,30 @@ use crate::node::admin::{Request, SOCKET_NAME};
 use crate::node::advisor::{self, Check, Reading};
 use crate::node::status::{Advice, Scope, Severity, Status};
 
-const PACKAGED_DATA: &str = "/var/lib/weirlog";
 /// 1 is kept for a critical finding.
 const NOT_CHECKED: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    socket: Socket,
+    pub socket: Socket,
     /// Ask the broker of this directory, or check it if none runs [default: ./weirlog-data, /var/lib/weirlog or .]
     #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// Print the report as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+pub struct Report {
     workload_seen: bool,
     /// What was looked at, or why the workload was not.
     workload: String,
     passed: Vec<Reading>,
     unmeasured: Vec<Reading>,
     /// The most urgent first.
-    advice: Vec<Advice>,
+    pub advice: Vec<Advice>,
 }
 
 pub fn run(args: Args) -> ExitCode {
@@ -54,7 +53,7 @@ pub fn run(args: Args) -> ExitCode {
     })
 }
 
-fn examine(args: &Args) -> anyhow::Result<Report> {
+pub fn examine(args: &Args) -> anyhow::Result<Report> {
     let beside_data = args.data_dir.as_ref().map(|dir| dir.join(SOCKET_NAME));
     let socket = Socket { socket: args.socket.socket.clone().or(beside_data) };
     let scope = Scope { after_ms: i64::MAX, ..Scope::default() };

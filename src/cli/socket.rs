@@ -13,6 +13,7 @@ use crate::node::admin::{self, Request, SOCKET_NAME};
 use crate::node::status::{Scope, Status};
 
 const PACKAGED: &str = "/run/weirlog/admin.sock";
+pub const PACKAGED_DATA: &str = "/var/lib/weirlog";
 
 #[derive(Clone, clap::Args)]
 pub struct Socket {
@@ -46,6 +47,16 @@ impl Socket {
         let local = Config::default().storage.dirs[0].join(SOCKET_NAME);
         let is_packaged = !local.exists() && Path::new(PACKAGED).parent().is_some_and(Path::exists);
         self.socket.clone().unwrap_or(if is_packaged { PACKAGED.into() } else { local })
+    }
+
+    /// Where the broker of this socket keeps its data, as far as the path tells.
+    pub fn data_dir(&self) -> Option<PathBuf> {
+        let path = std::path::absolute(self.path()).ok()?;
+        if path == Path::new(PACKAGED) {
+            Some(PACKAGED_DATA.into())
+        } else {
+            path.parent().map(Into::into)
+        }
     }
 
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {

@@ -1,14 +1,15 @@
 //! `weirlog status`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 
-use super::socket::Socket;
+use super::socket::{PACKAGED_DATA, Socket};
 use super::text::Escaped;
 use crate::broker::DiskState;
-use crate::node::admin::Request;
+use crate::node::admin::{Request, SOCKET_NAME};
 use crate::node::status::{
     CleanerStatus, Diagnosis, DiskStatus, DoorStatus, GroupStatus, Sample, Scope, Status,
     TransactionStatus,
@@ -27,9 +28,21 @@ pub struct Args {
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
+    /// Pack status, history, config and the doctor's report into a .tar.gz, without secrets or records
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    bundle: Option<Option<PathBuf>>,
+    /// Ask the broker of this directory, or read its history there if none runs
+    #[arg(long, value_name = "DIR", requires = "bundle")]
+    data_dir: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    if let Some(path) = args.bundle {
+        // The package's broker has its socket elsewhere.
+        let dir = args.data_dir.as_ref().filter(|dir| **dir != *PACKAGED_DATA);
+        let socket = args.socket.socket.or(dir.map(|dir| dir.join(SOCKET_NAME)));
+        return super::bundle::write(path, &Socket { socket }, args.data_dir.as_deref());
+    }
     let scope =
         if args.json { Scope::everything() } else { Scope { groups: true, ..Scope::default() } };
     let status: Status = args.socket.ask(&Request::Status { scope })?;

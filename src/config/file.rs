@@ -9,7 +9,7 @@ use bytesize::{GIB, KIB, MIB, PIB, TIB};
 use super::document::{self, Problem, Table, Value};
 use super::{
     Config, ConfigError, Groups, IoChoice, Limits, LogLevel, Overrides, Profile, SHARDS, Security,
-    Storage, TopicDefaults, Transactions, address, listener, quoted,
+    Storage, TopicDefaults, Transactions, listener, quoted, watching,
 };
 
 pub const LOG_LEVELS: &[(&str, LogLevel)] =
@@ -56,13 +56,10 @@ fn read_config(text: &str, home: &Path, overrides: &Overrides) -> Result<Config,
         read_topic_defaults(&table, &config.limits, &mut config.topic_defaults)?;
     }
     if let Some(value) = root.get("metrics") {
-        value.table("metrics")?.set("address", &mut config.metrics_address, |value| {
-            let address = value.read(address::listen)?;
-            let refusal = || {
-                value.problem("metrics have no authentication, so they are served only on loopback")
-            };
-            address.ip().is_loopback().then_some(Some(address)).ok_or_else(refusal)
-        })?;
+        config.metrics = watching::read_metrics(value, home)?;
+    }
+    if let Some(value) = root.get("status") {
+        watching::read_status(value, &mut config)?;
     }
     if let Some(value) = root.get("compaction") {
         value.table("compaction")?.set("io_rate", &mut config.compaction_rate, |value| {

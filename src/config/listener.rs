@@ -187,7 +187,11 @@ fn read_one(
     Ok(listener)
 }
 
-fn read_protection(table: &Table<'_>, home: &Path, listener: &mut Listener) -> Result<(), Problem> {
+pub(super) fn read_protection(
+    table: &Table<'_>,
+    home: &Path,
+    listener: &mut Listener,
+) -> Result<(), Problem> {
     let files = [
         ("tls_cert", &mut listener.tls_cert),
         ("tls_key", &mut listener.tls_key),

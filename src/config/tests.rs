@@ -10,6 +10,16 @@ log_level = "warn"
 
 [metrics]
 address = "localhost:9464"
+allow_anonymous = true
+tls_cert = "/c"
+tls_key = "/k"
+tls_client_ca = "/a"
+sasl = "plain"
+
+[status]
+site = "plant 7"
+topic = "health"
+interval = "10s"
 
 [storage]
 write_size = "1MiB"
@@ -66,6 +76,7 @@ name = "central"
 bootstrap = "localhost:19092"
 topics = ["a*"]
 priority = ["ab"]
+status = false
 prefix = "site."
 delivery = "at_least_once"
 rate = "1MiB"
@@ -175,6 +186,8 @@ fn every_key_is_read_however_the_file_was_saved() {
             rate: Some(1 << 20),
             linger: Duration::from_mins(1),
             compression: crate::record::Codec::Zstd,
+            sends_status: false,
+            status_topic: None,
             link: Link {
                 exactly_once: false,
                 timeout: Duration::from_secs(5),
@@ -194,7 +207,20 @@ fn every_key_is_read_however_the_file_was_saved() {
         profile: Profile::Throughput,
         shards: Some(3),
         log_level: LogLevel::Warn,
-        metrics_address: Some("127.0.0.1:9464".parse().unwrap()),
+        metrics: Some(Listener {
+            protocol: Protocol::Http,
+            allow_anonymous: true,
+            tls_cert: Some("/c".into()),
+            tls_key: Some("/k".into()),
+            tls_client_ca: Some("/a".into()),
+            sasl: vec![Mechanism::Plain],
+            ..Listener::on("127.0.0.1:9464".parse().unwrap())
+        }),
+        status: StatusTopic {
+            site: Some("plant 7".into()),
+            topic: "health".into(),
+            interval: Duration::from_secs(10),
+        },
         storage: Storage {
             witness: Some("/var/lib/w".into()),
             stall_timeout: Duration::from_secs(2),
@@ -382,7 +408,8 @@ fn flags_win_over_the_file_and_are_checked_like_it() {
     let flags = Overrides { data_dirs: vec!["d".into()], shards: Some(2), ..listen("LocalHost:0") };
     let config = load_with(FULL, &flags).unwrap();
     assert_eq!((config.shards, config.storage.dirs), (Some(2), flags.data_dirs));
-    assert_eq!(config.listeners, [Listener::on("127.0.0.1:0".parse().unwrap())]);
+    let door = load_with(FULL, &Overrides::default()).unwrap().listeners.pop().unwrap();
+    assert_eq!(config.listeners, [Listener::on("127.0.0.1:0".parse().unwrap()), door]);
 
     for (flags, expected) in [
         (listen("0.0.0.0:9092"), "add --allow-anonymous"),

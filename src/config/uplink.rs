@@ -38,6 +38,9 @@ pub struct Uplink {
     pub linger: Duration,
     /// With [`Codec::None`], batches keep their producers' codecs.
     pub compression: Codec,
+    pub sends_status: bool,
+    /// If it does, and reports are written.
+    pub status_topic: Option<String>,
     pub link: Link,
 }
 
@@ -81,6 +84,8 @@ impl Uplink {
             rate: None,
             linger: Duration::from_millis(200),
             compression: Codec::None,
+            sends_status: true,
+            status_topic: None,
             link,
         }
     }
@@ -96,12 +101,17 @@ impl Uplink {
     }
 
     pub fn forwards(&self, topic: &str) -> bool {
-        self.topics.iter().any(|pattern| matches(pattern, topic))
+        self.is_status(topic) || self.topics.iter().any(|pattern| matches(pattern, topic))
     }
 
     /// The lowest goes first.
     pub fn rank(&self, topic: &str) -> usize {
-        self.priority.iter().take_while(|pattern| !matches(pattern, topic)).count()
+        let ahead = self.priority.iter().take_while(|pattern| !matches(pattern, topic)).count();
+        if self.is_status(topic) { 0 } else { 1 + ahead }
+    }
+
+    pub fn is_status(&self, topic: &str) -> bool {
+        self.status_topic.as_deref() == Some(topic)
     }
 }
 
@@ -151,6 +161,7 @@ fn read(entry: Value<'_>, home: &Path) -> Result<Uplink, Problem> {
         value.duration(Duration::ZERO..=Duration::from_hours(24))
     })?;
     table.set("compression", &mut uplink.compression, |value| value.choice(CODECS))?;
+    table.set("status", &mut uplink.sends_status, Value::flag)?;
     let link = &mut uplink.link;
     table.set("prefix", &mut link.prefix, |value| value.read(prefix))?;
     table.set("delivery", &mut link.exactly_once, |value| value.choice(DELIVERIES))?;

@@ -12,6 +12,7 @@ use crate::disk::{File, FileSystem, Open};
 use crate::log::fuzz::{self as log, reseal};
 use crate::log::journal::fuzz as journal;
 use crate::log::{DiskId, DiskSet, LogId, LogState, Seats};
+use crate::node::history::{Point, ring};
 use crate::placement::{Member, Membership, Roster, RosterFile};
 use crate::record::Codec;
 
@@ -20,6 +21,7 @@ pub const STORAGE: Target = Target(&[
     Parser { parse: log::log_state, seeds: || log::log_state_seeds(&batch(Codec::None)) },
     Parser { parse: manifest, seeds: manifest_seeds },
     Parser { parse: roster, seeds: roster_seeds },
+    Parser { parse: history, seeds: || vec![ring::seal(&Point::default()).into()] },
     Parser { parse: journal::file_header, seeds: journal::file_header_seeds },
     Parser { parse: journal::rounds, seeds: journal::round_seeds },
     Parser { parse: log::index, seeds: log::index_seeds },
@@ -41,6 +43,13 @@ fn disk_with(name: &str, bytes: Vec<u8>) -> (Arc<SimulatedDisk>, Arc<dyn File>) 
     let file = disk.open(Path::new(name), Open::Create).expect("the disk works");
     file.write_at(&[bytes.into()], 0).expect("the disk works");
     (disk, file)
+}
+
+/// An accepted point can be stored again.
+fn history(bytes: &[u8]) -> bool {
+    let points = ring::points_in(&reseal(bytes));
+    assert!(points.iter().all(|point| ring::seal(point).len() <= ring::SLOT_BYTES));
+    !points.is_empty()
 }
 
 fn segment(bytes: &[u8]) -> bool {

@@ -57,7 +57,8 @@ fn plans(config: &Config) -> Vec<Plan> {
         index,
         ..plan(listener.address)
     });
-    listeners.chain(config.metrics_address.map(plan)).collect()
+    let index = config.listeners.len();
+    listeners.chain(config.metrics.iter().map(|one| Plan { index, ..plan(one.address) })).collect()
 }
 
 pub struct Bound {
@@ -65,7 +66,6 @@ pub struct Bound {
     address: SocketAddr,
     socket: TcpListener,
     udp: Option<UdpSocket>,
-    /// The metrics endpoint has no use for its own.
     entrance: Entrances,
 }
 
@@ -80,11 +80,11 @@ struct Door {
 #[derive(Default)]
 pub struct Doors {
     open: RefCell<Vec<Door>>,
-    places: Places,
+    pub(super) places: Places,
 }
 
 pub fn bind_all(config: &Config) -> Result<Vec<Bound>, NodeError> {
-    let entrances = entrances(&config.listeners)?;
+    let entrances = entrances(config)?;
     bind(plans(config).into_iter().map(|plan| (plan, swappable(&entrances[plan.index]))))
 }
 
@@ -93,14 +93,14 @@ fn swappable(entrance: &Arc<Entrance>) -> Entrances {
 }
 
 /// It reads the listeners' certificates, and blocks.
-fn entrances(listeners: &[Listener]) -> Result<Vec<Arc<Entrance>>, NodeError> {
+fn entrances(config: &Config) -> Result<Vec<Arc<Entrance>>, NodeError> {
     let entrance = |listener: &Listener| {
         Ok(Arc::new(Entrance {
             listener: listener.clone(),
             credentials: Credentials::load(listener, None)?,
         }))
     };
-    listeners.iter().map(entrance).collect()
+    config.listeners.iter().chain(&config.metrics).map(entrance).collect()
 }
 
 fn bind(plans: impl IntoIterator<Item = (Plan, Entrances)>) -> Result<Vec<Bound>, NodeError> {
@@ -158,9 +158,7 @@ impl Doors {
     /// Those of the listeners that have TLS.
     pub(super) fn secured(&self) -> Vec<Entrances> {
         let doors = self.open.borrow();
-        let is_secured = |door: &&Door| {
-            door.plan.protocol.is_some() && door.entrance.load().credentials.is_some()
-        };
+        let is_secured = |door: &&Door| door.entrance.load().credentials.is_some();
         doors.iter().filter(is_secured).map(|door| door.entrance.clone()).collect()
     }
 
@@ -201,8 +199,8 @@ impl Doors {
 
     /// Opens and closes sockets to match `config`. After an error all are as they were.
     pub(super) async fn open(&self, node: &Rc<Node>, config: &Config) -> Result<(), NodeError> {
-        let listeners = config.listeners.clone();
-        let entrances = spawn_blocking(move || entrances(&listeners))
+        let wanted = config.clone();
+        let entrances = spawn_blocking(move || entrances(&wanted))
             .await
             .map_err(|error| NodeError::Host(error.into()))??;
         let (mut added, mut removed, mut kept) = (plans(config), Vec::new(), Vec::new());
@@ -270,7 +268,7 @@ async fn accept(node: Rc<Node>, plan: Plan, socket: TcpListener, entrance: Entra
     for shard in (0..node.shared.shard_count() as u16).cycle() {
         let handed = match socket.accept().await {
             Ok((stream, _)) if plan.protocol.is_none() => {
-                metrics::serve(&node, stream);
+                metrics::serve(&node, stream, &entrance);
                 Ok(())
             }
             Ok((stream, peer)) => hand_over(&node, entrance.clone(), stream, peer, shard).await,

@@ -5,12 +5,14 @@ pub mod access;
 pub mod admin;
 pub mod advisor;
 pub mod backups;
+mod bulletin;
 mod certificates;
 pub mod compactions;
 mod datagrams;
 mod desk;
 mod directories;
 pub mod disks;
+pub mod history;
 mod host;
 mod listen;
 mod logging;
@@ -47,7 +49,7 @@ use start::Start;
 
 pub use logging::journal_priority;
 pub use reload::Change;
-pub use settings::Source;
+pub use settings::{LAST_APPLIED, Source};
 
 /// How long a stop waits for the disk. What was acknowledged is safe either way.
 const STOP_TIME_MAX: Duration = Duration::from_secs(60);
@@ -96,6 +98,7 @@ struct Node {
     started: Instant,
     doors: listen::Doors,
     monitor: status::Monitor,
+    history: history::History,
     compactions: compactions::Jobs,
     backups: backups::Leases,
     uplinks: crate::uplink::Uplinks,
@@ -147,6 +150,8 @@ async fn serve(
     let mut tasks = JoinSet::new();
     tasks.spawn_local(node.clone().serve_desk(desk));
     tasks.spawn_local(node.clone().watch(ticks));
+    tasks.spawn_local(node.clone().read_history());
+    tasks.spawn_local(node.clone().issue_bulletins());
     tasks.spawn_local(node.clone().follow_certificates());
     tasks.spawn_local(node.clone().reload_on_hangup(hangup));
     match watch {
@@ -164,7 +169,7 @@ async fn serve(
     systemd::stopping();
     tasks.shutdown().await;
     node.doors.close_all().await;
-    node.uplinks.stop().await;
+    tokio::join!(node.uplinks.stop(), node.close_history());
     tokio::select! {
         stopped = node.stop(shards) => stopped,
         () = either(&mut stop_signals) => Err(NodeError::Unclean("asked twice to stop".into())),

@@ -10,7 +10,7 @@ use crate::config::{Config, Loaded, Overrides, keys};
 use crate::stats::wall_clock_ms;
 
 /// In the first data directory that is in use, unless a fallback is named.
-const LAST_APPLIED: &str = "last-applied.toml";
+pub const LAST_APPLIED: &str = "last-applied.toml";
 
 /// What `weirlog serve` was told.
 #[derive(Clone, Default)]

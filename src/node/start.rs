@@ -138,6 +138,7 @@ impl<'a> Start<'a> {
         let shards = Shards::start(seeds, &cores, choice, &shared.stats[0])?;
         let node = Rc::new(Node {
             monitor: status::Monitor::new(&shared, self.directories.clone(), &shards.threads),
+            history: Default::default(),
             shared,
             uses_uring: shards.use_uring,
             uring_refusal: shards.uring_refusal.clone(),

@@ -10,7 +10,7 @@ const KEPT_MAX: usize = 64;
 const LOGGED_PER_SECOND_MAX: u32 = 20;
 const MESSAGE_CHARS_MAX: usize = 600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
     /// Synced data does not read back as it was written.
@@ -47,7 +47,7 @@ pub enum EventKind {
     Node,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub kind: EventKind,
     /// Holds no control characters.

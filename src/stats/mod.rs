@@ -5,6 +5,7 @@ mod doors;
 mod events;
 mod latency;
 mod pace;
+mod sharing;
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -20,6 +21,7 @@ pub use doors::{DoorCounter, DoorCounters};
 pub use events::{Event, EventKind, Urgency};
 pub use latency::{Latency, LatencySummary, Times};
 pub use pace::Pace;
+pub use sharing::without_quotations;
 
 /// One more than the highest API key in Kafka's protocol, with room to grow.
 const API_KEYS: usize = 128;
@@ -60,6 +62,7 @@ pub struct Stats {
     /// From the start of a journal write until it is durable.
     pub sync_latency: Latency,
     events: Mutex<events::History>,
+    reported: AtomicU64,
     log: Option<SyncSender<Event>>,
 }
 
@@ -73,6 +76,7 @@ impl Stats {
             errors: std::array::from_fn(|_| AtomicU64::new(0)),
             sync_latency: Latency::default(),
             events: Mutex::default(),
+            reported: AtomicU64::new(0),
             log,
         }
     }
@@ -103,9 +107,15 @@ impl Stats {
 
     pub fn report(&self, kind: EventKind, message: impl Display) {
         let to_log = self.events.lock().record(kind, &message.to_string(), wall_clock_ms());
+        self.reported.fetch_add(1, Relaxed);
         if let (Some(event), Some(log)) = (to_log, &self.log) {
             let _ = log.try_send(event);
         }
+    }
+
+    /// How many events there have been, repeats included.
+    pub fn reported(&self) -> u64 {
+        self.reported.load(Relaxed)
     }
 
     pub fn events(&self) -> Vec<Event> {

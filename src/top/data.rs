@@ -1,11 +1,13 @@
 //! What the broker has said: its latest status, and the history that the answers add up to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::tail::{Record, Target};
+use crate::node::history::Point;
 use crate::node::status::{Choice, Sample, Scope, Status};
 use crate::stats::{Event, EventKind};
 
@@ -17,6 +19,7 @@ pub const RECORDS_KEPT: usize = 500;
 pub enum Update {
     Status(Scope, Box<Status>),
     Lost(String),
+    Week(Result<Vec<Point>, String>),
     Records(Target, Result<Vec<Record>, String>),
 }
 
@@ -30,6 +33,8 @@ pub struct Data {
     pub history: Vec<Sample>,
     pub events: Vec<Event>,
     pub records: Option<Records>,
+    /// Oldest first. `None` until it has been asked for.
+    pub week: Option<Result<Arc<[Point]>, String>>,
     zone: TimeZone,
 }
 
@@ -44,7 +49,15 @@ pub struct Records {
 impl Data {
     pub fn new(zone: TimeZone) -> Data {
         let (history, events) = (Vec::new(), Vec::new());
-        Data { status: Status::default(), scope: None, history, events, records: None, zone }
+        let (scope, records, week) = (None, None, None);
+        Data { status: Status::default(), scope, history, events, records, week, zone }
+    }
+
+    /// What is known stays while the broker is away.
+    pub fn take_week(&mut self, answer: Result<Vec<Point>, String>) {
+        if answer.is_ok() || !matches!(self.week, Some(Ok(_))) {
+            self.week = Some(answer.map(Into::into));
+        }
     }
 
     pub fn take_status(&mut self, scope: Scope, mut status: Status) {

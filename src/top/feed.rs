@@ -14,6 +14,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// A long answer costs the broker more, so it is asked for less often.
 const PERIOD_PER_ROW: Duration = Duration::from_micros(300);
 const PERIOD_MAX: Duration = Duration::from_secs(3);
+const WEEK_PERIOD: Duration = Duration::from_secs(20);
 /// A held key must not flood the broker.
 const REST: Duration = Duration::from_millis(50);
 
@@ -45,6 +46,24 @@ pub fn start(
                 Ok(next) => scope = scopes.try_iter().last().unwrap_or(next),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    })?;
+    Ok(sender)
+}
+
+/// Asks for the week now and then. Dropping the result ends the thread.
+pub fn start_week(socket: PathBuf, outbox: SyncSender<Message>) -> io::Result<Sender<()>> {
+    let (sender, ending) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        loop {
+            let answer = admin::ask(&socket, &Request::History);
+            let answer = answer.unwrap_or_else(|error| Err(error.kind().to_string()));
+            let pause = if answer.is_ok() { WEEK_PERIOD } else { PERIOD };
+            if outbox.send(Message::Update(Update::Week(answer))).is_err()
+                || ending.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected)
+            {
+                return;
             }
         }
     })?;

@@ -19,8 +19,9 @@ pub enum Unit {
     Seconds,
     /// Seconds, with a sign.
     Skew,
-    /// These two take milliseconds since 1970.
+    /// These three take milliseconds since 1970.
     Clock,
+    Minute,
     Date,
 }
 
@@ -42,6 +43,7 @@ impl Unit {
                 format!("{}{}", if value < 0.0 { '-' } else { '+' }, duration(value.abs()))
             }
             Unit::Clock => time(value, "%H:%M:%S"),
+            Unit::Minute => time(value, "%Y-%m-%d %H:%M"),
             Unit::Date => time(value, "%Y-%m-%d %H:%M:%S"),
         }
     }

@@ -46,8 +46,8 @@ pub fn run(socket: PathBuf, door: &Door) -> io::Result<()> {
     let mut app = App::new(Data::new(TimeZone::system()), screen.size()?);
     let (outbox, inbox) = mpsc::sync_channel(MESSAGES_MAX);
     let mut scope = app.scope();
-    let feed = feed::start(socket, scope.clone(), outbox.clone())?;
-    let mut tail = None::<tail::Tail>;
+    let feed = feed::start(socket.clone(), scope.clone(), outbox.clone())?;
+    let (mut tail, mut week) = (None::<tail::Tail>, None);
     let keys = outbox.clone();
     std::thread::Builder::new()
         .spawn(move || while keys.send(Message::Input(event::read())).is_ok() {})?;
@@ -80,6 +80,10 @@ pub fn run(socket: PathBuf, door: &Door) -> io::Result<()> {
         if source.as_ref() != tail.as_ref().map(|tail| &tail.source) {
             tail =
                 source.map(|source| tail::Tail::start(source, door, outbox.clone())).transpose()?;
+        }
+        if app.shows_week() != week.is_some() {
+            let start = || feed::start_week(socket.clone(), outbox.clone());
+            week = app.shows_week().then(start).transpose()?;
         }
         screen.draw(|buffer| views::draw(&mut app, look, buffer))?;
     }

@@ -15,6 +15,8 @@ use crate::node::status::{Choice, Scope};
 const STALE_AFTER_S: u64 = 6;
 const FILTER_BYTES_MAX: usize = 100;
 const PANES_MAX: usize = 3;
+/// Six hours of the history.
+const LEAP_ROWS: isize = 72;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Page {
@@ -26,6 +28,7 @@ pub enum Page {
     Clients,
     Events,
     Advice,
+    History,
     Topic(String),
     Records(Target),
     Group(String),
@@ -183,10 +186,15 @@ impl App {
         Source::new(&self.figures.live.status, target.clone())
     }
 
+    pub fn shows_week(&self) -> bool {
+        self.place.view().page == Page::History
+    }
+
     /// Whether `data` has what the open page shows.
     pub fn is_served_by(&self, data: &Data) -> bool {
         match &self.place.view().page {
             Page::Records(target) => data.records_of(target).is_some(),
+            Page::History => data.week.is_some(),
             _ => data.covers(&self.scope()),
         }
     }
@@ -197,6 +205,7 @@ impl App {
                 self.figures.live.take_status(scope, *status);
                 self.figures.lost = None;
             }
+            Update::Week(answer) => self.figures.live.take_week(answer),
             Update::Lost(cause) => self.figures.lost = Some(cause),
             Update::Records(target, round) => {
                 if matches!(&self.place.view().page, Page::Records(open) if *open == target) {
@@ -269,6 +278,8 @@ impl App {
             KeyCode::Tab => self.place.tab = (self.place.tab + 1) % TABS.len(),
             KeyCode::BackTab => self.place.tab = (self.place.tab + TABS.len() - 1) % TABS.len(),
             KeyCode::Char('f' | ' ') => *frozen = frozen.is_none().then(|| live.clone()),
+            KeyCode::Char('w') if self.place.view().page == Page::History => self.place.back(),
+            KeyCode::Char('w') => self.place.open(Page::History),
             KeyCode::Char('z') => self.is_zoomed_out ^= true,
             KeyCode::Esc | KeyCode::Backspace => self.place.back(),
             KeyCode::Char('o') => {
@@ -336,6 +347,8 @@ fn distance(code: KeyCode, page_rows: usize) -> Option<isize> {
     match code {
         KeyCode::Char('j') | KeyCode::Down => Some(1),
         KeyCode::Char('k') | KeyCode::Up => Some(-1),
+        KeyCode::Char('[') => Some(LEAP_ROWS),
+        KeyCode::Char(']') => Some(-LEAP_ROWS),
         KeyCode::PageDown => Some(page),
         KeyCode::PageUp => Some(-page),
         KeyCode::Char('G') | KeyCode::End => Some(isize::MAX),

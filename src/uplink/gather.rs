@@ -144,7 +144,9 @@ impl Forwarder<'_> {
         let reached = packed.end.map_or(offset, |end| end.offset);
         load.has_more = reached < fetched.bounds.stable_offset;
         let Some(Place { check, .. }) = packed.end else { return Ok(false) };
-        if let Some(expected) = load.mark.or(lane.mark) {
+        // Old status reports make way for new ones.
+        let is_status = self.uplink.is_status(&route.name);
+        if let Some(expected) = load.mark.or(lane.mark).filter(|_| !is_status) {
             self.tell_of_jump(
                 &format!("{}-{}", route.name, log.partition),
                 expected.offset,

@@ -61,7 +61,12 @@ impl Endpoint {
     }
 }
 
-fn commit_request(group: &str, topic: &Topic, partition: i32, offset: i64) -> OffsetCommitRequest {
+pub fn commit_request(
+    group: &str,
+    topic: &Topic,
+    partition: i32,
+    offset: i64,
+) -> OffsetCommitRequest {
     let partition = OffsetCommitRequestPartition::default()
         .with_partition_index(partition)
         .with_committed_offset(offset);

@@ -4,6 +4,7 @@
 //! is refused before its body is read.
 
 pub(super) mod body;
+mod guest;
 pub(crate) mod gzip;
 pub(crate) mod head;
 pub(crate) mod lines;
@@ -34,6 +35,8 @@ use body::Unread;
 use login::Logins;
 use reply::{Failure, Reply};
 use vigil::Vigil;
+
+pub use guest::serve_guest;
 
 /// For a request's line and headers, and what is read of a body at once.
 const BUFFER_BYTES_MAX: usize = 16 << 10;

@@ -3,6 +3,7 @@
 mod doors;
 mod exposition;
 mod figures;
+mod guarded;
 mod uplinks;
 
 use std::convert::Infallible;
@@ -25,6 +26,7 @@ use tokio::time::timeout;
 use super::Node;
 use super::status::{Layout, Scope};
 use crate::broker::{Broker, DiskState, all_logs};
+use crate::door::Entrances;
 use crate::log::{DiskId, DiskSet};
 use crate::stats::{EventKind, Times};
 use crate::wire::api::SERVED;
@@ -40,7 +42,11 @@ const SHARD_PATIENCE: Duration = Duration::from_secs(2);
 static PLACES: Semaphore = Semaphore::const_new(CONNECTIONS_MAX);
 
 /// Takes over a connection to the metrics address, for one request.
-pub(super) fn serve(node: &Rc<Node>, stream: TcpStream) {
+pub(super) fn serve(node: &Rc<Node>, stream: TcpStream, entrance: &Entrances) {
+    if entrance.load().credentials.is_some() || entrance.load().listener.authenticates() {
+        tokio::task::spawn_local(guarded::serve(node.clone(), stream, entrance.clone()));
+        return;
+    }
     let Ok(place) = PLACES.try_acquire() else {
         let message = format!("a metrics client was refused, as {CONNECTIONS_MAX} are connected");
         return node.shared.stats[0].report(EventKind::Refused, message);

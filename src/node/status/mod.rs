@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use super::directories::Directories;
@@ -53,6 +53,7 @@ pub(super) struct Monitor {
     next_survey: Mutex<Instant>,
     /// An operator has changed something, and should not have to wait to see it.
     is_outdated: Cell<bool>,
+    pub outdated: Notify,
 }
 
 impl Monitor {
@@ -65,11 +66,13 @@ impl Monitor {
             maps: Cell::new(kernel::maps()),
             next_survey: Mutex::new(Instant::now()),
             is_outdated: Cell::new(false),
+            outdated: Notify::new(),
         }
     }
 
     pub fn outdate(&self) {
         self.is_outdated.set(true);
+        self.outdated.notify_one();
     }
 
     pub fn surveyed(&self) -> Ref<'_, Survey> {
@@ -88,6 +91,7 @@ impl Node {
                 &survey.totals,
                 self.monitor.maps.get().0,
             );
+            self.record_second();
             // Datagrams come without a connection.
             let activity =
                 Some(self.total(Counter::ConnectionsOpened) + self.total(Counter::RecordsIn));
@@ -167,12 +171,23 @@ impl Node {
 
     pub(super) async fn status(self: &Rc<Self>, scope: &Scope) -> Status {
         tokio::join!(self.refresh_survey(), self.shared.measure_disks());
+        self.advised(scope)
+    }
+
+    /// As of the last survey.
+    pub(super) fn advised(&self, scope: &Scope) -> Status {
         let mut status = self.status_now(scope);
         status.advice =
             advisor::of_host(&status, &self.monitor.readings.borrow().history, &self.events());
         status.advice.extend(self.monitor.advice.borrow().iter().cloned());
         status.advice.sort_by_key(|advice| advice.severity);
         status
+    }
+
+    pub(super) fn note_second_in(&self, point: &mut super::history::Point) {
+        if let Some(sample) = self.monitor.readings.borrow().history.back() {
+            point.note_second(sample, &self.disks_now(None), &self.monitor.uplinks.borrow());
+        }
     }
 
     /// Without `reports`, those of the last survey are used.
@@ -185,7 +200,7 @@ impl Node {
         self.shared.stats.iter().map(|shard| shard.get(counter)).sum()
     }
 
-    fn events(&self) -> Vec<crate::stats::Event> {
+    pub(super) fn events(&self) -> Vec<crate::stats::Event> {
         let mut events: Vec<_> =
             self.shared.stats.iter().flat_map(|shard| shard.events()).collect();
         // Several shards may have seen the same.

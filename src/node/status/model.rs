@@ -470,3 +470,13 @@ pub struct Advice {
     /// The setting to change, or what else to do.
     pub remedy: String,
 }
+
+impl Advice {
+    /// What may leave the machine.
+    pub fn shareable_evidence(&self) -> String {
+        match &*self.code {
+            "messages_lost" => crate::stats::without_quotations(&self.evidence).into(),
+            _ => self.evidence.clone(),
+        }
+    }
+}

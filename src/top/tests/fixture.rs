@@ -320,6 +320,10 @@ impl Rig {
         status.partitions.retain(|partition| scope.partitions_of.includes(&partition.topic));
         status.group_details.retain(|group| scope.details_of.includes(&group.listing.id));
         self.app.update(Update::Status(scope, Box::new(status)));
+        if self.app.shows_week() && self.app.figures.shown().week.is_none() {
+            let mark = self.broker.config.error.as_deref().unwrap_or_default();
+            self.app.update(Update::Week(Ok(super::week::points(mark))));
+        }
         if let Some(source) = self.app.source() {
             let value = Excerpt::new(&self.value, usize::MAX);
             let record = |offset| Record {

@@ -6,6 +6,7 @@ mod fixture;
 mod history;
 mod security;
 mod uplinks;
+mod week;
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -24,7 +25,7 @@ use crate::node::status::{Choice, CleanerStatus, Diagnosis, Scope, Status, Trans
 use fixture::{Rig, partition, status};
 
 /// Every page, and the keys that lead to it.
-const PAGES: [(&str, &str); 17] = [
+const PAGES: [(&str, &str); 18] = [
     ("overview", "1"),
     ("disks", "2"),
     ("shards", "3"),
@@ -41,6 +42,7 @@ const PAGES: [(&str, &str); 17] = [
     ("clients", "6"),
     ("events", "7"),
     ("advice", "8"),
+    ("week", "w"),
     ("help", "?"),
 ];
 
@@ -234,7 +236,7 @@ fn the_linux_console_gets_only_what_its_font_has() {
 #[test]
 fn any_keys_at_any_size_leave_a_screen() {
     let mut random = fastrand::Rng::with_seed(5);
-    let keys: Vec<char> = "12345678455\n\n\n\n\t\x1b→⇟jkgGsSrozf/?".chars().collect();
+    let keys: Vec<char> = "12345678455\n\n\n\n\t\x1b→⇟jkgGsSrozfw[]/?".chars().collect();
     let mut sizes = vec![(0, 0), (1, 1), (39, 200), (40, 10), (1000, 10), (500, 200)];
     sizes.extend((0..60).map(|_| (random.u16(38..140), random.u16(9..45))));
     for (round, (width, height)) in sizes.into_iter().enumerate() {

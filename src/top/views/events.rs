@@ -9,7 +9,7 @@ use crate::stats::{Event, EventKind, Urgency};
 use crate::top::data::Data;
 use crate::top::format::{Unit::*, short_member};
 use crate::top::look::*;
-use crate::top::table::{Builder, Table, number, text};
+use crate::top::table::{Builder, Cell, Table, number, text};
 
 pub fn severity(severity: Severity) -> (&'static str, Style) {
     match severity {
@@ -38,13 +38,17 @@ fn by_time<'a>(
         })
 }
 
+pub fn level(event: &Event) -> Cell<'_> {
+    match event.kind.urgency() {
+        Urgency::Error => text("ERROR").styled(BAD),
+        Urgency::Warn => text("WARN").styled(WARN),
+        Urgency::Info => text("info").styled(FAINT),
+    }
+}
+
 pub fn events(data: &Data) -> Table<'_> {
     by_time(data, "Events", |_| true)
-        .left("LEVEL", 6, |event| match event.kind.urgency() {
-            Urgency::Error => text("ERROR").styled(BAD),
-            Urgency::Warn => text("WARN").styled(WARN),
-            Urgency::Info => text("info").styled(FAINT),
-        })
+        .left("LEVEL", 6, level)
         .left("KIND", 9, |event| text(format!("{:?}", event.kind)).styled(ACCENT))
         .optional()
         .left("MESSAGE", 44, |event| {

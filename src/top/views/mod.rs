@@ -14,6 +14,7 @@ mod shards;
 mod topics;
 mod transactions;
 mod uplinks;
+mod week;
 
 use ratatui::prelude::*;
 
@@ -55,6 +56,7 @@ pub fn tables<'a>(page: &Page, data: &'a Data) -> Vec<Table<'a>> {
         Page::Member(id, member) => vec![group::partitions(data, id, Some(member))],
         Page::Clients => vec![clients::connections(data), events::refusals(data)],
         Page::Events => vec![events::events(data)],
+        Page::History => week::tables(data),
         Page::Advice => vec![events::advice(data)],
     }
 }
@@ -122,6 +124,7 @@ impl Canvas<'_> {
                 let shard = view.tables[0].arrange(&tables[0]).selected().unwrap_or(0);
                 shards::draw_load(self, shard, usual);
             }
+            Page::History => week::draw_charts(self, view, tables, usual),
             Page::Group(id) => group::draw_summary(self, id),
             // On a low screen, a long list has more use for the room.
             _ if height < 2 * CHARTED_HEIGHT_MIN

@@ -18,6 +18,10 @@ pub struct Card {
     unit: Unit,
     /// Oldest first.
     series: Vec<f64>,
+    /// From one value to the next.
+    step_s: u32,
+    /// Which of two values stays when they are merged.
+    worse: fn(f64, f64) -> f64,
     /// The chart reaches at least this high.
     ceiling: f64,
     headline: Line<'static>,
@@ -29,7 +33,16 @@ impl Card {
     pub fn new(title: impl Into<String>, colour: Color, unit: Unit, series: Vec<f64>) -> Card {
         let latest = series.last().map_or("-".into(), |&value| unit.show(value));
         let (title, headline) = (title.into(), Span::styled(latest, STRONG).into());
-        Card { title, colour, unit, series, ceiling: 0.0, headline, note: String::new() }
+        let (step_s, worse, note) = (1, f64::max, String::new());
+        Card { title, colour, unit, series, step_s, worse, ceiling: 0.0, headline, note }
+    }
+
+    pub fn every(self, step_s: u32) -> Card {
+        Card { step_s, ..self }
+    }
+
+    pub fn showing_lows(self) -> Card {
+        Card { worse: f64::min, ..self }
     }
 
     pub fn headline(self, text: String, style: Style) -> Card {
@@ -48,10 +61,11 @@ impl Card {
         let mut inside = area.inner(Margin::new(1, 1));
         let slots = usize::from(inside.width).max(1) * 2;
         let merged = if is_zoomed_out { self.series.len().div_ceil(slots).max(1) } else { 1 };
-        let values = peaks(&self.series, merged, slots);
+        let values = peaks(&self.series, merged, slots, self.worse);
         let peak = values.iter().copied().fold(0.0, f64::max);
 
-        let span = format!(" {} ", Unit::Seconds.show((slots * merged) as f64));
+        let span =
+            format!(" {} ", Unit::Seconds.show((slots * merged) as f64 * f64::from(self.step_s)));
         let top = format!(" max {} ", self.unit.show(peak));
         let mut block = panel(&self.title);
         if width(&span) + width(&top) <= usize::from(inside.width) {
@@ -85,10 +99,10 @@ pub fn draw_cards(cards: Vec<Card>, is_zoomed_out: bool, area: Rect, buffer: &mu
     }
 }
 
-/// The highest of each `merged` values, for the last `slots` of those. A spike is never averaged away.
-fn peaks(series: &[f64], merged: usize, slots: usize) -> Vec<f64> {
-    let highest = |run: &[f64]| run.iter().copied().fold(0.0, f64::max);
-    series.rchunks(merged).take(slots).rev().map(highest).collect()
+/// The worst of each `merged` values, for the last `slots` of those. A spike is never averaged away.
+fn peaks(series: &[f64], merged: usize, slots: usize, worse: fn(f64, f64) -> f64) -> Vec<f64> {
+    let worst = |run: &[f64]| run.iter().copied().reduce(worse).unwrap_or(0.0).max(0.0);
+    series.rchunks(merged).take(slots).rev().map(worst).collect()
 }
 
 /// A filled chart with two values in each column and the latest at the right.
@@ -120,7 +134,7 @@ fn plot(values: &[f64], ceiling: f64, colour: Color, area: Rect, buffer: &mut Bu
 pub fn sparkline(series: &[i64], columns: usize) -> String {
     const BARS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
     let series: Vec<f64> = series.iter().map(|&value| value as f64).collect();
-    let values = peaks(&series, series.len().div_ceil(columns.max(1)).max(1), columns);
+    let values = peaks(&series, series.len().div_ceil(columns.max(1)).max(1), columns, f64::max);
     let peak = values.iter().copied().fold(1.0, f64::max);
     let bars: String =
         values.iter().map(|value| BARS[(value / peak * 6.0).round() as usize]).collect();

@@ -2,6 +2,7 @@
 
 mod commands;
 mod connections;
+mod endpoint;
 mod secrets;
 
 use std::fs;

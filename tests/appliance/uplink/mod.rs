@@ -5,6 +5,7 @@ mod positions;
 mod records;
 mod restored;
 mod settings;
+mod status;
 mod wire;
 
 use std::ops::ControlFlow;
