@@ -1,7 +1,7 @@
 //! Lays out a data directory from the logs of a backup. Everything here blocks.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use uuid::Uuid;
@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::checkpoint::{self, Checkpoint};
 use super::index::ENTRY_LEN;
 use super::{Epochs, LogId, LogState, Segment, Sequencer, StartError, Timeline, layout};
-use crate::disk::{FileSystem, Open};
+use crate::disk::{FileSystem, Open, if_found};
 use crate::record::{self, Builder, Codec, Rules};
 
 /// While a directory has this file, no broker starts on it.
@@ -100,7 +100,7 @@ pub fn write_stopped(
 }
 
 pub(super) fn check_restored(fs: &dyn FileSystem) -> Result<(), StartError> {
-    match fs.list(Path::new(""))?.iter().any(|name| name == RESTORING) {
+    match if_found(fs.list(layout::root()))?.iter().flatten().any(|name| name == RESTORING) {
         true => Err(StartError::Restoring),
         false => Ok(()),
     }
