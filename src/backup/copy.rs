@@ -6,6 +6,8 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::{Context, Result, anyhow};
 use crc_fast::{CrcAlgorithm, checksum_combine};
@@ -16,13 +18,16 @@ use crate::record::crc32c;
 
 /// It stays in the core's cache from the read to the write.
 const BUFFER_BYTES: usize = 256 << 10;
-/// So much is read ahead, and handed to the disk at once.
+/// So much is handed to the disk at once.
 const STRIDE_BYTES: u64 = 4 << 20;
+const STRIDES_BEHIND_MAX: usize = 8;
 
 pub struct Copier<'a> {
     buffer: Vec<u8>,
     bytes_left: u64,
     progress: Progress<'a>,
+    /// Takes a target, and how far it is written.
+    write_behind: SyncSender<(Arc<File>, u64)>,
 }
 
 /// Either side may be in a directory of another user, who must not lead us to other files.
@@ -45,7 +50,15 @@ fn create(path: &Path, kept: u64) -> std::io::Result<File> {
 
 impl<'a> Copier<'a> {
     pub fn new(bytes_left: u64, progress: Progress<'a>) -> Copier<'a> {
-        Copier { buffer: vec![0; BUFFER_BYTES], bytes_left, progress }
+        let (write_behind, written) = sync_channel::<(Arc<File>, u64)>(STRIDES_BEHIND_MAX);
+        // It starts writing what is dirty, and leaves the rest of the cache to the broker. Without it,
+        // the last sync only takes longer.
+        let _ = std::thread::Builder::new().spawn(move || {
+            for (file, end) in written {
+                let _ = fadvise(&file, 0, NonZero::new(end), Advice::DontNeed);
+            }
+        });
+        Copier { buffer: vec![0; BUFFER_BYTES], bytes_left, progress, write_behind }
     }
 
     /// Copies `range` to the same place in `to`. Given the checksum of the bytes before it, it returns
@@ -59,12 +72,12 @@ impl<'a> Copier<'a> {
     ) -> Result<u32> {
         let unwritable = || format!("cannot write {:?}", to.unwrap_or(from));
         let source = open(from).with_context(|| format!("cannot read {from:?}"))?;
-        let target = to.map(|to| create(to, start)).transpose().with_context(unwritable)?;
+        let target =
+            to.map(|to| create(to, start).map(Arc::new)).transpose().with_context(unwritable)?;
         let _ = fadvise(&source, 0, None, Advice::Sequential);
         (self.progress)(self.bytes_left)?;
         for stride in (start..end).step_by(STRIDE_BYTES as usize) {
             let stride_end = end.min(stride + STRIDE_BYTES);
-            let _ = fadvise(&source, stride_end, NonZero::new(STRIDE_BYTES), Advice::WillNeed);
             let mut sum = crc_fast::Digest::new(CrcAlgorithm::Crc32Iscsi);
             for position in (stride..stride_end).step_by(BUFFER_BYTES) {
                 let bytes = &mut self.buffer[..BUFFER_BYTES.min((end - position) as usize)];
@@ -81,8 +94,7 @@ impl<'a> Copier<'a> {
             }
             crc = join(crc, sum.finalize(), stride_end - stride);
             if let Some(target) = target.as_ref().filter(|_| end - start >= STRIDE_BYTES) {
-                // Starts writing what is dirty, and leaves the rest of the cache to the broker.
-                let _ = fadvise(target, 0, NonZero::new(stride_end), Advice::DontNeed);
+                let _ = self.write_behind.send((target.clone(), stride_end));
             }
         }
         Ok(crc)
