@@ -16,7 +16,7 @@ use crate::disk::{FileSystem, Open, RealFileSystem, SyncSite};
 use crate::log::{RESTORING, sync_root};
 
 /// As many as `storage.dirs` takes.
-const DIRS_MAX: usize = 32;
+const check_dirs: usize = 32;
 
 struct Source {
     fs: RealFileSystem,
@@ -60,7 +60,7 @@ pub fn check(source: &Path, progress: Progress) -> Result<Summary> {
 }
 
 pub fn restore(source: &Path, dirs: &[PathBuf], progress: Progress) -> Result<Summary> {
-    ensure!(dirs.len() <= DIRS_MAX, "a node can have at most {DIRS_MAX} disks");
+    check_dirs(dirs).map_err(anyhow::Error::msg)?;
     let source = Source::open(source)?;
     let claim = |dir: &PathBuf| claim(dir).with_context(|| format!("cannot use {dir:?}"));
     let disks = dirs.iter().map(claim).collect::<Result<Vec<_>>>()?;

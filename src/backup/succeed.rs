@@ -59,7 +59,8 @@ pub fn succeed(manifest: &Manifest, homes: &[usize], disks: &[Arc<dyn FileSystem
         write_stopped(
             &*disks[disk],
             (roster.node_id, roster.members[disk].id),
-            (roster.first_epoch, &origin.timeline),
+            // Or the first start would delete all of a backup that is older than the retention.
+            (roster.first_epoch, &origin.timeline.paused()),
             here.map(|((&log, state), _)| (log, state.encoded())),
         )
     };

@@ -48,7 +48,9 @@ struct Job {
 impl Destination {
     pub fn open(dir: &Path, options: Options) -> Result<Destination> {
         let fs = lock(dir, true)?;
-        let earlier = Manifest::load(&fs)?;
+        let earlier = Manifest::load(&fs).map_err(|error| {
+            anyhow::anyhow!("{error}; meanwhile, back up to a new or empty directory")
+        })?;
         if let Some(name) = names_in(&fs)?.iter().find(|&name| earlier.is_none() && name != DRAFT) {
             bail!("it holds {name:?} and no backup; give a directory that is new or empty");
         }

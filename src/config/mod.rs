@@ -278,7 +278,7 @@ pub fn absolute(dir: &Path) -> PathBuf {
     std::path::absolute(dir).map_or(dir.into(), |dir| dir.components().collect())
 }
 
-fn check_dirs(dirs: &[PathBuf]) -> Result<(), String> {
+pub fn check_dirs(dirs: &[PathBuf]) -> Result<(), String> {
     if !(1..=DIRS_MAX).contains(&dirs.len()) {
         return Err(format!("give from 1 to {DIRS_MAX} directories"));
     }

@@ -51,6 +51,11 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// The time until the next reading will age nothing.
+    pub fn paused(&self) -> Timeline {
+        Timeline { anchor: None, ..self.clone() }
+    }
+
     fn observe(&mut self, now_ms: i64, wall: Wall) {
         self.now_ms = now_ms;
         if !wall.synchronised {
@@ -206,6 +211,14 @@ mod tests {
     fn downtime_does_not_age_what_arrived_before_the_clock_was_synchronised_again() {
         let moment = after(&[(10, 10, true), (20, 0, false), (30, YEAR + 30, true)]);
         assert_eq!([10, 20].map(|arrival| moment.age_ms(arrival)), [YEAR + 20, 10]);
+    }
+
+    #[test]
+    fn the_time_in_a_backup_ages_nothing() {
+        let mut timeline = after(&[(10, 10, true), (20, 20, true)]).timeline.paused();
+        let wall = Wall { ms: YEAR, synchronised: true };
+        timeline.observe(30, wall);
+        assert_eq!(Moment { now_ms: 30, wall, timeline: Arc::new(timeline) }.age_ms(10), 20);
     }
 
     #[test]
