@@ -35,7 +35,7 @@ pub struct Context<'a> {
     /// The address to advertise to this client.
     pub host: &'a str,
     pub port: u16,
-    /// Whether memory was, before this request's own decoding was counted.
+    /// Whether memory is, with this request's decoding, and mostly by others.
     pub is_overrun: bool,
 }
 

@@ -206,7 +206,8 @@ impl Broker {
     }
 
     fn command(&self) -> Command {
-        let mut words = self.options.wrapper.iter().cloned().chain([BINARY.into()]);
+        let binary = std::env::var("WEIRLOG_BINARY").unwrap_or(BINARY.into());
+        let mut words = self.options.wrapper.iter().cloned().chain([binary.into()]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg("serve");
         match self.options.own_dirs {

@@ -190,13 +190,14 @@ impl Connection {
             memory.wait_to_grow(bytes, bytes).await;
         }
         let may_park = matches!(key, ApiKey::JoinGroup | ApiKey::SyncGroup);
-        let is_overrun = memory.memory().is_overrun();
+        let was_crowded = memory.memory().is_nearly_full();
         if may_park {
             // It waits for other clients, whose requests may need the turn.
             memory.end_turn();
         } else {
             memory.grow(decoded_bytes(body.len()));
         }
+        let is_overrun = was_crowded && memory.memory().is_overrun();
         let (mut sessions, mut out) = (std::mem::take(&mut self.sessions), BytesMut::new());
         let (context, hung_up) =
             (Context { is_overrun, ..self.context(&header) }, hung_up(stream, &self.caller));
