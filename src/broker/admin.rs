@@ -56,12 +56,13 @@ impl Broker {
     }
 
     pub async fn delete_topics(&self, caller: &Caller, topics: Vec<TopicRef>) -> Outcomes {
-        let (count, losses) = (topics.len(), self.shared.unforwarded_in(&topics).await);
+        let (count, mut losses) = (topics.len(), self.shared.unforwarded_in(&topics).await);
         let plan = |catalog: &Catalog| catalog.plan_delete(topics);
         let outcomes = self.change(caller, "deleted", count, false, plan).await;
-        let deleted = BTreeSet::from_iter(outcomes.iter().flatten().map(|topic| &topic.name));
-        let lost = losses.into_iter().filter(|loss| deleted.contains(&loss.topic));
-        self.shared.count_losses(lost, "the topic was deleted").await;
+        let deleted = BTreeSet::from_iter(outcomes.iter().flatten().map(|topic| topic.id));
+        losses.retain(|loss| deleted.contains(&loss.topic.id));
+        // The topics are gone either way, and the event stands.
+        let _ = self.shared.count_losses(losses, "the topic was deleted").await;
         outcomes
     }
 

@@ -61,7 +61,7 @@ pub use log_dirs::{LogDir, MoveError, StoredCopy};
 pub use memory::{Memory, Reservation, STEP_BYTES};
 pub use sessions::{Joined, OnceMessage, Ousting, Seat, SessionError};
 pub use upkeep::NewStart;
-pub use uplinks::{Loss, hold_at};
+pub use uplinks::hold_at;
 pub use verify::{Siblings, verify};
 
 /// Messages that may wait for one shard. A sender past it waits too.

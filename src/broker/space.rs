@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::{Broker, Shared};
+use super::{AppendError, Broker, Shared};
 use crate::catalog::Topic;
 use crate::log::Store;
 use crate::shard::Droppable;
@@ -105,10 +105,13 @@ impl Broker {
         };
         let cuts = Vec::from_iter(known.iter().map(cut));
         let losses = self.shared.unforwarded(&cuts).await;
+        // Counted first, so that no crash hides it. On a disk too full for that, the event must do.
+        let counted = self.shared.count_losses(losses, "the disk was nearly full").await;
+        if counted == Err(AppendError::Stopping) {
+            return false;
+        }
         let asked = cuts.into_iter().map(|(topic, partition, end)| (topic, partition, Some(end)));
         let results = self.move_starts(asked.collect(), true).await;
-        // A start that could not be saved has moved all the same.
-        self.shared.count_losses(losses, "the disk was nearly full").await;
         let mut dropped = false;
         for ((topic, last, bytes), _) in
             known.iter().zip(results).filter(|(_, result)| result.is_ok())

@@ -1,6 +1,7 @@
 //! What uplinks ask of the broker, from threads of their own, and what they hold back.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,16 +9,20 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use super::{AppendError, Broker, CATALOG_SHARD, ReadError, Shared};
-use crate::catalog::{Change, Mark, Notes, Topic, TopicRef, UplinkChange};
+use crate::catalog::{Change, Mark, Notes, Topic, TopicRef, UplinkChange, Uplinks};
 use crate::log::LogId;
 use crate::shard::{Backlog, Copies, Hold, Onward, Shard, Stretch};
 use crate::stats::{EventKind, wall_clock_ms};
 
 /// Records that an uplink has not forwarded, and never will.
-pub struct Loss {
-    pub uplink: String,
-    pub topic: Arc<str>,
-    pub records: u64,
+pub(super) struct Loss {
+    uplink: Arc<str>,
+    pub topic: Arc<Topic>,
+    partition: i32,
+    offsets: Range<i64>,
+    epoch: i32,
+    /// Where the uplink stood.
+    mark: Option<Mark>,
 }
 
 /// A partition, and the offset before which its records are about to go.
@@ -129,21 +134,22 @@ impl Shared {
         for uplink in &config.uplinks {
             let ours =
                 Vec::from_iter(cuts.iter().filter(|(topic, ..)| uplink.forwards(&topic.name)));
+            let mark = |topic: &Topic, partition| {
+                catalog.uplinks().mark(&uplink.name, topic.id, partition)
+            };
             let ask = |&&(ref topic, partition, _): &&Cut| {
-                let mark = catalog.uplinks().mark(&uplink.name, topic.id, partition);
-                (LogId { topic: topic.id, partition }, hold_at(mark))
+                (LogId { topic: topic.id, partition }, hold_at(mark(topic, partition)))
             };
             let backlogs = self.backlogs(ours.iter().map(ask).collect()).await;
-            for ((topic, _, end), backlog) in ours.into_iter().zip(backlogs) {
-                let Backlog { offset, records, .. } = backlog.unwrap_or_default();
-                let records = records.min((end - offset).max(0) as u64);
-                losses.push(Loss {
-                    uplink: uplink.name.clone(),
-                    topic: topic.name.clone(),
-                    records,
-                });
+            for (&(ref topic, partition, end), backlog) in ours.into_iter().zip(backlogs) {
+                let Backlog { offset, epoch, records, .. } = backlog.unwrap_or_default();
+                let (offsets, mark) =
+                    (offset..end.min(offset + records as i64), mark(topic, partition));
+                let (uplink, topic) = (uplink.name.as_str().into(), topic.clone());
+                losses.push(Loss { uplink, topic, partition, offsets, epoch, mark });
             }
         }
+        losses.retain(|loss| !loss.offsets.is_empty());
         losses
     }
 
@@ -163,23 +169,53 @@ impl Shared {
         self.unforwarded(&Vec::from_iter(known.into_values().flat_map(whole))).await
     }
 
-    /// `cause` completes "will never go, as".
-    pub async fn count_losses(&self, losses: impl IntoIterator<Item = Loss>, cause: &str) {
-        let mut sums = BTreeMap::<_, u64>::new();
-        for Loss { uplink, topic, records } in losses.into_iter().filter(|loss| loss.records > 0) {
-            *sums.entry((uplink, topic)).or_default() += records;
+    /// Moves the positions past the records in the same commit, so that none counts twice. `cause`
+    /// completes "will never go, as".
+    pub(super) async fn count_losses(
+        &self,
+        losses: Vec<Loss>,
+        cause: &'static str,
+    ) -> Result<(), AppendError> {
+        if losses.is_empty() {
+            return Ok(());
         }
-        for ((uplink, topic), records) in sums {
-            let message = format!(
-                "uplink {uplink}: {records} record(s) of {topic} will never go, as {cause}"
-            );
-            self.stats[0].report(EventKind::UplinkTrouble, message);
-            let count = move |notes: &mut Notes| {
-                (notes.lost_records, notes.lost_ms) =
-                    (notes.lost_records + records, wall_clock_ms());
-            };
-            // A disk's trouble is reported by itself, and the event stands.
-            let _ = self.edit_notes(&uplink, count).await;
-        }
+        let count = async move |broker: Rc<Broker>| {
+            let mut catalog = broker.admin().catalog.lock().await;
+            let (changes, sums) = write_off(losses, broker.catalog().uplinks());
+            for ((uplink, topic), records) in sums {
+                let message = format!(
+                    "uplink {uplink}: {records} record(s) of {topic} will never go, as {cause}"
+                );
+                broker.stats().report(EventKind::UplinkTrouble, message);
+            }
+            let changes = Vec::from_iter(changes.into_iter().map(|to| Change::Uplink { to }));
+            broker.commit_as(Copies::Two, &mut catalog, &changes, &[]).await
+        };
+        self.send(CATALOG_SHARD, count).await.await.unwrap_or(Err(AppendError::Stopping))
     }
+}
+
+/// Records, by uplink and topic.
+type Sums = BTreeMap<(Arc<str>, Arc<str>), u64>;
+
+fn write_off(losses: Vec<Loss>, known: &Uplinks) -> (Vec<UplinkChange>, Sums) {
+    let (mut changes, mut sums, mut notes) = (Vec::new(), Sums::new(), BTreeMap::new());
+    for Loss { uplink, topic, partition, offsets, epoch, mark } in losses {
+        // It may have gone on meanwhile.
+        let later = known.mark(&uplink, topic.id, partition).filter(|&now| Some(now) != mark);
+        let records =
+            offsets.end - later.map_or(offsets.start, |now| now.offset.max(offsets.start));
+        let Ok(records @ 1..) = u64::try_from(records) else { continue };
+        let target = later.or(mark).map_or(partition, |mark| mark.target);
+        let past = Mark { epoch, offset: offsets.end, target, ..Mark::default() };
+        let marks = vec![(partition, past)];
+        changes.push(UplinkChange::Marks { uplink: uplink.clone(), topic: topic.id, marks });
+        notes
+            .entry(uplink.clone())
+            .or_insert_with(|| known.notes(&uplink))
+            .lose(records, wall_clock_ms());
+        *sums.entry((uplink, topic.name.clone())).or_default() += records;
+    }
+    let counts = notes.into_iter().map(|(uplink, notes)| UplinkChange::Notes { uplink, notes });
+    (counts.chain(changes).collect(), sums)
 }

@@ -28,6 +28,12 @@ pub struct Notes {
     pub lost_ms: i64,
 }
 
+impl Notes {
+    pub fn lose(&mut self, records: u64, now_ms: i64) {
+        (self.lost_records, self.lost_ms) = (self.lost_records + records, now_ms);
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UplinkChange {

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use super::{Fetched, Partition, Read, Shard, Watch};
 use crate::log::{Limit, LogId, ReadError, Segment};
 
+/// After this long without a record, a burst no longer counts as a rate.
+const QUIET_MS: i64 = 3000;
+
 /// An offset, as it was in a leader epoch. The default is before every record.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hold {
@@ -33,6 +36,7 @@ pub struct Stretch {
 pub struct Backlog {
     /// The first of them.
     pub offset: i64,
+    pub epoch: i32,
     pub records: u64,
     pub bytes: u64,
     pub age_ms: i64,
@@ -42,16 +46,18 @@ pub struct Backlog {
 
 impl Partition {
     /// The first offset whose record is not the one that it was for the holder.
-    fn resumption(&self, hold: Hold) -> i64 {
-        let ended = self.sequencer.borrow().epochs.end_of(hold.epoch, self.high_watermark());
-        ended.map_or(0, |(_, end)| hold.offset.min(end)).max(self.start_offset())
+    fn resumption(&self, hold: Hold) -> Hold {
+        let epochs = &self.sequencer.borrow().epochs;
+        let ended = epochs.end_of(hold.epoch, self.high_watermark());
+        let offset = ended.map_or(0, |(_, end)| hold.offset.min(end)).max(self.start_offset());
+        Hold { epoch: epochs.current(), offset }
     }
 }
 
 impl Shard {
     /// Nothing from this offset on may be deleted or compacted.
     pub(super) fn held_from(&self, partition: &Partition) -> i64 {
-        self.directory.hold(partition.id).map_or(i64::MAX, |hold| partition.resumption(hold))
+        self.directory.hold(partition.id).map_or(i64::MAX, |hold| partition.resumption(hold).offset)
     }
 
     /// For when its hold has moved.
@@ -65,8 +71,7 @@ impl Shard {
         Onward { from, max_bytes, watch }: Onward,
     ) -> Result<Stretch, ReadError> {
         let partition = self.partition(log)?;
-        let (offset, epoch) =
-            (partition.resumption(from), partition.sequencer.borrow().epochs.current());
+        let Hold { epoch, offset } = partition.resumption(from);
         let read = Read { log, offset, max_bytes, committed: true, watch };
         let limit = Limit { bytes: max_bytes, first_batch_whole: true };
         let fetched = self.read(vec![read], limit).await.remove(0)?;
@@ -75,18 +80,22 @@ impl Shard {
 
     pub async fn backlog(self: Rc<Self>, log: LogId, from: Hold) -> Result<Backlog, ReadError> {
         let partition = self.partition(log)?;
-        let offset = partition.resumption(from);
+        let Hold { epoch, offset } = partition.resumption(from);
         let position = self.position(log, Some(offset)).await?;
         let records = (position.records_end - offset).max(0) as u64;
         let leader = partition.leader();
         let copy = leader.copy.borrow();
         let ahead = copy.segments().iter().rev().take_while(|one| one.end.offset > offset);
+        let (now_ms, usual_gap_ms) = (self.now_ms(), partition.pace.get().gap_ms());
+        let is_live = |last: &Segment| now_ms - last.last_arrival < QUIET_MS.max(2 * usual_gap_ms);
+        let is_growing = copy.segments().last().is_some_and(is_live);
         Ok(Backlog {
             offset,
+            epoch,
             records,
             bytes: if records > 0 { ahead.map(|one| bytes_from(one, offset)).sum() } else { 0 },
             age_ms: position.unread_age_ms.unwrap_or(0),
-            bytes_per_second: partition.bytes_per_second(self.now_ms()),
+            bytes_per_second: if is_growing { partition.bytes_per_second(now_ms) } else { 0.0 },
         })
     }
 }

@@ -14,7 +14,8 @@ use super::pace::{Backoff, Debt, WINDOW_BYTES_FIRST, Window};
 use super::report::{self, LinkState};
 use super::shipping::Failure;
 use super::upstream::{Upstream, transaction_timeout};
-use crate::broker::{Loss, Shared};
+use crate::broker::Shared;
+use crate::catalog::Notes;
 use crate::client::{ClientError, IDLE_TIME_MAX};
 use crate::config::Uplink;
 use crate::stats::{EventKind, wall_clock_ms};
@@ -218,12 +219,18 @@ impl<'a> Forwarder<'a> {
         if round.loads.is_empty() {
             return Ok(());
         }
+        self.count_skips(&round).await.map_err(Failure::Link)?;
         let parcels = round.loads.values().flat_map(|load| &load.parcels);
         let (bytes, began) = (parcels.map(|(sent, _)| sent.bytes).sum(), Instant::now());
         self.debt.add(bytes, began);
-        self.desk.report.lock().note_arrival(std::iter::empty(), 0);
+        self.desk.report.lock().note_round(round.bytes >= budget);
+        let is_retry = round.loads.keys().any(|&log| self.lanes.lane(log).trouble.is_some());
         let outcome = self.ship(upstream, &mut round).await;
-        self.count_skips(&round).await;
+        if is_retry && outcome.is_err() {
+            let ended = Instant::now();
+            let cost = self.debt.paid().max(ended) - began;
+            round.loads.keys().for_each(|&log| self.lanes.lane(log).give_way(cost, ended));
+        }
         match outcome {
             Err(Failure::Fenced(cause))
                 if began.elapsed() >= transaction_timeout(&self.uplink.link) =>
@@ -249,19 +256,26 @@ impl<'a> Forwarder<'a> {
         self.window.bytes().min(room).min(second)
     }
 
-    async fn count_skips(&mut self, round: &Round) {
+    /// Before the round, so that no crash hides one.
+    async fn count_skips(&mut self, round: &Round) -> anyhow::Result<()> {
         for (&log, load) in round.loads.iter().filter(|(_, load)| load.skips) {
-            if self.lanes.lane(log).mark == load.mark {
-                let (uplink, topic) =
-                    (self.uplink.name.clone(), self.lanes.route(log.topic).name.clone());
-                let offset = load.mark.map_or(0, |past| past.offset - 1);
-                let cause = format!(
-                    "offset {offset} of partition {} was skipped on request",
-                    log.partition
+            if self.lanes.lane(log).counted_skip != load.mark {
+                let count = |notes: &mut Notes| notes.lose(1, wall_clock_ms());
+                self.shared
+                    .edit_notes(&self.uplink.name, count)
+                    .await
+                    .context("cannot count a loss")?;
+                self.lanes.lane(log).counted_skip = load.mark;
+                let (topic, offset) = (
+                    self.lanes.route(log.topic).name.clone(),
+                    load.mark.map_or(0, |past| past.offset - 1),
                 );
-                self.shared.count_losses([Loss { uplink, topic, records: 1 }], &cause).await;
+                let message =
+                    format!("offset {offset} of {topic}-{} is skipped on request", log.partition);
+                self.tell(EventKind::UplinkTrouble, message);
             }
         }
+        Ok(())
     }
 
     async fn save(&mut self) -> anyhow::Result<()> {
@@ -280,8 +294,7 @@ impl<'a> Forwarder<'a> {
         self.lanes.all_mut().for_each(|lane| lane.forget_upstream());
         self.save().await?;
         let (old, alias) = (report::id_of(self.shared, &self.uplink), fastrand::u32(..));
-        let rename =
-            move |notes: &mut crate::catalog::Notes| notes.alias = Some((alias, wall_clock_ms()));
+        let rename = move |notes: &mut Notes| notes.alias = Some((alias, wall_clock_ms()));
         self.shared
             .edit_notes(&self.uplink.name, rename)
             .await

@@ -21,6 +21,8 @@ use crate::shard::{Mailbox, Watch};
 pub const PAUSE_MAX: Duration = Duration::from_secs(30);
 /// Each try costs the link a batch, and it takes a person to end a refusal.
 const REFUSED_PAUSE_MAX: Duration = Duration::from_mins(5);
+/// However slow the link is, such tries take at most about a tenth of it.
+const REFUSED_REST_FACTOR: u32 = 10;
 
 /// One of our partitions.
 pub struct Lane {
@@ -37,6 +39,8 @@ pub struct Lane {
     pub caution: Option<Caution>,
     /// Past a record that the operator has given up.
     pub skip_to: Option<Mark>,
+    /// So that a round that fails does not count it again.
+    pub counted_skip: Option<Mark>,
 }
 
 pub struct Trouble {
@@ -115,6 +119,14 @@ impl Lane {
                 (caution.suspect_until, caution.records_max)
             }
             _ => (i64::MAX, usize::MAX),
+        }
+    }
+
+    /// After a retry that took the link for `cost` in vain, the others have it for at least as long.
+    pub fn give_way(&mut self, cost: Duration, now: Instant) {
+        if let Some(Trouble { backoff, is_refusal, .. }) = &mut self.trouble {
+            let factor = if *is_refusal { REFUSED_REST_FACTOR } else { 1 };
+            backoff.due = backoff.due.max(now + cost * factor);
         }
     }
 
@@ -218,6 +230,7 @@ impl Lanes {
                     trouble: None,
                     caution: None,
                     skip_to: None,
+                    counted_skip: None,
                 });
             }
             self.routes.insert(topic.id, route);
@@ -283,5 +296,73 @@ impl Lanes {
             lane.skip_to = trouble.culprit.filter(|past| past.offset == offset + 1);
             trouble.backoff.due = now;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::{Catalog, Change};
+
+    const LOG: LogId = LogId { topic: Uuid::from_u128(777), partition: 0 };
+
+    fn one_lane() -> Lanes {
+        let (mut catalog, mut lanes) = (Catalog::new(&Default::default(), 1, 0), Lanes::default());
+        let (id, name, overrides) = (LOG.topic, "t".into(), Default::default());
+        catalog.apply(&Change::Created {
+            id,
+            name,
+            partitions: 1,
+            replication_factor: 1,
+            overrides,
+        });
+        lanes.follow(&Uplink::to(Vec::new(), vec!["*".into()]), &catalog.snapshot());
+        lanes
+    }
+
+    /// Sends batches of up to 300 of 1,000 records, of which `bad` is refused. Returns the rounds.
+    fn close_in_on(lanes: &mut Lanes, bad: i64, now: Instant) -> Option<usize> {
+        let (error, message) = (ResponseError::InvalidRecord, None);
+        let error = ClientError::Refused { action: "write".into(), error, message };
+        (1..30).find(|_| {
+            let lane = lanes.lane(LOG);
+            let offset = lane.mark.map_or(0, |mark| mark.offset);
+            let (stop, most) = lane.limits(offset);
+            let (stop, most) = (stop.min(1000), most.min(300) as i64);
+            if bad >= stop {
+                lane.move_to(Mark { offset: stop, ..Mark::default() });
+                return false;
+            }
+            let first = offset + (bad - offset) / most * most;
+            let end = Place { offset: (first + most).min(stop), check: 0 };
+            let (after, records) =
+                ((first > offset).then_some(first), (end.offset - first) as usize);
+            let sent = Sent { after, end, epoch: 0, records, restamped: 0, bytes: 1 };
+            lanes.route(LOG.topic).note_refusal(0, sent, &error, now);
+            lanes.lane(LOG).trouble.as_ref().is_some_and(|trouble| trouble.culprit.is_some())
+        })
+    }
+
+    #[test]
+    fn a_refused_record_is_found_in_few_rounds_and_all_before_it_goes() {
+        for bad in 0..1000 {
+            let mut lanes = one_lane();
+            assert!(
+                close_in_on(&mut lanes, bad, Instant::now()).is_some_and(|rounds| rounds <= 20)
+            );
+            let lane = lanes.lane(LOG);
+            assert_eq!(lane.mark.map_or(0, |mark| mark.offset), bad);
+            assert_eq!(lane.trouble.as_ref().unwrap().culprit.unwrap().offset, bad + 1);
+        }
+    }
+
+    #[test]
+    fn a_costly_refusal_leaves_the_link_to_the_others_until_a_reload() {
+        let (mut lanes, now) = (one_lane(), Instant::now());
+        close_in_on(&mut lanes, 0, now);
+        lanes.lane(LOG).give_way(Duration::from_mins(6), now);
+        assert_eq!(lanes.next_due(now), Some(now + Duration::from_hours(1)));
+        lanes.retry_now(now);
+        assert!(lanes.lane(LOG).is_ready(now));
     }
 }

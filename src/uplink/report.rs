@@ -110,6 +110,7 @@ pub(super) struct Report {
     restamped_records: u64,
     stored_bytes: i64,
     pace: Pace,
+    is_draining: bool,
     /// Where the time of `pace` begins.
     first_round: Option<Instant>,
 }
@@ -117,11 +118,23 @@ pub(super) struct Report {
 impl Report {
     pub fn note_outage(&mut self, cause: String) {
         self.down_since.get_or_insert_with(Instant::now);
+        self.is_draining = false;
         (self.state, self.last_error) = (LinkState::Down, Some((cause, wall_clock_ms())));
     }
 
     pub fn note_contact(&mut self) {
         (self.state, self.down_since) = (LinkState::Up, None);
+    }
+
+    /// The rate at which a backlog drains has nothing to do with the time before it.
+    pub fn note_round(&mut self, is_full: bool) {
+        if !std::mem::replace(&mut self.is_draining, is_full) && is_full {
+            self.pace = Pace::default();
+        }
+        self.first_round.get_or_insert_with(Instant::now);
+        if self.pace.per_second(self.now_ms()) == 0.0 {
+            self.pace.note(self.now_ms(), self.stored_bytes);
+        }
     }
 
     pub fn note_arrival<'a>(
@@ -135,7 +148,6 @@ impl Report {
             self.restamped_records += sent.restamped as u64;
         }
         self.stored_bytes += stored_bytes as i64;
-        self.first_round.get_or_insert_with(Instant::now);
         self.pace.note(self.now_ms(), self.stored_bytes);
     }
 

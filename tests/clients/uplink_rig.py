@@ -27,7 +27,7 @@ SMALL_JAVA = [word.replace("-Xmx1g", "-Xmx384m") for word in JAVA]
 
 
 def write_readings(file: Path, first: int, count: int) -> None:
-    """Lines of about 200 bytes, each a key, a tab and a value that is numbered."""
+    """Lines of about 170 bytes, each a key, a tab and a value that is numbered."""
     rng = random.Random(first)
     with file.open("w") as out:
         for number in range(first, first + count):

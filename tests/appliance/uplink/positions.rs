@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use kafka_protocol::messages::ApiKey::*;
+use kafka_protocol::messages::{DeleteGroupsRequest, GroupId, ListTransactionsRequest};
 
 use super::wire::Fault;
 use super::*;
@@ -49,18 +50,15 @@ fn each_record_arrives_once_whichever_request_or_reply_is_lost() {
 
 #[test]
 fn it_goes_on_where_it_was_when_upstream_has_forgotten_it() {
-    let centre =
-        Centre::with("[transactions]\nid_expiry = '1s'\n[groups]\noffsets_retention = '1s'");
+    let centre = Centre::with("[transactions]\nid_expiry = '1s'");
     let site = centre.site("");
     let topic = site.connect().create_topic("t", 1, &[]);
     write(&site, &topic, "a b");
     let id = drained(&site).id.unwrap();
     let mut c = centre.broker.connect();
-    let list = kafka_protocol::messages::ListTransactionsRequest::default();
+    let list = ListTransactionsRequest::default();
     wait_for(|| c.call(0, &list).transaction_states.is_empty());
-    if command(&centre.broker, "group list").contains(&id) {
-        command(&centre.broker, &format!("group delete {id} --yes"));
-    }
+    c.call(2, &DeleteGroupsRequest::default().with_groups_names(vec![GroupId(text(&id))]));
     write(&site, &topic, "c");
     centre.await_values(&site, "t", "a b c");
     await_log(&site, "upstream no longer has the positions of 1 partition(s) of t");

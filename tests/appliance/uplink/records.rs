@@ -161,6 +161,6 @@ fn a_refused_record_holds_only_its_partition_until_it_is_taken_or_skipped() {
         centre.await_values(&site, "t-keyed", "1 2 3");
         assert_eq!(committed(&centre.broker, "t", 0), committed(&site, "t", 0));
         assert_eq!(status(&site).lost_records, 1);
-        await_log(&site, "offset 2 of partition 0 was skipped on request");
+        await_log(&site, "offset 2 of t-keyed-0 is skipped on request");
     }
 }

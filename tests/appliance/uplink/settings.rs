@@ -17,6 +17,7 @@ fn urgent_topics_pass_a_limited_backlog_and_every_setting_is_live() {
         status_when(&site, |status| status.sent_records >= 2 && status.backlog_records < 20);
     assert_eq!(centre.values("t-urgent"), "alarm");
     assert!(limited.backlog_records > 10 && limited.backlogs[0].topic.as_ref() == "t-bulk");
+    assert!(limited.out_rate > 0.0 && limited.rate_limit == Some(2048));
 
     let changes = site.reload_with(centre.uplink("compression = 'zstd'")).unwrap();
     assert!(changes.contains(r#"uplink.rate: "2KiB" -> "unlimited""#), "{changes}");
