@@ -305,7 +305,10 @@ pub fn default_file(data_dir: Option<&str>) -> String {
             LISTENER => {
                 file += "\n# A listener for Kafka's protocol replaces both defaults. There can be several.\n#[[listener]]\n"
             }
-            UPLINK => file += "\n# Forwards topics to another cluster. There can be several.\n#[[uplink]]\n",
+            UPLINK => {
+                file +=
+                    "\n# Forwards topics to another cluster. There can be several.\n#[[uplink]]\n"
+            }
             table => file += &format!("\n{}\n", heading(table)),
         }
         for key in keys {
