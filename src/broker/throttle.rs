@@ -12,8 +12,6 @@ use crate::stats::Counter;
 
 /// Kafka's name for a client that has not logged in.
 const ANONYMOUS: &str = "ANONYMOUS";
-/// For one request, so that a client that has gone, or whose quota has, is not kept for long.
-const WAIT_MS_MAX: u64 = 20_000;
 
 #[derive(Default)]
 pub(super) struct Buckets(Mutex<HashMap<Sharers, Arc<Mutex<Bucket>>>>);
@@ -45,6 +43,9 @@ impl Buckets {
 }
 
 impl Broker {
+    /// For one request, so that a client that has gone, or whose quota has, is not kept for long.
+    pub const QUOTA_WAIT_MAX: Duration = Duration::from_secs(20);
+
     fn quota(&self, caller: &Caller, client_id: &[u8], direction: Direction) -> Option<Quota> {
         let catalog = self.shared.catalog.load();
         let quotas = Some(&catalog.access().quotas).filter(|quotas| !quotas.is_empty())?;
@@ -92,7 +93,8 @@ impl Broker {
         let Some((bucket, rate)) = self.quota(caller, client_id, direction) else {
             return Duration::ZERO;
         };
-        let wait_ms = bucket.lock().take(bytes, rate, self.shard.now_ms()).min(WAIT_MS_MAX);
+        let wait_ms = bucket.lock().take(bytes, rate, self.shard.now_ms());
+        let wait_ms = wait_ms.min(Self::QUOTA_WAIT_MAX.as_millis() as u64);
         if bytes > 0 && wait_ms > 0 {
             self.stats().add(Counter::ThrottledRequests, 1);
             caller.usage.borrow_mut().throttled_ms += wait_ms;

@@ -88,6 +88,7 @@ impl<F: Framing> Frames<F> {
         let frame =
             if is_shared { self.buffer.split_to(size) } else { std::mem::take(&mut self.buffer) };
         (self.credit, self.pace) = (self.credit.max(2 * size).min(STEP_BYTES), Pace::default());
+        self.is_active = false;
         // The few bytes after a large request would keep all of it, and have it counted twice.
         let is_parted = is_shared && size > STEP_BYTES;
         let memory = self.held.split(size, is_shared && !is_parted);
@@ -117,6 +118,13 @@ impl<F: Framing> Frames<F> {
         if self.held.bytes() > 2 * (self.buffer.len() + READ_BYTES_MIN) {
             self.reallocate(0);
         }
+    }
+
+    /// Before a long wait that is not the client's doing, with a frame that may be unfinished.
+    pub fn pause(&mut self) {
+        self.held.end_turn();
+        self.tighten();
+        self.pace = Pace::default();
     }
 
     fn reallocate(&mut self, room: usize) {
@@ -258,5 +266,30 @@ impl<F: Framing> Frames<F> {
             self.pace.begin_turn(Instant::now());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Pairs;
+
+    impl Framing for Pairs {
+        type Error = ();
+
+        fn size(&self, _: &[u8]) -> Result<Option<usize>, ()> {
+            Ok(Some(2))
+        }
+    }
+
+    #[test]
+    fn only_an_unfinished_frame_counts_as_activity() {
+        for (bytes, is_whole) in [("a", false), ("ab", true)] {
+            let mut frames = Frames::new(&Memory::new(100), Pairs);
+            (frames.buffer, frames.is_active) = (bytes.into(), true);
+            assert_eq!(frames.take().unwrap().is_some(), is_whole);
+            assert_eq!(frames.take_activity(), !is_whole);
+        }
     }
 }

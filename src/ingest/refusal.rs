@@ -43,6 +43,11 @@ impl Refusal {
         matches!(self, Refusal::Unavailable(_))
     }
 
+    /// It must not be acknowledged, and yet is not lost.
+    pub fn is_stored(&self) -> bool {
+        *self == Refusal::Unavailable(AppendError::TooFewCopiesTookIt)
+    }
+
     /// Whether the topic would take other messages.
     pub fn is_about_message(&self) -> bool {
         matches!(self, Refusal::TooLarge { .. } | Refusal::TooMany | Refusal::Unfit(_))

@@ -96,18 +96,21 @@ impl Sender {
 
     /// For before each message or request. The error says why the connection must close.
     pub fn check_welcome(&self) -> Result<(), &'static str> {
-        let has_passed = |deadline| Instant::now() >= deadline;
         match self.caller.principal() {
             _ if self.caller.is_revoked() => Err("its user has been deleted"),
             Principal::Anonymous if self.entrance.load().listener.authenticates() => {
                 Err("its listener now authenticates")
             }
-            Principal::Stranger if has_passed(self.login_deadline) => Err(LOGIN_TOO_SLOW),
-            Principal::User(_) if self.session_ends.get().is_some_and(has_passed) => {
+            Principal::Stranger if Instant::now() >= self.login_deadline => Err(LOGIN_TOO_SLOW),
+            Principal::User(_) if self.has_outlived_login() => {
                 Err("it has not logged in again within security.session_lifetime")
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn has_outlived_login(&self) -> bool {
+        self.session_ends.get().is_some_and(|end| Instant::now() >= end)
     }
 
     /// Resolves when a silent client must be closed: its user is deleted, or its time to log in is
@@ -140,10 +143,20 @@ impl Sender {
         self.host.borrow()
     }
 
-    /// Counts a message or request of this size. Returns how long its quota now leaves it unheard.
+    /// Counts a message or request, at its own size or that of its records if they are larger.
+    /// Returns the [`Self::debt`] that this leaves.
     pub fn charge(&self, bytes: usize) -> Duration {
-        self.caller.usage.borrow_mut().requests += u64::from(bytes > 0);
+        self.caller.usage.borrow_mut().requests += 1;
+        self.charge_more(bytes)
+    }
+
+    pub(super) fn charge_more(&self, bytes: usize) -> Duration {
         self.broker.charge(&self.caller, &self.client_id.borrow(), Direction::Produce, bytes as u64)
+    }
+
+    /// How long its quota leaves it unheard. After [`Broker::QUOTA_WAIT_MAX`] there may be more.
+    pub fn debt(&self) -> Duration {
+        self.charge_more(0)
     }
 
     pub fn count(&self, counter: DoorCounter, amount: u64) {

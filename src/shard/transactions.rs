@@ -38,12 +38,13 @@ impl Shard {
         })
     }
 
-    /// If the producer's latest batch ends at this sequence: when that is durable.
+    /// If the producer's latest batch ends at this sequence: when that is durable on enough copies.
     pub fn latest_batch(
         &self,
         log: LogId,
         producer: (i64, i16),
         last_sequence: i32,
+        min_in_sync: u8,
     ) -> Result<Option<Commit>, AppendError> {
         let partition = self.partition(log)?;
         partition.check_open()?;
@@ -53,7 +54,7 @@ impl Shard {
         }
         let latest = partition.sequencer.borrow().producers.latest(producer.0);
         let is_there = latest == Some((producer.1, last_sequence));
-        Ok(is_there.then(|| partition.all_accepted().on_terms(Some(1))))
+        Ok(is_there.then(|| partition.all_accepted().on_terms(Some(min_in_sync))))
     }
 
     pub fn producers(&self, log: LogId) -> Result<Vec<ProducerFacts>, ReadError> {

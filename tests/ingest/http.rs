@@ -205,6 +205,15 @@ fn a_quota_counts_what_a_body_expands_to_and_holds_across_connections() {
 }
 
 #[test]
+fn a_quota_counts_a_key_for_each_record_that_has_it() {
+    let (broker, address) = open("");
+    broker.admin("quota set --client-id http --produce 10KB");
+    let path = format!("/topics/t?key={}", "k".repeat(10_000));
+    post(&address, &path, LINES, "1\n".repeat(90)).assert_is(200, "");
+    post(&address, "/topics/t", "", "v").assert_is(429, "quota");
+}
+
+#[test]
 fn a_full_disk_is_retriable_and_the_reply_tells_what_is_stored() {
     let (broker, address) = open("[storage]\nmax_size = '4MiB'");
     let (body, mut acknowledged) = (format!("\"{}\"\n", "x".repeat(500_000)).repeat(5), 0);

@@ -1,7 +1,7 @@
 //! Syslog over UDP and TCP, and through it the gathering of messages into batches.
 
 use std::collections::BTreeSet;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 
 use rustix::process::{Signal, kill_process};
@@ -147,9 +147,13 @@ fn a_full_disk_holds_tcp_back_and_counts_what_udp_loses() {
     wait_for(|| kafka.try_produce(&ballast, 0, batch(&[vec![0; 900_000]])).error_code != 0);
     let lines = Vec::from_iter((0..500).map(|n| format!("line {n}")));
     send_stream(&address, lines.join("\n"));
-    send_datagram(&address, "lost");
+    kill_process(pid(broker.pid()), Signal::STOP).unwrap();
+    UdpSocket::bind("127.0.0.2:0").unwrap().send_to(b"lost", &address).unwrap();
+    send_datagram(&address, "lost too");
+    kill_process(pid(broker.pid()), Signal::CONT).unwrap();
+    wait_for(|| broker.stderr().contains("at 127.0.0.2: messages are lost"));
     wait_for(|| broker.stderr().contains("held back: the disk is full"));
-    wait_for(|| broker.door_status("syslog")["dropped"] == 1);
+    wait_for(|| broker.door_status("syslog")["dropped"] == 2);
     broker.reload_with(config("unlimited")).unwrap();
     assert!(broker.await_records("syslog", 500).iter().map(Consumed::text).eq(&lines));
 }
@@ -167,4 +171,22 @@ fn datagrams_that_the_kernel_drops_are_counted() {
         let [stored, lost] = ["records", "dropped"].map(|name| door[name].as_u64().unwrap());
         lost > 0 && stored + lost == SENT
     });
+}
+
+#[test]
+fn what_a_browser_sends_is_not_stored() {
+    let broker = start(listener("syslog", ""));
+    let address = broker.door("syslog");
+    let post = |path: &str| format!("POST /{path} HTTP/1.1\r\nHost: x\r\n\r\n<14>forged\n");
+    for request in [post(""), post(&"x".repeat(70_000)), "\x16\x03\x01\x02\0forged\n".into()] {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let _ = stream.write_all(request.as_bytes());
+        let closed = stream.read(&mut [0]);
+        assert!(!closed.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock));
+    }
+    let lines = ["GET /status failed", "GET / HTTP/1.1"];
+    send_stream(&address, lines.join("\n"));
+    assert!(broker.await_records("syslog", 2).iter().map(Consumed::text).eq(lines));
+    wait_for(|| broker.stderr().contains("it speaks HTTP"));
 }

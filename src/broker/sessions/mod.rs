@@ -26,7 +26,7 @@ pub(super) const SESSIONS_SHARD: u16 = 0;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum SessionError {
-    #[error("as many sessions are stored as mqtt.max_sessions allows")]
+    #[error("as many sessions, or bytes of their names, are stored as mqtt.max_sessions allows")]
     TooManySessions,
     #[error("the session holds too many packet ids that it has not released")]
     TooManyHeld,
@@ -34,7 +34,7 @@ pub enum SessionError {
     TakenOver,
     #[error("an earlier message was not stored, and this one must not overtake it")]
     Halted,
-    #[error("a disk that is down may or may not hold the message")]
+    #[error("a disk is down, and the message is not known to be on enough copies")]
     InDoubt,
     #[error("no producer id can be had: {0}")]
     NoProducer(String),

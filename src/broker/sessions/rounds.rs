@@ -292,7 +292,7 @@ impl Broker {
                 Ok(has_landed) => sessions.settle(stamp, has_landed),
                 Err(_) => is_spoilt = true,
             }
-            if outcome.is_ok() {
+            if matches!(outcome, Ok(_) | Err(AppendError::TooFewCopiesTookIt)) {
                 let counters = self.stats().door(Protocol::Mqtt);
                 counters.add(DoorCounter::Records, batch.steps.len() as u64);
                 counters.add(DoorCounter::Bytes, batch.bytes as u64);
@@ -316,18 +316,19 @@ impl Broker {
         }
     }
 
-    /// An error means that it cannot be told now.
+    /// An error means that it cannot be told now, or that too few copies have the batch.
     async fn have_landed(&self, stamps: &[Stamp]) -> Vec<Result<bool, AppendError>> {
         let catalog = self.catalog();
         let place = |&stamp: &Stamp| {
             let topic = catalog.by_id(stamp.log.topic);
             let shard = topic.map_or(self.index, |topic| self.place(topic, stamp.log.partition).0);
-            (shard, (stamp.log, stamp))
+            (shard, (stamp.log, (stamp, topic.map_or(1, |topic| topic.settings.min_in_sync))))
         };
-        let ask = |broker: &Broker, stamps: Vec<(LogId, Stamp)>| {
-            let ask = |(log, stamp): (LogId, Stamp)| {
+        let ask = |broker: &Broker, stamps: Vec<(LogId, (Stamp, u8))>| {
+            let ask = |(log, (stamp, least)): (LogId, (Stamp, u8))| {
                 let Stamp { producer_id, epoch, last_sequence, .. } = stamp;
-                let found = broker.shard.latest_batch(log, (producer_id, epoch), last_sequence);
+                let found =
+                    broker.shard.latest_batch(log, (producer_id, epoch), last_sequence, least);
                 async move {
                     match found {
                         Ok(Some(commit)) => commit.await.map(|()| true),

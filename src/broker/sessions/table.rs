@@ -12,6 +12,9 @@ use crate::log::LogId;
 const HELD_MAX: usize = 1_000_000;
 /// What a session may hold even then, so that a few cannot stop all others.
 const HELD_ALWAYS: usize = 32;
+/// All names together may take so much for each session that is allowed, and always the second.
+const NAME_BYTES_EACH: usize = 128;
+const NAME_BYTES_ALWAYS: usize = 1 << 20;
 
 /// Each user has client ids of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -84,8 +87,15 @@ pub struct Table {
     /// The parted sessions that hold nothing, by user and then by age.
     spare: BTreeSet<(Option<Arc<str>>, i64, Arc<str>)>,
     held: usize,
+    name_bytes: usize,
     /// Applied, and not yet handed to the log.
     pub unstored: Vec<Vec<u8>>,
+}
+
+impl Name {
+    fn bytes(&self) -> usize {
+        self.user.as_deref().map_or(0, str::len) + self.client_id.len()
+    }
 }
 
 impl Session {
@@ -133,17 +143,26 @@ impl Table {
         self.sessions.contains_key(name)
     }
 
-    /// Whether `name` can be stored. At the limit the oldest spare session of the same user makes way.
+    /// Whether `name` can be stored. At a limit the oldest spare sessions of the same user make way.
     pub fn make_room(&mut self, name: &Name, sessions_max: usize) -> bool {
-        if self.sessions.len() < sessions_max || self.contains(name) {
+        if self.contains(name) {
             return true;
         }
-        let oldest = self.spare.range((name.user.clone(), i64::MIN, "".into())..).next();
-        let Some((user, _, client_id)) = oldest.filter(|spare| spare.0 == name.user).cloned()
-        else {
-            return false;
-        };
-        self.change(Change::End(Name { user, client_id }));
+        let bytes_max = (sessions_max * NAME_BYTES_EACH).max(NAME_BYTES_ALWAYS);
+        // Past a limit that has been lowered, it is enough not to add to the total.
+        let mut excess = name.bytes().saturating_sub(bytes_max.saturating_sub(self.name_bytes));
+        let mut spare = self.spare.range((name.user.clone(), i64::MIN, "".into())..);
+        let mut leaving = Vec::new();
+        while excess > 0 || (leaving.is_empty() && self.sessions.len() >= sessions_max) {
+            let Some((user, _, client_id)) = spare.next().filter(|it| it.0 == name.user).cloned()
+            else {
+                return false;
+            };
+            let oldest = Name { user, client_id };
+            excess = excess.saturating_sub(oldest.bytes());
+            leaving.push(oldest);
+        }
+        leaving.into_iter().for_each(|name| self.change(Change::End(name)));
         true
     }
 
@@ -248,6 +267,7 @@ impl Table {
     fn take_entry(&mut self, name: &Name) -> Option<(Name, Session)> {
         let (name, session) = self.sessions.remove_entry(name)?;
         self.held -= session.held.len();
+        self.name_bytes -= name.bytes();
         if let Some((parted_ms, deadline_ms)) = session.parted_ms.zip(session.deadline_ms()) {
             self.deadlines.remove(&(deadline_ms, name.clone()));
             self.spare.remove(&(name.user.clone(), parted_ms, name.client_id.clone()));
@@ -257,6 +277,7 @@ impl Table {
 
     fn put(&mut self, name: Name, session: Session) {
         self.held += session.held.len();
+        self.name_bytes += name.bytes();
         if let Some((parted_ms, deadline_ms)) = session.parted_ms.zip(session.deadline_ms()) {
             self.deadlines.insert((deadline_ms, name.clone()));
             if session.held.is_empty() {
@@ -304,6 +325,24 @@ mod tests {
     }
 
     #[test]
+    fn long_names_reach_their_limit_first_and_none_makes_way_in_vain() {
+        let (mut table, long) = (Table::default(), |n: usize| name("ann", &format!("{n:1021}")));
+        let [first, second] = ["1", "2"].map(|id| name("ann", &id.repeat(509)));
+        [&first, &second].into_iter().for_each(|name| open(&mut table, name));
+        for n in 0..1023 {
+            assert!(table.make_room(&long(n), 2000));
+            open(&mut table, &long(n));
+        }
+        for (at_ms, name, is_enough) in [(0, &first, false), (1, &second, true)] {
+            table.change(Change::Part { name: name.clone(), expiry_s: 10, at_ms });
+            assert_eq!(table.make_room(&long(5000), 2000), is_enough);
+            assert_eq!([&first, &second].map(|name| table.contains(name)), [!is_enough; 2]);
+        }
+        open(&mut table, &long(5000));
+        assert!(!table.make_room(&first, 2000) && table.make_room(&first, 10_000));
+    }
+
+    #[test]
     fn a_few_sessions_that_never_release_leave_room_for_the_others() {
         let (mut table, [hog, modest]) = (Table::default(), ["a", "b"].map(|id| name(id, id)));
         [&hog, &modest].into_iter().for_each(|name| open(&mut table, name));
@@ -338,7 +377,7 @@ mod tests {
                     table.apply(Change::Settle { stamp, has_landed: stamp.last_sequence % 2 == 0 });
                 }
                 assert!(table.sessions.values().all(|session| session.doubts.is_empty()));
-                (table.sessions, table.held, table.deadlines, table.spare)
+                (table.sessions, table.held, table.name_bytes, table.deadlines, table.spare)
             };
             assert_eq!(settled(&torn), settled(&snapshot), "seed {seed}");
         }

@@ -327,3 +327,34 @@ fn a_session_expires_or_is_wiped_for_good() {
     };
     assert_eq!(run(&SimulatedDisk::new(image, 2), 0, 1, second), Ok(vec![false, true, false]));
 }
+
+#[test]
+fn a_resent_message_is_not_acknowledged_while_too_few_copies_have_it() {
+    let (dirs, images) = empty_disks(2);
+    let bay = Bay::with(0, dirs, images);
+    let publish = async |node: &Node| {
+        let seat = node.broker().join_session(&node.caller, "a", false, 3600).await.unwrap().seat;
+        send(node, &seat, 0, 1, Some(0)).await.await.unwrap()
+    };
+    let work = async |node: &Node| {
+        let topic = node.create_with("t", 1, &[("min.insync.replicas", "2")]).await;
+        let disk = bay.disk("/a");
+        let fail = async {
+            // The batch has been accepted, and is not yet durable.
+            while node.broker().shared.stats.iter().all(|it| it.get(Counter::BatchesIn) == 0) {
+                sleep(Duration::from_millis(1)).await;
+            }
+            disk.state().stalled = true;
+        };
+        let outcome = join(publish(node), fail).await.0;
+        assert_eq!(outcome, Err(AppendError::TooFewCopiesTookIt.into()));
+        sleep(2 * STALL_TIMEOUT).await;
+        assert_eq!(publish(node).await, Err(SessionError::InDoubt));
+        disk.state().stalled = false;
+        node.settled().await;
+        sleep(STALL_TIMEOUT).await;
+        assert_eq!(publish(node).await, Ok(()));
+        assert_eq!(node.read(&topic, 0, 0, KIB).await.unwrap().1, 1);
+    };
+    bay.run(1, &[], work).unwrap();
+}

@@ -164,7 +164,7 @@ impl Gatherer {
         ticket.held.resize(size_of::<Batch>() + records.capacity());
         let (count, bytes) = &mut ticket.counts[entry.protocol as usize];
         (*count, *bytes) = (*count + 1, *bytes + entry.bytes as u64);
-        Receipt::new(ticket.fate.clone(), index)
+        Receipt::new(ticket.fate.clone(), index, entry.bytes)
     }
 
     async fn drain(self: Rc<Self>, log: LogId) {
@@ -200,7 +200,7 @@ impl Gatherer {
 
     fn conclude(&self, log: LogId, ticket: Ticket, outcome: Result<i64, Refusal>) {
         for (&(_, protocol), (records, bytes)) in Protocol::ALL.iter().zip(ticket.counts) {
-            if outcome.is_ok() && records > 0 {
+            if records > 0 && outcome.as_ref().err().is_none_or(Refusal::is_stored) {
                 let counters = self.broker.stats().door(protocol);
                 counters.add(DoorCounter::Records, records);
                 counters.add(DoorCounter::Bytes, bytes);

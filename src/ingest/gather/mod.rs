@@ -63,12 +63,13 @@ impl Sender {
     /// receipts tell of, can leave a part stored.
     ///
     /// `held` is the request's own, so that its turn serves for the batches too. Keep it until the
-    /// receipts resolve.
+    /// receipts resolve. The quota is charged for what the records take beyond `charged_bytes`.
     pub async fn submit_all<'a>(
         &self,
         topic: &str,
         records: impl Iterator<Item = Record<'a>> + Clone,
         held: &mut Reservation,
+        charged_bytes: usize,
     ) -> Result<Receipts, RequestRefusal> {
         let (topic, now_ms) = (self.writable_topic(topic).await?, wall_clock_ms());
         let (mut count, mut bytes, mut has_own_time) = (0, 0, false);
@@ -89,7 +90,10 @@ impl Sender {
             let setting = "limits.request_size";
             return Err(Refusal::TooLarge { size: bytes, limit, setting }.into());
         }
+        self.charge_more(bytes.saturating_sub(charged_bytes));
         held.wait_to_grow(bytes, bytes).await;
+        // Counted here until the batches count it, or other requests would be given the same room.
+        held.grow(bytes);
 
         let sharing = Sharing::of(&topic, bytes, has_own_time);
         let (sticky, mut receipts) =
@@ -97,7 +101,7 @@ impl Sender {
         let mut unyielded = 0;
         for record in records {
             if unyielded > UNYIELDED_BYTES {
-                unyielded = 0;
+                held.resize(held.bytes() - std::mem::take(&mut unyielded));
                 tokio::task::yield_now().await;
             }
             let partition =
@@ -107,6 +111,7 @@ impl Sender {
                 self.gatherer.push(&topic, partition, entry, sharing)
             }));
         }
+        held.resize(held.bytes() - unyielded);
         self.note_records(count, bytes);
         Ok(Receipts::new(receipts))
     }
@@ -128,11 +133,23 @@ impl Sender {
         match self.check_writable(name)? {
             Some(topic) => Ok(topic),
             // Boxed, so that it adds nothing to the size of every connection's task.
-            None => Box::pin(self.create_topic(name)).await,
+            None => Box::pin(self.create_topic(name, false)).await,
         }
     }
 
-    async fn create_topic(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
+    /// Whether [`Self::submit`] would take the record now, given a disk that does. It creates nothing.
+    pub async fn check_storable(&self, name: &str, record: Record<'_>) -> Result<(), Refusal> {
+        let topic = match self.check_writable(name)? {
+            Some(topic) => topic,
+            None => match self.create_topic(name, true).await {
+                Err(cause) if cause.is_retriable() => return Ok(()),
+                planned => planned?,
+            },
+        };
+        self.with_entry(record, wall_clock_ms(), |entry| entry.check(&topic))
+    }
+
+    async fn create_topic(&self, name: &str, is_trial: bool) -> Result<Arc<Topic>, Refusal> {
         let (broker, caller) = (&self.broker, &self.caller);
         if !broker.config().topic_defaults.auto_create {
             return Err(Refusal::UnknownTopic);
@@ -142,10 +159,12 @@ impl Sender {
         {
             return Err(Refusal::Denied);
         }
-        let created = broker.create_topics(caller, vec![NewTopic::named(name)], false).await.pop();
+        let created =
+            broker.create_topics(caller, vec![NewTopic::named(name)], is_trial).await.pop();
         // Another client may have been first.
         match (broker.catalog().by_name(name), created) {
             (Some(topic), _) => Ok(topic.clone()),
+            (None, Some(Ok(planned))) if is_trial => Ok(planned),
             (
                 None,
                 Some(Err(CatalogError::AlreadyExists(_) | CatalogError::Storage(_)) | Ok(_)),

@@ -33,26 +33,25 @@ impl Fate {
 pub struct Receipt {
     fate: Rc<Fate>,
     index: u32,
+    bytes: u32,
     /// Its place among those who wait.
     place: Option<u32>,
 }
 
 impl Receipt {
-    pub(super) fn new(fate: Rc<Fate>, index: u32) -> Receipt {
-        Receipt { fate, index, place: None }
+    pub(super) fn new(fate: Rc<Fate>, index: u32, bytes: usize) -> Receipt {
+        Receipt { fate, index, bytes: bytes as u32, place: None }
+    }
+
+    /// Of its record, with key and headers.
+    pub fn bytes(&self) -> usize {
+        self.bytes as usize
     }
 
     /// `None` until it has resolved.
     pub fn outcome(&self) -> Option<Result<Stored, Refusal>> {
         let own = |first: Stored| Stored { offset: first.offset + i64::from(self.index), ..first };
         Some(self.fate.outcome.get()?.clone().map(own))
-    }
-}
-
-/// The copy waits by itself.
-impl Clone for Receipt {
-    fn clone(&self) -> Receipt {
-        Receipt::new(self.fate.clone(), self.index)
     }
 }
 
@@ -89,7 +88,8 @@ impl Receipts {
 
     /// How many are durable so far. After a refusal, this tells whether a part was stored.
     pub fn stored(&self) -> usize {
-        self.all.iter().filter(|receipt| matches!(receipt.outcome(), Some(Ok(_)))).count()
+        let outcomes = self.all.iter().filter_map(Receipt::outcome);
+        outcomes.filter(|outcome| outcome.as_ref().err().is_none_or(Refusal::is_stored)).count()
     }
 }
 

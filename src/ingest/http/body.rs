@@ -34,7 +34,7 @@ pub struct Unread<'a> {
 }
 
 impl Unread<'_> {
-    /// Returns the body as it was before any compression, which is what its quota is charged for.
+    /// Returns the body as it was before any compression, and charges its quota for that.
     pub async fn read(
         &mut self,
         sender: &Sender,

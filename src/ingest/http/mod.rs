@@ -141,7 +141,7 @@ impl Connection {
     async fn await_quota(&self) -> Result<(), Failure> {
         let mut deadline = None;
         loop {
-            let wait = self.sender.charge(0);
+            let wait = self.sender.debt();
             if wait.is_zero() {
                 return Ok(());
             }

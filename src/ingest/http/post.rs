@@ -56,15 +56,14 @@ pub async fn post(sender: &Sender, head: &Parts, body: &mut Unread<'_>) -> Resul
             value: Some(&body[line.value.clone()]),
             ..Record::default()
         });
-        let receipts =
-            sender.submit_all(topic, records, &mut held).await.map_err(|refusal| {
-                match (refusal.index, Failure::from(refusal.cause)) {
-                    (Some(index), failure) if format == Format::Lines => {
-                        failure.at_line(lines.all[index].number)
-                    }
-                    (_, failure) => failure,
+        let receipts = sender.submit_all(topic, records, &mut held, body.len()).await.map_err(
+            |refusal| match (refusal.index, Failure::from(refusal.cause)) {
+                (Some(index), failure) if format == Format::Lines => {
+                    failure.at_line(lines.all[index].number)
                 }
-            })?;
+                (_, failure) => failure,
+            },
+        )?;
         held.resize(lines.all.len() * LINE_BYTES);
         drop((body, lines));
         places = reply::durable(receipts).await?;

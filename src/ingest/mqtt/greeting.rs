@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use uuid::Uuid;
 
 use super::connection::{Connection, IN_FLIGHT_MAX};
+use super::ending::Takeover;
 use super::packet::{self, Connect, PACKET_BYTES_MAX, Version, property};
 use super::publish::ALIASES_MAX;
 use super::reason::{Reason, Refusal};
@@ -15,7 +16,7 @@ use super::reply::{Replies, Terms};
 use super::will::Will;
 use super::{End, Packets};
 use crate::auth::NAME_BYTES_MAX;
-use crate::broker::{Joined, Reservation, SessionError};
+use crate::broker::{Broker, Joined, Reservation, SessionError};
 use crate::door::{Frames, LOGIN_TOO_SLOW, Patience, Stream};
 use crate::ingest::Sender;
 
@@ -27,7 +28,7 @@ pub async fn greet(
     sender: &Rc<Sender>,
     stream: &mut Stream,
     frames: &mut Frames<Packets>,
-) -> Result<Box<Connection>, (End, BytesMut)> {
+) -> Result<(Box<Connection>, Takeover), (End, BytesMut)> {
     let mut replies = Replies::new();
     let welcome = async {
         let first = timeout_at(sender.login_deadline, first_packet(stream, frames)).await;
@@ -61,7 +62,7 @@ async fn admit(
     sender: &Rc<Sender>,
     connect: &Connect<'_>,
     replies: &mut Replies,
-) -> Result<Box<Connection>, End> {
+) -> Result<(Box<Connection>, Takeover), End> {
     let (config, asked) = (sender.broker.config(), |id| connect.properties.number(id));
     replies.packet_bytes_max = asked(property::PACKET_SIZE_MAX).unwrap_or(u32::MAX) as usize;
     replies.wants_problems = asked(property::WANTS_PROBLEMS) != Some(0);
@@ -69,7 +70,11 @@ async fn admit(
     sender.set_client_id(client_id.as_bytes());
     sender.caller.usage.borrow_mut().software = replies.version.name().into();
     log_in(sender, connect).await?;
-    let will = connect.will.map(|will| Will::new(sender, &client_id, will)).transpose()?;
+    // Or each new connection could store a will, whatever the debt.
+    if sender.debt() == Broker::QUOTA_WAIT_MAX {
+        return Err(Refusal::of(Reason::Quota, "its quota is used up").into());
+    }
+    let will = check_will(sender, &client_id, connect, replies.version).await?;
 
     let asked_expiry_s = match replies.version {
         Version::V3 if !connect.is_clean => u32::MAX,
@@ -99,26 +104,41 @@ async fn admit(
         0 => (replies.version == Version::V5).then_some(idle_s),
         asked => Some(asked),
     };
-    let mut patience = Patience::new(Instant::now());
-    patience.hear(Instant::now(), sender.charge(0));
-    Ok(Box::new(Connection {
+    let connection = Box::new(Connection {
         sender: sender.clone(),
         replies: std::mem::replace(replies, Replies::new()),
         is_writing: false,
         client_id,
         seat,
-        ousted: Some(ousted),
         expiry_s,
         will,
         silence_max: keep_alive_s.map(|seconds| Duration::from_millis(1500) * seconds.into()),
-        patience,
+        patience: Patience::new(Instant::now()),
+        owes_more: false,
         aliases: Vec::new(),
         unreleased: Default::default(),
         in_flight: Default::default(),
+        in_flight_bytes: 0,
         is_storing_once: false,
         has_failed: false,
         held: sender.broker.shared.memory.reservation(),
-    }))
+    });
+    Ok((connection, Takeover::Awaited(ousted)))
+}
+
+async fn check_will(
+    sender: &Sender,
+    client_id: &str,
+    connect: &Connect<'_>,
+    version: Version,
+) -> Result<Option<Box<Will>>, Refusal> {
+    let Some(will) = connect.will else { return Ok(None) };
+    Will::new(sender, client_id, will).await.map(Some).map_err(|refusal| {
+        match (version, refusal.reason.return_code()) {
+            (Version::V3, None) => Refusal { reason: Reason::NotAuthorized, ..refusal },
+            _ => refusal,
+        }
+    })
 }
 
 fn client_id(connect: &Connect<'_>, version: Version) -> Result<Box<str>, Refusal> {

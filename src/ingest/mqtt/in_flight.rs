@@ -19,6 +19,8 @@ pub struct InFlight {
     /// The kind of packet that answers it. QoS 0 has none.
     pub ack: Option<u8>,
     pub wait: Wait,
+    /// Of its record.
+    pub bytes: usize,
     pub _memory: Option<Reservation>,
 }
 
@@ -34,6 +36,8 @@ pub enum Wait {
 pub struct Failure {
     pub refusal: Refusal,
     pub is_retriable: bool,
+    /// On too few copies.
+    is_stored: bool,
 }
 
 impl From<ingest::Refusal> for Failure {
@@ -46,7 +50,8 @@ impl From<ingest::Refusal> for Failure {
             Unavailable(_) => Reason::Busy,
             _ => Reason::Specific,
         };
-        Failure { is_retriable: cause.is_retriable(), refusal: Refusal::new(reason, cause) }
+        let (is_retriable, is_stored) = (cause.is_retriable(), cause.is_stored());
+        Failure { refusal: Refusal::new(reason, cause), is_retriable, is_stored }
     }
 }
 
@@ -58,7 +63,7 @@ impl From<SessionError> for Failure {
             SessionError::TooManyHeld => Reason::Quota,
             _ => Reason::Busy,
         };
-        Failure { refusal: Refusal::new(reason, error), is_retriable: true }
+        Failure { refusal: Refusal::new(reason, error), is_retriable: true, is_stored: false }
     }
 }
 
@@ -77,6 +82,7 @@ impl Wait {
 impl Connection {
     pub fn await_outcome(&mut self, message: InFlight) {
         let is_growing = self.in_flight.len() == self.in_flight.capacity();
+        self.in_flight_bytes += message.bytes;
         self.in_flight.push_back(message);
         if is_growing {
             self.count_memory();
@@ -103,6 +109,7 @@ impl Connection {
     ) -> Poll<Option<(InFlight, Result<(), Failure>)>> {
         let Some(oldest) = self.in_flight.front_mut() else { return Poll::Ready(None) };
         let outcome = ready!(oldest.wait.poll(context));
+        self.in_flight_bytes -= oldest.bytes;
         Poll::Ready(self.in_flight.pop_front().map(|message| (message, outcome)))
     }
 
@@ -125,6 +132,7 @@ impl Connection {
             // It is sent again behind the one that failed, so the last value of its key is right.
             (Ok(()), Some(kind::PUBACK)) if self.has_failed => {}
             (Ok(()), Some(ack)) => self.replies.acknowledge(ack, packet_id),
+            (Err(failure), None) if failure.is_stored => {}
             (Err(failure), None) => self.sender.note_dropped(1, failure.refusal),
             (Err(failure), _) if self.is_fatal(ack, &failure) => {
                 self.has_failed = true;

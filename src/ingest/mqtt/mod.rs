@@ -1,6 +1,7 @@
 //! MQTT 3.1.1 and 5, for publishing. `docs/mqtt.md` describes what a client meets.
 
 mod connection;
+mod ending;
 mod fields;
 mod greeting;
 mod in_flight;
@@ -105,7 +106,7 @@ pub(super) async fn serve(sender: Rc<Sender>, mut stream: Stream) -> io::Result<
     let mut frames = Frames::new(&sender.broker.shared.memory, Packets { publish_bytes_max: None });
     // Boxed, so that it adds nothing to the size of every connection's task.
     let end = match Box::pin(greeting::greet(&sender, &mut stream, &mut frames)).await {
-        Ok(connection) => connection.run_to_end(stream, frames).await,
+        Ok((connection, takeover)) => connection.run_to_end(stream, frames, takeover).await,
         Err((end, last_words)) => {
             Box::pin(hang_up(&sender, stream, last_words)).await;
             end

@@ -1,5 +1,7 @@
 //! A message's way from its packet to the gatherer, or to its session.
 
+use std::time::Duration;
+
 use super::End;
 use super::connection::Connection;
 use super::fields::Fields;
@@ -17,6 +19,9 @@ const KEPT_BYTES_ALWAYS: usize = 4 << 10;
 const OWN_BYTES: usize = 2 << 10;
 /// With the set's own share.
 const PACKET_ID_BYTES: usize = 4;
+/// Of a client id: its connection's, its sender's, its quota's and its session's.
+const ID_COPIES: usize = 4;
+const HEAVY_TOPIC_BYTES: usize = 1 << 10;
 
 pub fn check_room(memory: &Memory, kept_bytes: usize) -> Result<(), Refusal> {
     if kept_bytes > KEPT_BYTES_ALWAYS && memory.is_nearly_full() {
@@ -31,25 +36,34 @@ impl Connection {
         message.qos == 2 && self.seat.is_stored
     }
 
+    /// Also charges its quota, for its packet or its record, whichever is larger.
     pub async fn publish(
         &mut self,
         packet_id: u16,
         message: Message<'_>,
         mut memory: Reservation,
         routing: &Routing,
-    ) -> Result<(), End> {
+    ) -> Result<Duration, End> {
+        let packet_bytes = memory.bytes();
         let alias = message.properties.number(property::TOPIC_ALIAS);
         let aliased = alias.map(|alias| self.learn_alias(alias, message.topic)).transpose()?;
         let is_repeat = message.qos == 2 && !self.is_storing_once && !self.hold(packet_id)?;
         let topic = aliased.map_or(message.topic, |index| &self.aliases[index]);
         let fields = Fields::new(routing, &self.client_id, Message { topic, ..message });
-        let wait = match (is_repeat, self.is_storing_once) {
-            (true, _) => Ok(Wait::Repeat),
-            (_, false) => fields.submit(&self.sender).await.map(Wait::Gathered),
+        let submitted = match (is_repeat, self.is_storing_once) {
+            (true, _) => Ok((0, Wait::Repeat)),
+            (_, false) => {
+                let receipt = fields.submit(&self.sender).await;
+                receipt.map(|receipt| (receipt.bytes(), Wait::Gathered(receipt)))
+            }
             // Boxed, so that it adds nothing to the size of every connection's task.
             (_, true) => Box::pin(self.publish_once(packet_id, &fields, &mut memory)).await,
         };
-        let wait = wait.unwrap_or_else(|cause| Wait::Failed(Box::new(fields.failure(cause))));
+        let failed = |cause| (0, Wait::Failed(Box::new(fields.failure(cause))));
+        let (bytes, wait) = submitted.unwrap_or_else(failed);
+        let debt = self.sender.charge(bytes.max(packet_bytes));
+        // Through an alias a few bytes make much work, even if they are refused.
+        let is_heavy = topic.len() > packet_bytes + HEAVY_TOPIC_BYTES;
         drop(fields);
         let ack = [None, Some(kind::PUBACK), Some(kind::PUBREC)][usize::from(message.qos)];
         match wait {
@@ -59,8 +73,11 @@ impl Connection {
                 // The gatherer counts its own copy.
                 let memory =
                     Some(memory).filter(|memory| self.is_storing_once || memory.has_turn());
-                self.await_outcome(InFlight { packet_id, ack, wait, _memory: memory });
-                Ok(())
+                self.await_outcome(InFlight { packet_id, ack, wait, bytes, _memory: memory });
+                if is_heavy {
+                    tokio::task::consume_budget().await;
+                }
+                Ok(debt)
             }
         }
     }
@@ -70,14 +87,16 @@ impl Connection {
         packet_id: u16,
         fields: &Fields<'_>,
         memory: &mut Reservation,
-    ) -> Result<Wait, crate::ingest::Refusal> {
+    ) -> Result<(usize, Wait), crate::ingest::Refusal> {
         let Message { topic, payload, .. } = fields.message;
         let digest = crc32c(payload) ^ crc32c(topic.as_bytes()).rotate_left(13);
         let (headers, sticky) = (fields.headers(), self.client_id.as_bytes());
         let record = fields.record(&headers);
         let message = self.sender.prepare_once(&fields.route.topic, record, sticky, digest).await?;
         memory.resize(message.memory_bytes());
-        Ok(Wait::Session(self.sender.broker.publish_once(&self.seat, packet_id, message).await))
+        let bytes = message.bytes;
+        let outcome = self.sender.broker.publish_once(&self.seat, packet_id, message).await;
+        Ok((bytes, Wait::Session(outcome)))
     }
 
     pub async fn release(&mut self, packet_id: u16) {
@@ -87,7 +106,7 @@ impl Connection {
         }
         let released = Box::pin(self.sender.broker.release_packet_id(&self.seat, packet_id)).await;
         let (ack, wait) = (Some(kind::PUBCOMP), Wait::Session(released));
-        self.await_outcome(InFlight { packet_id, ack, wait, _memory: None });
+        self.await_outcome(InFlight { packet_id, ack, wait, bytes: 0, _memory: None });
     }
 
     /// Whether the client can be told only by closing. It sends again what was not acknowledged.
@@ -131,6 +150,7 @@ impl Connection {
     pub fn count_memory(&mut self) {
         self.held.resize(
             OWN_BYTES
+                + ID_COPIES * self.client_id.len()
                 + self.alias_bytes()
                 + self.unreleased.capacity() * PACKET_ID_BYTES
                 + self.in_flight.capacity() * size_of::<InFlight>(),

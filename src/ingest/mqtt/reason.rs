@@ -22,6 +22,7 @@ pub enum Reason {
     Alias = 0x94,
     TooLarge = 0x95,
     Quota = 0x97,
+    ConnectTime = 0xa0,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -4,6 +4,7 @@ use bytes::{BufMut, BytesMut};
 
 use super::packet::{HEADER_LEN_MAX, Version, kind, property};
 use super::reason::{Reason, Refusal};
+use crate::record::varint;
 
 const CAUSE_BYTES_MAX: usize = 300;
 /// What a packet with a reason string takes beside that and its reason codes, at most.
@@ -32,14 +33,6 @@ pub struct Terms<'a> {
     pub client_id: Option<&'a str>,
 }
 
-pub fn put_varint(out: &mut impl BufMut, mut number: usize) {
-    while number >= 0x80 {
-        out.put_u8(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.put_u8(number as u8);
-}
-
 /// With its length, which must fit two bytes.
 pub fn field(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u16).to_be_bytes(), bytes].concat()
@@ -47,7 +40,7 @@ pub fn field(bytes: &[u8]) -> Vec<u8> {
 
 pub fn put_packet(out: &mut impl BufMut, first: u8, parts: &[&[u8]]) {
     out.put_u8(first);
-    put_varint(out, parts.iter().map(|part| part.len()).sum());
+    varint::put(out, parts.iter().map(|part| part.len() as u64).sum());
     parts.iter().for_each(|part| out.put_slice(part));
 }
 
@@ -141,7 +134,7 @@ impl Replies {
     fn put(&mut self, kind: u8, head: &[u8], properties: &[u8], tail: &[u8]) {
         let mut counted = Vec::new();
         if self.version == Version::V5 {
-            put_varint(&mut counted, properties.len());
+            varint::put(&mut counted, properties.len() as u64);
             counted.extend_from_slice(properties);
         }
         put_packet(&mut self.out, kind, &[head, &counted, tail]);

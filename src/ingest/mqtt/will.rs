@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::ending::Takeover;
 use super::fields::Fields;
 use super::packet::{KeptMessage, Message, property};
 use super::publish::check_room;
 use super::reason::Refusal;
 use super::route::Routing;
-use crate::auth::{Operation, Resource};
-use crate::broker::{Ousting, Reply, Reservation, Seat};
-use crate::ingest::{self, Sender};
+use crate::broker::{Reservation, Seat};
+use crate::ingest::Sender;
 use crate::stats::wall_clock_ms;
 
 thread_local! {
@@ -32,20 +32,21 @@ pub struct Parting {
     pub sender: Rc<Sender>,
     pub seat: Seat,
     pub expiry_s: u32,
-    /// The first until it has given the second.
-    pub ousted: Option<Reply<Ousting>>,
-    pub ousting: Option<Ousting>,
+    pub takeover: Takeover,
 }
 
 impl Will {
-    /// A will that no ACL allows is refused now, while the client can hear it.
-    pub fn new(sender: &Sender, client_id: &str, will: Message<'_>) -> Result<Box<Will>, Refusal> {
+    /// A will that could not be stored is refused now, while the client can hear it.
+    pub async fn new(
+        sender: &Sender,
+        client_id: &str,
+        will: Message<'_>,
+    ) -> Result<Box<Will>, Refusal> {
         let (broker, routing) = (&sender.broker, Routing::of(sender));
         let fields = fields(&routing, client_id, will);
-        if !broker.authorize(&sender.caller, Operation::Write, Resource::topic(&fields.route.topic))
-        {
-            return Err(fields.failure(ingest::Refusal::Denied).refusal);
-        }
+        let headers = fields.headers();
+        let checked = sender.check_storable(&fields.route.topic, fields.record(&headers)).await;
+        checked.map_err(|cause| fields.failure(cause).refusal)?;
         let (message, mut held) = (will.keep(), broker.shared.memory.reservation());
         check_room(held.memory(), message.bytes())?;
         held.grow(size_of::<Will>() + message.bytes() + client_id.len());
@@ -60,7 +61,12 @@ impl Will {
             return;
         }
         let fields = fields(&routing, &self.client_id, self.message.view());
-        if let Err(cause) = async { fields.submit(sender).await?.await }.await {
+        let store = async {
+            let receipt = fields.submit(sender).await?;
+            sender.charge(receipt.bytes());
+            receipt.await
+        };
+        if let Some(cause) = store.await.err().filter(|cause| !cause.is_stored()) {
             sender.note_dropped(1, fields.failure(cause).refusal);
         }
     }
@@ -78,7 +84,7 @@ impl Parting {
         broker.part_session(&self.seat, self.expiry_s).await;
         let delay_s = will.as_ref().map_or(0, |will| will.delay_s.min(self.expiry_s));
         match will {
-            Some(will) if delay_s > 0 && (self.ousted.is_none() || self.has_room_to_wait()) => {
+            Some(will) if delay_s > 0 && (self.takeover.has_begun() || self.has_room_to_wait()) => {
                 self.sender.caller.usage.borrow_mut().closed_ms = Some(wall_clock_ms());
                 let bytes = will.held.bytes() + self.sender.entrance().connection_bytes();
                 WAITING_BYTES.set(WAITING_BYTES.get() + bytes);
@@ -99,11 +105,8 @@ impl Parting {
     }
 
     async fn await_return(mut self, will: Box<Will>, delay_s: u32) {
-        if let Some(ousted) = &mut self.ousted {
-            let ousting = timeout(Duration::from_secs(delay_s.into()), ousted).await;
-            self.ousting = ousting.ok().and_then(Result::ok);
-        }
-        let has_returned = self.ousting.as_ref().is_some_and(|ousting| ousting.is_resumed);
+        let _ = timeout(Duration::from_secs(delay_s.into()), self.takeover.begun()).await;
+        let has_returned = self.takeover.resumes_session();
         self.conclude((!has_returned).then_some(will)).await
     }
 

@@ -100,9 +100,10 @@ pub(super) async fn export(
     if encoding == Encoding::Json {
         make_room(&sender.broker, &mut held, JSON_GROWTH * body.len()).await?;
     }
-    let export = work(&sender.broker, body.len(), move || signal.decode(body, encoding)).await?;
+    let body_bytes = body.len();
+    let export = work(&sender.broker, body_bytes, move || signal.decode(body, encoding)).await?;
     let warning = match export {
-        Decoded::Export(export) => signal.store(sender, export, &mut held).await?,
+        Decoded::Export(export) => signal.store(sender, export, &mut held, body_bytes).await?,
         Decoded::Empty => None,
         Decoded::OnlyUnknown => {
             let list = signal.export.0[0].name;
@@ -151,6 +152,7 @@ impl Signal {
         sender: &Sender,
         export: Bytes,
         held: &mut Reservation,
+        charged_bytes: usize,
     ) -> Result<Warning, Failure> {
         held.resize(export.len());
         let limit = sender.writable_topic(self.topic).await?.settings.max_message_bytes;
@@ -169,7 +171,7 @@ impl Signal {
         })?;
         held.resize(exports.iter().map(Bytes::len).sum());
         let records = exports.iter().map(|part| Record { value: Some(part), ..Record::default() });
-        let submitted = sender.submit_all(self.topic, records, held).await;
+        let submitted = sender.submit_all(self.topic, records, held, charged_bytes).await;
         drop(exports);
         held.resize(0);
         reply::durable(submitted.map_err(|refusal| refusal.cause)?).await?;

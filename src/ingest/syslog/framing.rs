@@ -110,6 +110,20 @@ pub fn without_ending(line: &[u8]) -> &[u8] {
     line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line)
 }
 
+/// Why a connection that begins with this frame is not syslog. Any web page can make a browser
+/// connect to a port on loopback.
+pub fn foreign_protocol(frame: &[u8]) -> Option<&'static str> {
+    let method = frame.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    let version = without_ending(frame).rsplit(|&byte| byte == b' ').next()?;
+    // A long path puts the version into a later part.
+    let may_be_http = version.starts_with(b"HTTP/") || frame.len() == PART_BYTES_MAX;
+    match frame[method..] {
+        [b' ', b'/' | b'*', ..] if method > 0 && may_be_http => Some("it speaks HTTP, not syslog"),
+        [0x16, 3, ..] if method == 0 => Some("it speaks TLS, and the listener does not"),
+        _ => None,
+    }
+}
+
 impl Framing for Messages {
     type Error = Infallible;
 

@@ -9,7 +9,6 @@ mod udp;
 use smallvec::SmallVec;
 
 use super::{Header, Receipt, Record, Refusal, Sender, Stored};
-use crate::broker::AppendError;
 use fields::Fields;
 
 pub(super) use tcp::serve;
@@ -26,6 +25,11 @@ struct Message<'a> {
 /// The host that it names, or else the address that it came from.
 fn key_of(sender: &Sender, fields: Option<Fields<'_>>) -> SmallVec<[u8; 48]> {
     fields.and_then(|fields| fields.host).unwrap_or(sender.host().as_bytes()).into()
+}
+
+/// What a message of `length` counts as.
+fn weight(length: usize, submitted: &Result<Receipt, Refusal>) -> usize {
+    submitted.as_ref().map_or(length, Receipt::bytes)
 }
 
 impl Message<'_> {
@@ -56,5 +60,5 @@ impl Message<'_> {
 
 /// `None` if it is stored.
 fn failure(outcome: Result<Stored, Refusal>) -> Option<Refusal> {
-    outcome.err().filter(|cause| *cause != Refusal::Unavailable(AppendError::TooFewCopiesTookIt))
+    outcome.err().filter(|cause| !cause.is_stored())
 }

@@ -11,9 +11,9 @@ use smallvec::SmallVec;
 use tokio::io::Interest;
 use tokio::time::{Instant, sleep};
 
-use super::framing::{Messages, without_ending};
-use super::{Message, failure, fields, key_of};
-use crate::broker::Reservation;
+use super::framing::{Messages, foreign_protocol, without_ending};
+use super::{Message, failure, fields, key_of, weight};
+use crate::broker::{Broker, Reservation};
 use crate::door::{Frames, Stream};
 use crate::ingest::{Receipt, Refusal, Sender};
 use crate::stats::DoorCounter;
@@ -31,6 +31,7 @@ struct Line {
     bytes: Bytes,
     key: SmallVec<[u8; 48]>,
     part: Option<u64>,
+    is_charged: bool,
     memory: Reservation,
 }
 
@@ -45,12 +46,6 @@ struct Connection {
 }
 
 pub async fn serve(sender: Rc<Sender>, stream: Stream) -> io::Result<()> {
-    // A new connection is no way round the wait that the last one was given.
-    if let debt = sender.charge(0)
-        && !debt.is_zero()
-    {
-        Box::pin(sleep(debt)).await;
-    }
     let frames = Frames::new(&sender.broker.shared.memory, Messages::default());
     let mut connection =
         Connection { sender, stream, frames, key: SmallVec::new(), gone_since: None };
@@ -61,15 +56,18 @@ pub async fn serve(sender: Rc<Sender>, stream: Stream) -> io::Result<()> {
 impl Connection {
     /// Stores what has come, or else reads more. Returns false at the end.
     async fn take_round(&mut self) -> io::Result<bool> {
-        self.sender.check_welcome().map_err(io::Error::other)?;
-        let lines = self.whole_lines();
-        if !lines.is_empty() {
-            let pause = lines.iter().map(|line| self.sender.charge(line.bytes.len())).max();
-            Box::pin(self.store(lines)).await;
-            if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
-                self.frames.tighten();
-                Box::pin(sleep(pause)).await;
-            }
+        let has_quota = self.frames.unread().is_empty()
+            || self.sender.debt().is_zero()
+            || Box::pin(self.await_quota()).await;
+        let (welcome, lines) = (self.sender.check_welcome(), self.whole_lines()?);
+        let (count, over_quota) =
+            (lines.len() as u64, "its sender has gone, and is over its quota");
+        match welcome.err().or((!has_quota).then_some(over_quota)) {
+            _ if count == 0 => welcome.map_err(io::Error::other)?,
+            Some(cause) => self.sender.note_dropped(count, cause),
+            None => Box::pin(self.store(lines)).await,
+        }
+        if count > 0 {
             return Ok(true);
         }
         // A sender learns of a closed connection only by losing a message, so one that has sent any may stay.
@@ -89,11 +87,40 @@ impl Connection {
         is_open
     }
 
-    fn whole_lines(&mut self) -> Vec<Line> {
+    /// Returns false if it gives up.
+    async fn await_quota(&mut self) -> bool {
+        self.frames.pause();
+        while !self.is_abandoned() {
+            let debt = self.sender.debt();
+            sleep(debt).await;
+            if debt < Broker::QUOTA_WAIT_MAX {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Whether its sender is unwelcome, or has been gone for `limits.idle_time`.
+    fn is_abandoned(&mut self) -> bool {
+        let state = self.stream.tcp.ready(Interest::READABLE).now_or_never();
+        if state.is_some_and(|state| state.is_ok_and(|ready| ready.is_read_closed())) {
+            self.gone_since.get_or_insert_with(Instant::now);
+        }
+        let idle_time = self.sender.broker.config().limits.idle_time;
+        self.gone_since.is_some_and(|since| since.elapsed() >= idle_time)
+            || self.sender.check_welcome().is_err()
+    }
+
+    fn whole_lines(&mut self) -> io::Result<Vec<Line>> {
         let (mut lines, all) = (Vec::new(), self.sender.broker.shared.memory.clone());
         while lines.len() < if all.is_busy() { ROUND_BUSY } else { ROUND_MAX }
             && let Ok(Some((frame, mut memory))) = self.frames.take()
         {
+            if self.key.is_empty()
+                && let Some(cause) = foreign_protocol(&frame)
+            {
+                return Err(io::Error::other(cause));
+            }
             let (mut place, part) = self.frames.framing.advance();
             // rsyslog counts a line's ending as part of it.
             if self.frames.framing.next_part().is_none() {
@@ -104,7 +131,7 @@ impl Connection {
                 lines.push(self.line(frame.freeze().slice(place), part, memory));
             }
         }
-        lines
+        Ok(lines)
     }
 
     fn line(&mut self, bytes: Bytes, part: Option<u64>, memory: Reservation) -> Line {
@@ -113,10 +140,9 @@ impl Connection {
             self.sender.count(DoorCounter::Unparsed, fields.is_none().into());
             self.key = key_of(&self.sender, fields);
         }
-        Line { bytes, key: self.key.clone(), part, memory }
+        Line { bytes, key: self.key.clone(), part, is_charged: false, memory }
     }
 
-    /// It gives up only on a sender that is unwelcome, or has been gone for `limits.idle_time`.
     async fn store(&mut self, mut lines: Vec<Line>) {
         let mut pause = RETRY_MIN;
         while let Some(cause) = self.try_storing(&mut lines).await {
@@ -125,14 +151,7 @@ impl Connection {
                 lines.iter_mut().for_each(|line| line.memory.end_turn());
                 self.frames.tighten();
             }
-            let state = self.stream.tcp.ready(Interest::READABLE).now_or_never();
-            if state.is_some_and(|state| state.is_ok_and(|ready| ready.is_read_closed())) {
-                self.gone_since.get_or_insert_with(Instant::now);
-            }
-            let idle_time = self.sender.broker.config().limits.idle_time;
-            if self.gone_since.is_some_and(|since| since.elapsed() >= idle_time)
-                || self.sender.check_welcome().is_err()
-            {
+            if self.is_abandoned() {
                 return self.sender.note_dropped(lines.len() as u64, cause);
             }
             sleep(pause).await;
@@ -143,13 +162,17 @@ impl Connection {
     /// Leaves those that are worth another try, and returns why the first of them failed.
     async fn try_storing(&self, lines: &mut Vec<Line>) -> Option<Refusal> {
         let mut receipts = Vec::<Result<Receipt, Refusal>>::with_capacity(lines.len());
-        for Line { bytes, key, part, .. } in lines.iter() {
+        for Line { bytes, key, part, is_charged, .. } in lines.iter_mut() {
             let fields = fields::parse(bytes).filter(|_| part.is_none_or(|part| part == 1));
-            receipts.push(match receipts.last() {
+            let submitted = match receipts.last() {
                 // None may overtake it.
                 Some(Err(cause)) if !cause.is_about_message() => Err(cause.clone()),
                 _ => Message { bytes, key, fields, part: *part }.submit(&self.sender).await,
-            });
+            };
+            if !std::mem::replace(is_charged, true) {
+                self.sender.charge(weight(bytes.len(), &submitted));
+            }
+            receipts.push(submitted);
         }
         let mut first = None;
         for (line, receipt) in std::mem::take(lines).into_iter().zip(receipts) {

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::pin::pin;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use tokio::net::UdpSocket;
 use tokio::time::{Instant, sleep_until};
 
 use super::framing::{PART_BYTES_MAX, without_ending};
-use super::{Message, failure, fields, key_of};
+use super::{Message, failure, fields, key_of, weight};
 use crate::broker::Broker;
 use crate::door::Entrances;
 use crate::ingest::{Receipt, Sender};
@@ -23,17 +23,19 @@ use crate::stats::DoorCounter;
 const WAITING_BYTES_MAX: usize = 16 << 20;
 /// While memory is short.
 const WAITING_BYTES_SHORT: usize = 256 << 10;
-/// What a message takes besides its bytes, roughly.
-const MESSAGE_BYTES: usize = 256;
+/// What a message takes besides its record, roughly.
+const MESSAGE_BYTES: usize = 64;
 /// The kernel is asked what it has dropped this long after a datagram, so never by an idle broker.
 const LOOK_DELAY: Duration = Duration::from_secs(1);
 
 struct Port {
     /// Stands for all who send to it.
     sender: Sender,
-    waiting: VecDeque<(Receipt, usize)>,
+    waiting: VecDeque<(Receipt, IpAddr)>,
     waiting_bytes: usize,
     unheard_until: Option<Instant>,
+    /// Its quota's debt may outlast that.
+    owes_more: bool,
     next_look: Option<Instant>,
     kernel_drops: u32,
 }
@@ -51,6 +53,7 @@ pub async fn serve_datagrams(
         waiting: VecDeque::new(),
         waiting_bytes: 0,
         unheard_until: None,
+        owes_more: false,
         next_look: None,
         kernel_drops: 0,
     };
@@ -100,32 +103,44 @@ impl Port {
             return;
         }
         sender.set_host(from.ip());
-        let (pause, fields) = (sender.charge(bytes.len()), fields::parse(bytes));
-        self.unheard_until = (!pause.is_zero()).then(|| Instant::now() + pause);
+        let fields = fields::parse(bytes);
         sender.count(DoorCounter::Unparsed, fields.is_none().into());
         let key = key_of(sender, fields);
-        match (Message { bytes, key: &key, fields, part: None }).submit(sender).await {
+        let submitted = Message { bytes, key: &key, fields, part: None }.submit(sender).await;
+        let debt = sender.charge(weight(bytes.len(), &submitted));
+        match submitted {
             Ok(receipt) => {
-                self.waiting.push_back((receipt, MESSAGE_BYTES + bytes.len()));
-                self.waiting_bytes += MESSAGE_BYTES + bytes.len();
+                self.waiting_bytes += MESSAGE_BYTES + receipt.bytes();
+                self.waiting.push_back((receipt, from.ip()));
             }
             Err(cause) => sender.note_dropped(1, cause),
         }
+        self.throttle(debt);
+    }
+
+    fn throttle(&mut self, debt: Duration) {
+        self.unheard_until = (!debt.is_zero()).then(|| Instant::now() + debt);
+        self.owes_more = debt == Broker::QUOTA_WAIT_MAX;
     }
 
     /// It is safe to cancel.
     async fn settle_oldest(&mut self) {
-        let Some((receipt, bytes)) = self.waiting.front_mut() else { return };
-        if let Some(cause) = failure(receipt.await) {
+        let Some((receipt, from)) = self.waiting.front_mut() else { return };
+        if let Some(cause) = failure((&mut *receipt).await) {
+            self.sender.set_host(*from);
             self.sender.note_dropped(1, cause);
         }
-        self.waiting_bytes -= *bytes;
+        self.waiting_bytes -= MESSAGE_BYTES + receipt.bytes();
         self.waiting.pop_front();
     }
 
     async fn review(&mut self, socket: &UdpSocket) {
         let now = Instant::now();
-        self.unheard_until.take_if(|until| *until <= now);
+        if self.unheard_until.take_if(|until| *until <= now).is_some() && self.owes_more {
+            self.throttle(self.sender.debt());
+            // The kernel drops what comes meanwhile.
+            self.next_look = Some(now);
+        }
         if self.next_look.take_if(|look| *look <= now).is_none() {
             return;
         }

@@ -148,3 +148,31 @@ fn a_quota_holds_a_client_back_and_loses_nothing() {
     wait_for(|| broker.status()["counters"]["throttled_requests"] != 0);
     assert_eq!(broker.consume("mqtt").len(), 12);
 }
+
+#[test]
+fn a_quota_counts_records_and_wills_and_a_long_debt_refuses_a_new_connection() {
+    let (broker, address) = with_door("");
+    for id in ["pump", "dying"] {
+        broker.admin(&format!("quota set --client-id {id} --produce 100B"));
+    }
+    // Its packet is half of its record, and alone would not do it.
+    hello(5, "pump").connect(&address).publish(1, 1, &"t".repeat(1900), "");
+    assert_eq!(hello(5, "pump").answer(&address), 0x97);
+    let will = Some(("t", &*"x".repeat(9000).leak(), Vec::new()));
+    drop(Hello { will, ..hello(4, "dying") }.connect(&address));
+    broker.await_records("mqtt", 2);
+    assert_eq!(hello(4, "dying").answer(&address), 3);
+}
+
+#[test]
+fn small_packets_for_a_long_alias_do_not_fill_the_memory() {
+    let (broker, address) = with_door("[limits]\nmemory = '16MiB'");
+    let (mut device, alias) = (hello(5, "a").connect(&address), [0x23, 0, 1]);
+    device.send(&device.message(2, 1, &"t".repeat(65_000), &alias, ""));
+    device.expect(PUBACK);
+    let before = broker.peak_rss();
+    device.send(&device.message(0, 0, "", &alias, "").repeat(400));
+    device.publish(1, 1, "t", "");
+    assert!(broker.peak_rss() - before < 30 << 20, "{} bytes", broker.peak_rss() - before);
+    assert_eq!(broker.door_status("mqtt")["records"], 402);
+}

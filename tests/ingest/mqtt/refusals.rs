@@ -184,3 +184,40 @@ fn a_certificate_names_the_user() {
     claim.over(files.connect(&broker.door("mqtt"), Some("pump"))).publish(2, 1, "t", "");
     assert_eq!(broker.consume("mqtt")[0].header("weirlog.user"), Some("CN=pump"));
 }
+
+#[test]
+fn a_will_that_could_not_be_stored_is_refused_at_connect() {
+    let willing =
+        |level, payload| Hello { will: Some(("t", payload, Vec::new())), ..hello(level, "a") };
+    let (broker, address) = with_door("[topic_defaults]\nauto_create = false");
+    assert_eq!([4, 5].map(|level| willing(level, "").answer(&address)), [5, 0x90]);
+    broker.connect().create_topic("mqtt", 1, &[("max.message.bytes", "1000")]);
+    assert_eq!(willing(5, "x".repeat(1000).leak()).answer(&address), 0x83);
+    willing(5, "fits").connect(&address);
+
+    let (broker, address) = with_door("");
+    willing(5, "unused").connect(&address).leave(&[]);
+    // It has not been created.
+    broker.connect().create_topic("mqtt", 1, &[]);
+}
+
+#[test]
+fn after_its_login_has_expired_a_client_can_leave_and_its_losses_are_counted() {
+    let (broker, address, password) = with_users("[security]\nsession_lifetime = '1s'");
+    let ann = |id| Hello { login: Some(["ann", password]), ..hello(5, id) };
+    let [polite, mut careless] = ["polite", "careless"]
+        .map(|id| Hello { will: Some(("t", "will", Vec::new())), ..ann(id) }.connect(&address));
+    let mut latest = ann("latest").connect(&address);
+    let (_, farewell) = wait_for_some(|| {
+        latest.send(&[0xc0, 0]);
+        latest.receive().filter(|(kind, _)| *kind == 0xe0)
+    });
+    assert_eq!(farewell[0], 0xa0);
+    drop(latest);
+    polite.leave(&[]);
+    careless.send(&[careless.message(0, 0, "t", &[], "").repeat(2), packet(0xe0, &[])].concat());
+    careless.expect_close(0xa0);
+    wait_for(|| broker.door_status("mqtt")["connections"] == 0);
+    assert_eq!(broker.door_status("mqtt")["dropped"], 2);
+    assert!(broker.consume("mqtt").is_empty());
+}

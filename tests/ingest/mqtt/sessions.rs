@@ -129,6 +129,26 @@ fn a_client_id_is_taken_over_on_any_shard_and_its_will_comes_before_its_successo
 }
 
 #[test]
+fn a_connection_that_is_taken_over_stores_or_counts_all_that_has_arrived() {
+    let (broker, address) = with_door("");
+    broker.connect().create_topic("mqtt", 1, &[]);
+    broker.admin("quota set --client-id slow --produce 1B");
+    for (id, stored, dropped) in [("pump", 1100, 0), ("slow", 1101, 1099)] {
+        let mut old = with_will(hello(4, id), 0).connect(&address);
+        old.send(&[old.message(0, 0, "t", &[], "old").repeat(1100), packet(0xe0, &[])].concat());
+        // The old one waits out its debt, while the new one is let in.
+        if id == "slow" {
+            wait_for(|| broker.door_status("mqtt")["records"] == stored);
+            broker.admin("quota set --client-id slow --produce 1GB");
+            wait_for(|| hello(4, id).answer(&address) == 0);
+        }
+        hello(4, id).connect(&address).leave(&[]);
+        assert_eq!(texts(&broker.consume("mqtt")), vec!["old"; stored]);
+        assert_eq!(broker.door_status("mqtt")["dropped"], dropped);
+    }
+}
+
+#[test]
 fn a_user_can_neither_take_over_nor_push_out_the_session_of_another() {
     let (broker, address, password) = with_users("[mqtt]\nmax_sessions = 2");
     let of = |user, hello| Hello { login: Some([user, password]), ..hello };
