@@ -12,11 +12,9 @@ use super::copy::Copier;
 use super::manifest::{Log, Manifest};
 use super::succeed::succeed;
 use super::{Progress, Summary, check_room, lock, names_in};
+use crate::config::check_dirs;
 use crate::disk::{FileSystem, Open, RealFileSystem, SyncSite};
 use crate::log::{RESTORING, sync_root};
-
-/// As many as `storage.dirs` takes.
-const check_dirs: usize = 32;
 
 struct Source {
     fs: RealFileSystem,

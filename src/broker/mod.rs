@@ -69,7 +69,7 @@ pub use provision::{Applied, Consent};
 pub use sessions::{Joined, OnceMessage, Ousting, Seat, SessionError};
 pub use status_topic::is_status_ring;
 pub use upkeep::NewStart;
-pub use uplinks::{Loss, hold_at};
+pub use uplinks::hold_at;
 pub use verify::{Siblings, verify};
 
 /// Messages that may wait for one shard. A sender past it waits too.
