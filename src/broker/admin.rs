@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 use uuid::Uuid;
 
+use super::uplinks::{Loss, WriteOff};
 use super::{AppendError, Broker, CATALOG_SHARD, Caller};
 use crate::catalog::{
     Catalog, CatalogError, Change, Growth, NewTopic, Plan, Reconfiguration, Topic, TopicRef,
@@ -52,18 +53,13 @@ impl Broker {
     ) -> Outcomes {
         let (count, fs) = (topics.len(), self.shared.stores().remove(0).fs.clone());
         let plan = move |catalog: &Catalog| catalog.plan_create(topics, || fs.new_id());
-        self.change(caller, "created", count, validate_only, plan).await
+        self.change(caller, "created", count, validate_only, Vec::new(), plan).await
     }
 
     pub async fn delete_topics(&self, caller: &Caller, topics: Vec<TopicRef>) -> Outcomes {
-        let (count, mut losses) = (topics.len(), self.shared.unforwarded_in(&topics).await);
+        let (count, losses) = (topics.len(), self.shared.unforwarded_in(&topics).await);
         let plan = |catalog: &Catalog| catalog.plan_delete(topics);
-        let outcomes = self.change(caller, "deleted", count, false, plan).await;
-        let deleted = BTreeSet::from_iter(outcomes.iter().flatten().map(|topic| topic.id));
-        losses.retain(|loss| deleted.contains(&loss.topic.id));
-        // The topics are gone either way, and the event stands.
-        let _ = self.shared.count_losses(losses, "the topic was deleted").await;
-        outcomes
+        self.change(caller, "deleted", count, false, losses, plan).await
     }
 
     pub async fn grow_topics(
@@ -74,7 +70,7 @@ impl Broker {
     ) -> Outcomes {
         let count = topics.len();
         let plan = |catalog: &Catalog| catalog.plan_grow(topics);
-        self.change(caller, "given more partitions", count, validate_only, plan).await
+        self.change(caller, "given more partitions", count, validate_only, Vec::new(), plan).await
     }
 
     /// Batches that arrive once this returns are checked and stored under the new settings.
@@ -86,7 +82,7 @@ impl Broker {
     ) -> Outcomes {
         let count = topics.len();
         let plan = |catalog: &Catalog| catalog.plan_configure(topics);
-        self.change(caller, "given new settings", count, validate_only, plan).await
+        self.change(caller, "given new settings", count, validate_only, Vec::new(), plan).await
     }
 
     /// An id that has never been given out, restarts included.
@@ -110,12 +106,14 @@ impl Broker {
         reply.await.await.unwrap_or(Err(AppendError::Stopping)).map_err(storage_error)
     }
 
+    /// The `losses` of the topics that change are counted in the same commit.
     async fn change(
         &self,
         caller: &Caller,
         verb: &'static str,
         count: usize,
         validate_only: bool,
+        mut losses: Vec<Loss>,
         plan: impl FnOnce(&Catalog) -> Plan + Send + 'static,
     ) -> Outcomes {
         let address = caller.address;
@@ -136,6 +134,11 @@ impl Broker {
             if validate_only || changes.is_empty() {
                 return outcomes;
             }
+            let changed = BTreeSet::from_iter(outcomes.iter().flatten().map(|topic| topic.id));
+            losses.retain(|loss| changed.contains(&loss.topic.id));
+            let WriteOff { changes: counts, events } =
+                broker.write_off(losses, &format!("the topic was {verb}"));
+            let changes = Vec::from_iter(counts.into_iter().chain(changes));
             let committed =
                 match broker.place_new(&Vec::from_iter(outcomes.iter().flatten().cloned())).await {
                     Ok(shards) => {
@@ -143,6 +146,9 @@ impl Broker {
                     }
                     Err(error) => Err(storage_error(error)),
                 };
+            for event in events.iter().filter(|_| committed.is_ok()) {
+                broker.stats().report(EventKind::UplinkTrouble, event);
+            }
             if changes.iter().any(|change| matches!(change, Change::Deleted { .. })) {
                 broker.admin().topics_deleted.notify_one();
             }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{AppendError, Broker, CATALOG_SHARD, ReadError, Shared};
 use crate::catalog::{Change, Mark, Notes, Topic, TopicRef, UplinkChange, Uplinks};
 use crate::log::LogId;
-use crate::shard::{Backlog, Copies, Hold, Onward, Shard, Stretch};
+use crate::shard::{Backlog, Copies, Damage, Hold, Onward, Shard, Stretch};
 use crate::stats::{EventKind, wall_clock_ms};
 
 /// Records that an uplink has not forwarded, and never will.
@@ -19,7 +19,8 @@ pub(super) struct Loss {
     uplink: Arc<str>,
     pub topic: Arc<Topic>,
     partition: i32,
-    offsets: Range<i64>,
+    /// Unless its disk cannot tell.
+    offsets: Option<Range<i64>>,
     epoch: i32,
     /// Where the uplink stood.
     mark: Option<Mark>,
@@ -57,6 +58,10 @@ impl Shared {
 
     pub async fn backlogs(&self, asked: Vec<(LogId, Hold)>) -> Vec<Result<Backlog, ReadError>> {
         self.ask_partitions(asked, Shard::backlog).await
+    }
+
+    pub async fn damage(&self, log: LogId, from: Hold) -> Option<Damage> {
+        self.ask_partitions(vec![(log, from)], Shard::damage).await.remove(0).ok()?
     }
 
     async fn ask_partitions<I, T, F>(
@@ -142,14 +147,19 @@ impl Shared {
             };
             let backlogs = self.backlogs(ours.iter().map(ask).collect()).await;
             for (&(ref topic, partition, end), backlog) in ours.into_iter().zip(backlogs) {
-                let Backlog { offset, epoch, records, .. } = backlog.unwrap_or_default();
-                let (offsets, mark) =
-                    (offset..end.min(offset + records as i64), mark(topic, partition));
+                let (offsets, epoch) = match backlog {
+                    Ok(Backlog { offset, epoch, records, .. }) => {
+                        (Some(offset..end.min(offset + records as i64)), epoch)
+                    }
+                    Err(ReadError::UnknownPartition) => continue,
+                    Err(_) => (None, 0),
+                };
+                let mark = mark(topic, partition);
                 let (uplink, topic) = (uplink.name.as_str().into(), topic.clone());
                 losses.push(Loss { uplink, topic, partition, offsets, epoch, mark });
             }
         }
-        losses.retain(|loss| !loss.offsets.is_empty());
+        losses.retain(|loss| !loss.offsets.as_ref().is_some_and(Range::is_empty));
         losses
     }
 
@@ -169,8 +179,6 @@ impl Shared {
         self.unforwarded(&Vec::from_iter(known.into_values().flat_map(whole))).await
     }
 
-    /// Moves the positions past the records in the same commit, so that none counts twice. `cause`
-    /// completes "will never go, as".
     pub(super) async fn count_losses(
         &self,
         losses: Vec<Loss>,
@@ -181,26 +189,57 @@ impl Shared {
         }
         let count = async move |broker: Rc<Broker>| {
             let mut catalog = broker.admin().catalog.lock().await;
-            let (changes, sums) = write_off(losses, broker.catalog().uplinks());
-            for ((uplink, topic), records) in sums {
-                let message = format!(
-                    "uplink {uplink}: {records} record(s) of {topic} will never go, as {cause}"
-                );
-                broker.stats().report(EventKind::UplinkTrouble, message);
-            }
-            let changes = Vec::from_iter(changes.into_iter().map(|to| Change::Uplink { to }));
+            let WriteOff { changes, events } = broker.write_off(losses, cause);
+            events.iter().for_each(|event| broker.stats().report(EventKind::UplinkTrouble, event));
             broker.commit_as(Copies::Two, &mut catalog, &changes, &[]).await
         };
         self.send(CATALOG_SHARD, count).await.await.unwrap_or(Err(AppendError::Stopping))
     }
 }
 
-/// Records, by uplink and topic.
-type Sums = BTreeMap<(Arc<str>, Arc<str>), u64>;
+pub(super) struct WriteOff {
+    pub changes: Vec<Change>,
+    pub events: Vec<String>,
+}
 
-fn write_off(losses: Vec<Loss>, known: &Uplinks) -> (Vec<UplinkChange>, Sums) {
+impl Broker {
+    /// Counts the records and moves the positions past them, so that none counts twice. The catalog
+    /// must stay locked until that is committed. `cause` completes "will never go, as".
+    pub(super) fn write_off(&self, losses: Vec<Loss>, cause: &str) -> WriteOff {
+        let (changes, sums) = changes_for(losses, self.catalog().uplinks());
+        let mut events = Vec::new();
+        for ((uplink, topic), Sum { records, partitions }) in sums {
+            let amounts = [
+                (records > 0).then(|| format!("{records} record(s)")),
+                (partitions > 0)
+                    .then(|| format!("any backlog in {partitions} unreadable partition(s)")),
+            ];
+            let tell =
+                |amount| format!("uplink {uplink}: {amount} of {topic} will never go, as {cause}");
+            events.extend(amounts.into_iter().flatten().map(tell));
+        }
+        WriteOff { changes: changes.into_iter().map(|to| Change::Uplink { to }).collect(), events }
+    }
+}
+
+#[derive(Default)]
+struct Sum {
+    records: u64,
+    /// Whose records cannot be counted.
+    partitions: u64,
+}
+
+/// By uplink and topic.
+type Sums = BTreeMap<(Arc<str>, Arc<str>), Sum>;
+
+fn changes_for(losses: Vec<Loss>, known: &Uplinks) -> (Vec<UplinkChange>, Sums) {
     let (mut changes, mut sums, mut notes) = (Vec::new(), Sums::new(), BTreeMap::new());
     for Loss { uplink, topic, partition, offsets, epoch, mark } in losses {
+        let whose = (uplink.clone(), topic.name.clone());
+        let Some(offsets) = offsets else {
+            sums.entry(whose).or_default().partitions += 1;
+            continue;
+        };
         // It may have gone on meanwhile.
         let later = known.mark(&uplink, topic.id, partition).filter(|&now| Some(now) != mark);
         let records =
@@ -209,12 +248,13 @@ fn write_off(losses: Vec<Loss>, known: &Uplinks) -> (Vec<UplinkChange>, Sums) {
         let target = later.or(mark).map_or(partition, |mark| mark.target);
         let past = Mark { epoch, offset: offsets.end, target, ..Mark::default() };
         let marks = vec![(partition, past)];
-        changes.push(UplinkChange::Marks { uplink: uplink.clone(), topic: topic.id, marks });
-        notes
-            .entry(uplink.clone())
-            .or_insert_with(|| known.notes(&uplink))
-            .lose(records, wall_clock_ms());
-        *sums.entry((uplink, topic.name.clone())).or_default() += records;
+        changes.push(UplinkChange::Marks { uplink, topic: topic.id, marks });
+        sums.entry(whose).or_default().records += records;
+    }
+    for ((uplink, _), sum) in &sums {
+        let notes = notes.entry(uplink.clone()).or_insert_with(|| known.notes(uplink));
+        notes.lose(sum.records, wall_clock_ms());
+        notes.lost_partitions += sum.partitions;
     }
     let counts = notes.into_iter().map(|(uplink, notes)| UplinkChange::Notes { uplink, notes });
     (counts.chain(changes).collect(), sums)

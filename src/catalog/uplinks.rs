@@ -11,7 +11,8 @@ pub struct Mark {
     /// The log's leader epoch when they were read.
     pub epoch: i32,
     pub offset: i64,
-    /// The CRC of the batch with the offset before, which tells one box's log from another's.
+    /// The CRC of the batch with the offset before, which tells one box's log from another's. It
+    /// is 0 where that batch could not be read.
     pub check: u32,
     /// The upstream partition that they went to.
     pub target: i32,
@@ -26,6 +27,9 @@ pub struct Notes {
     /// Records that will never go, and when the last of them was lost.
     pub lost_records: u64,
     pub lost_ms: i64,
+    /// Partitions that went while their disk could not tell how many records had not.
+    #[serde(default)]
+    pub lost_partitions: u64,
 }
 
 impl Notes {

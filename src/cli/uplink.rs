@@ -1,5 +1,7 @@
 //! `weirlog uplink`.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::json;
@@ -18,7 +20,7 @@ const LISTED_MAX: usize = 10;
 pub enum Command {
     /// Show each uplink's backlog, its time to drain and its last error
     Status(Asking),
-    /// Give up the refused record that holds a partition, and count it as lost
+    /// Give up the refused or damaged records that hold a partition, and count them as lost
     Skip {
         topic: String,
         partition: i32,
@@ -40,10 +42,15 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Skip { topic, partition, uplink, confirmation, asking } => {
             let place = format!("partition {partition} of {topic:?}");
-            confirmation.ask(&format!("never forward the record that holds {place}"))?;
-            let offset: i64 = asking.socket.ask(&Request::Skip { uplink, topic, partition })?;
-            let words = format!("The record at offset {offset} of {place} will be passed over.");
-            asking.tell(&json!({ "offset": offset }), words)
+            confirmation
+                .ask(&format!("never forward the refused or damaged records that hold {place}"))?;
+            let Range::<i64> { start, end } =
+                asking.socket.ask(&Request::Skip { uplink, topic, partition })?;
+            let words = format!(
+                "{} from offset {start} of {place} will be passed over.",
+                count((end - start) as usize, "record")
+            );
+            asking.tell(&json!({ "offset": start, "records": end - start }), words)
         }
     }
 }
@@ -106,7 +113,12 @@ fn details(one: &UplinkStatus) -> Vec<String> {
         lines.push(format!("{} got the time of sending", records(one.restamped_records)));
     }
     lines.extend(one.lost_ms.map(|time_ms| {
-        format!("LOST {}, the last {} ago", records(one.lost_records), ago(time_ms))
+        format!(
+            "LOST {}{}, the last {} ago",
+            records(one.lost_records),
+            one.uncounted(),
+            ago(time_ms)
+        )
     }));
     lines.extend(one.twin_ms.map(|time_ms| {
         format!(

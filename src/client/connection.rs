@@ -150,6 +150,14 @@ impl Connection {
         &self.address
     }
 
+    /// Whether others could read what it carries.
+    pub(super) fn is_exposed(&self) -> bool {
+        match &self.stream {
+            Stream::Plain(tcp) => login::crosses_network(tcp.peer_addr().ok()),
+            Stream::Tls(_) => false,
+        }
+    }
+
     pub fn is_fresh(&self) -> bool {
         self.last_used.elapsed() < IDLE_TIME_MAX
     }

@@ -1,5 +1,6 @@
 //! The client's side of SASL PLAIN (RFC 4616) and SCRAM (RFC 5802).
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -68,6 +69,12 @@ impl Login {
 
     /// Returns how long the session lasts, unless it has no end.
     pub(super) async fn run(&self, link: &mut Connection) -> Result<Option<Duration>, ClientError> {
+        // Whatever address was given, the cluster may advertise others.
+        if self.mechanism == Mechanism::Plain && link.is_exposed() {
+            let cause =
+                "PLAIN would send the password over the network in the clear; use TLS, or SCRAM";
+            return Err(self.failure(link, cause));
+        }
         let name = self.mechanism.name();
         let greeting = SaslHandshakeRequest::default().with_mechanism(name.into());
         let reply = link.call_now(Duration::ZERO, |_| greeting).await?;
@@ -125,6 +132,10 @@ impl Login {
     }
 }
 
+pub(super) fn crosses_network(peer: Option<SocketAddr>) -> bool {
+    !peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+}
+
 fn listed(names: &[kafka_protocol::protocol::StrBytes]) -> String {
     Vec::from_iter(names.iter().map(|name| name.as_str())).join(", ")
 }
@@ -158,6 +169,20 @@ mod tests {
         let message = format!("c=biws,{BOTH},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
         assert_eq!(proof.message, message);
         assert_eq!(proof.expected, "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
+    }
+
+    #[test]
+    fn only_a_peer_on_loopback_may_get_a_password_in_the_clear() {
+        let crosses = |peer: &str| crosses_network(Some(peer.parse().unwrap()));
+        assert!(
+            !["127.0.0.1:1", "127.9.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1"]
+                .into_iter()
+                .any(crosses)
+        );
+        assert!(
+            ["192.0.2.1:1", "[2001:db8::1]:1", "[::ffff:192.0.2.1]:1"].into_iter().all(crosses)
+        );
+        assert!(crosses_network(None));
     }
 
     #[test]

@@ -19,6 +19,7 @@ use super::{Client, ClientError, Patience, address, text};
 
 /// A topic and its leaders as last seen. Calls that take it mutably keep it fresh.
 #[derive(Clone, Debug)]
+#[cfg_attr(test, derive(Default))]
 pub struct Topic {
     pub name: TopicName,
     /// Nil where the broker predates topic ids.

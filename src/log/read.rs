@@ -124,6 +124,21 @@ impl SegmentView {
         read().map_err(storage_error)?.ok_or(ReadError::Damaged)
     }
 
+    /// Where the damage at `offset` ends, unless its batch is sound. It takes nothing on trust.
+    pub fn end_of_damage(
+        &self,
+        store: &Store,
+        stats: &Stats,
+        offset: i64,
+    ) -> Result<Option<i64>, ReadError> {
+        match Reader::open(self, store, stats).and_then(|reader| reader.end_of_damage(offset)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Some(self.segment.end.offset))
+            }
+            found => found.map_err(storage_error),
+        }
+    }
+
     /// When the record at `offset` arrived, by the index.
     pub fn arrival(&self, store: &Store, stats: &Stats, offset: i64) -> Result<i64, ReadError> {
         Ok(Reader::open(self, store, stats).map_err(storage_error)?.arrival(offset).1)
@@ -280,6 +295,21 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn end_of_damage(&self, offset: i64) -> io::Result<Option<i64>> {
+        let known = self.around(|entry| entry.point.offset <= offset);
+        let mut scanner = self.scanner(known.start, known.end.position);
+        loop {
+            match scanner.next_before(known.end)? {
+                Step::Batch(header, _) if header.next_offset() > offset => return Ok(None),
+                Step::Damage(range) if range.end.offset > offset => {
+                    return Ok(Some(range.end.offset));
+                }
+                Step::Batch(..) | Step::Damage(_) => {}
+                Step::End => return Ok(Some(known.end.offset)),
+            }
+        }
     }
 
     /// Reports how far the damage at `from` reaches.

@@ -88,15 +88,22 @@ impl Node {
             fresh.check_whole(&earlier)?;
         }
         self.check_dirs(&fresh.config)?;
-        let (running, mut config) = (self.shared.config.load_full(), fresh.config.clone());
+        let running = self.shared.config.load_full();
         let change = |key: &crate::config::keys::Key| {
-            let (from, to) =
-                (key.value(if key.live { &earlier.config } else { &running }), key.value(&config));
+            let (from, to) = (
+                key.value(if key.live { &earlier.config } else { &running }),
+                key.value(&fresh.config),
+            );
             (from != to).then(|| Change { key: key.path(), from, to, needs_restart: !key.live })
         };
         let changes: Vec<_> = KEYS.iter().filter_map(change).collect();
-        (config.shards, config.storage.io) = (running.shards, running.storage.io);
-        config.storage.witness = running.storage.witness.clone();
+        let as_running = |config: &Config| {
+            let mut config = config.clone();
+            (config.shards, config.storage.io) = (running.shards, running.storage.io);
+            config.storage.witness = running.storage.witness.clone();
+            config
+        };
+        let mut config = as_running(&fresh.config);
         // Only this can fail, so it comes first.
         self.doors.open(self, &config).await.map_err(|error| error.to_string())?;
         host::fit_descriptors(&mut config.limits, self.shared.shard_count())
@@ -105,12 +112,10 @@ impl Node {
         self.shared.reconfigure(config).await;
         self.uplinks.follow(&self.shared);
         self.monitor.outdate();
-        // A file that needs a restart has never run, so it is nothing to fall back on. The copy also
-        // guards retention, though, and that comes first.
-        let retentions =
-            |config: &Config| (config.topic_defaults.retention, config.groups.offsets_retention);
+        // A file that needs a restart has never run, so it is a poor one to fall back on. To lose what
+        // it has put into effect is worse, though: a retention, an uplink, a login.
         let keep = changes.iter().all(|change| !change.needs_restart)
-            || retentions(&fresh.config) != retentions(&earlier.config);
+            || as_running(&fresh.config) != as_running(&earlier.config);
         {
             let mut settings = self.settings.borrow_mut();
             (settings.applied, settings.applied_ms) = (fresh, wall_clock_ms());

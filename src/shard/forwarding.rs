@@ -1,10 +1,11 @@
 //! What an uplink asks of a partition: the records after its position, and that they be kept.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Fetched, Partition, Read, Shard, Watch};
-use crate::log::{Limit, LogId, ReadError, Segment};
+use crate::log::{Limit, LogId, ReadError, Segment, Source};
 
 /// After this long without a record, a burst no longer counts as a rate.
 const QUIET_MS: i64 = 3000;
@@ -29,7 +30,15 @@ pub struct Stretch {
     /// it has lost its start.
     pub offset: i64,
     pub epoch: i32,
+    /// Compaction has touched no batch from here on.
+    pub compacted_until: i64,
     pub fetched: Fetched,
+}
+
+/// Offsets that no copy can give.
+pub struct Damage {
+    pub offsets: Range<i64>,
+    pub epoch: i32,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,7 +84,37 @@ impl Shard {
         let read = Read { log, offset, max_bytes, committed: true, watch };
         let limit = Limit { bytes: max_bytes, first_batch_whole: true };
         let fetched = self.read(vec![read], limit).await.remove(0)?;
-        Ok(Stretch { offset, epoch, fetched })
+        let compacted = partition.replicas().into_iter().map(|replica| {
+            let cleaning = &replica.copy.borrow().cleaning;
+            cleaning.clean_offset().max(cleaning.purged_offset())
+        });
+        Ok(Stretch { offset, epoch, compacted_until: compacted.max().unwrap_or(0), fetched })
+    }
+
+    /// What a read from a position has met, if that is damage.
+    pub async fn damage(
+        self: Rc<Self>,
+        log: LogId,
+        from: Hold,
+    ) -> Result<Option<Damage>, ReadError> {
+        let partition = self.partition(log)?;
+        let (Hold { epoch, offset }, mut end) = (partition.resumption(from), None);
+        for replica in partition.replicas() {
+            let stored = partition.start_offset()..partition.high_watermark();
+            if !replica.is_in_sync() || !stored.contains(&offset) {
+                continue;
+            }
+            let limit = Limit { bytes: 1, first_batch_whole: true };
+            let epochs = partition.sequencer.borrow().epochs.clone();
+            let source = replica.copy.borrow().locate(offset, stored.end, limit, &epochs);
+            let Source::File(view) = source else { return Ok(None) };
+            let found = replica
+                .lane
+                .read_files(move |store, stats| view.end_of_damage(store, stats, offset));
+            let Some(here) = found.await.flatten()? else { return Ok(None) };
+            end = Some(here.min(end.unwrap_or(i64::MAX)));
+        }
+        Ok(end.map(|end| Damage { offsets: offset..end, epoch }))
     }
 
     pub async fn backlog(self: Rc<Self>, log: LogId, from: Hold) -> Result<Backlog, ReadError> {

@@ -41,7 +41,7 @@ use keeper::Agenda;
 use lane::Lane;
 
 pub use cleaner::{CleanerError, CleanerFacts, Compacted, Failure};
-pub use forwarding::{Backlog, Hold, Onward, Stretch};
+pub use forwarding::{Backlog, Damage, Hold, Onward, Stretch};
 pub use keeper::Droppable;
 pub use lane::Knobs;
 pub use partition::{Commit, CopyFacts, Intake, Partition, PartitionFacts};

@@ -317,7 +317,7 @@ impl Shard {
 }
 
 impl Lane {
-    async fn read_files<T: Send + 'static>(
+    pub(super) async fn read_files<T: Send + 'static>(
         self: &Rc<Self>,
         work: impl FnOnce(&Store, &Stats) -> T + Send + 'static,
     ) -> Result<T, ReadError> {

@@ -30,6 +30,13 @@ const ROUND_PARTITIONS_MAX: usize = 2000;
 /// Of those that the cluster names, this many are tried.
 const BROKERS_MAX: usize = 8;
 
+/// A bad file, a wrong password or a missing right would be the same at the next.
+fn is_of_one_broker(error: &ClientError) -> bool {
+    use ClientError::{NeedsLogin, Protocol, Tls, Unsupported};
+    error.is_retriable()
+        || matches!(error, Tls { .. } | Protocol { .. } | NeedsLogin { .. } | Unsupported { .. })
+}
+
 pub struct Forwarder<'a> {
     pub shared: &'a Shared,
     pub desk: &'a Desk,
@@ -128,8 +135,8 @@ impl<'a> Forwarder<'a> {
         if topics.borrow_and_update().has_changed() || is_reloaded {
             self.lanes.follow(&self.uplink, &self.shared.catalog.load());
         }
-        for (topic, partition, offset) in std::mem::take(&mut *self.desk.skips.lock()) {
-            self.lanes.skip(&topic, partition, offset, now);
+        for (topic, partition, offsets) in std::mem::take(&mut *self.desk.skips.lock()) {
+            self.lanes.skip(&topic, partition, offsets, now);
         }
         self.desk.report.lock().show_held(&self.lanes, now);
         true
@@ -190,13 +197,12 @@ impl<'a> Forwarder<'a> {
                     }
                     return Ok(upstream);
                 }
-                Err(error) => {
-                    let is_passing = error.downcast_ref().is_some_and(ClientError::is_retriable);
-                    if !is_passing {
-                        first_error = Some(error);
-                        break;
-                    }
+                Err(error) if error.downcast_ref().is_some_and(is_of_one_broker) => {
                     first_error.get_or_insert(error);
+                }
+                Err(error) => {
+                    first_error = Some(error);
+                    break;
                 }
             }
         }
@@ -207,6 +213,8 @@ impl<'a> Forwarder<'a> {
     async fn make_round(&mut self, upstream: &mut Upstream, now: Instant) -> Result<(), Failure> {
         self.rounds += 1;
         let (mut chosen, budget) = (self.lanes.choose(now), self.budget());
+        let is_retry =
+            chosen.first().is_some_and(|&(_, log)| self.lanes.lane(log).trouble.is_some());
         let is_crowded = chosen.len() > ROUND_PARTITIONS_MAX;
         chosen.truncate(ROUND_PARTITIONS_MAX);
         let mut reservation = self.shared.memory.reservation();
@@ -219,17 +227,16 @@ impl<'a> Forwarder<'a> {
         if round.loads.is_empty() {
             return Ok(());
         }
-        self.count_skips(&round).await.map_err(Failure::Link)?;
+        self.count_losses(&round).await.map_err(Failure::Link)?;
         let parcels = round.loads.values().flat_map(|load| &load.parcels);
         let (bytes, began) = (parcels.map(|(sent, _)| sent.bytes).sum(), Instant::now());
         self.debt.add(bytes, began);
         self.desk.report.lock().note_round(round.bytes >= budget);
-        let is_retry = round.loads.keys().any(|&log| self.lanes.lane(log).trouble.is_some());
         let outcome = self.ship(upstream, &mut round).await;
         if is_retry && outcome.is_err() {
             let ended = Instant::now();
             let cost = self.debt.paid().max(ended) - began;
-            round.loads.keys().for_each(|&log| self.lanes.lane(log).give_way(cost, ended));
+            self.lanes.give_way(round.loads.keys().copied(), cost, ended);
         }
         match outcome {
             Err(Failure::Fenced(cause))
@@ -242,7 +249,8 @@ impl<'a> Forwarder<'a> {
         }
         self.window.note_success(round.bytes, began.elapsed(), self.uplink.link.timeout);
         let has_more = round.bytes >= budget || round.loads.values().any(|load| load.has_more);
-        self.emptied = (!has_more && !is_crowded).then_some(began);
+        // A retry has not looked at the healthy lanes.
+        self.emptied = (!has_more && !is_crowded && !is_retry).then_some(began);
         Ok(())
     }
 
@@ -257,21 +265,19 @@ impl<'a> Forwarder<'a> {
     }
 
     /// Before the round, so that no crash hides one.
-    async fn count_skips(&mut self, round: &Round) -> anyhow::Result<()> {
-        for (&log, load) in round.loads.iter().filter(|(_, load)| load.skips) {
-            if self.lanes.lane(log).counted_skip != load.mark {
-                let count = |notes: &mut Notes| notes.lose(1, wall_clock_ms());
+    async fn count_losses(&mut self, round: &Round) -> anyhow::Result<()> {
+        for (&log, (gap, why)) in
+            round.loads.iter().filter_map(|(log, load)| Some((log, load.loss?)))
+        {
+            if self.lanes.lane(log).counted != Some(gap) {
+                let count = move |notes: &mut Notes| notes.lose(gap.records(), wall_clock_ms());
                 self.shared
                     .edit_notes(&self.uplink.name, count)
                     .await
                     .context("cannot count a loss")?;
-                self.lanes.lane(log).counted_skip = load.mark;
-                let (topic, offset) = (
-                    self.lanes.route(log.topic).name.clone(),
-                    load.mark.map_or(0, |past| past.offset - 1),
-                );
-                let message =
-                    format!("offset {offset} of {topic}-{} is skipped on request", log.partition);
+                self.lanes.lane(log).counted = Some(gap);
+                let topic = self.lanes.route(log.topic).name.clone();
+                let message = format!("{gap} of {topic}-{} will never go, as {why}", log.partition);
                 self.tell(EventKind::UplinkTrouble, message);
             }
         }

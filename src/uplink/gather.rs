@@ -7,14 +7,14 @@ use bytes::BytesMut;
 use tokio::time::Instant;
 
 use super::forwarder::Forwarder;
-use super::lanes::Sent;
-use super::pack::{self, Parcel, Place, Terms};
+use super::lanes::{Gap, Sent};
+use super::pack::{self, Parcel, Place, Terms, Unreadable};
 use super::times::Times;
 use crate::broker::{ReadError, hold_at};
 use crate::catalog::Mark;
 use crate::client::Aborted;
 use crate::log::{LogId, Piece, Records};
-use crate::shard::{Onward, Stretch};
+use crate::shard::{Damage, Onward, Stretch};
 use crate::stats::{EventKind, wall_clock_ms};
 
 /// How much of a partition is read at a time, if the round has room for that.
@@ -29,8 +29,8 @@ pub struct Load {
     pub mark: Option<Mark>,
     pub stored_bytes: usize,
     pub has_more: bool,
-    /// It passes a record that the operator has given up.
-    pub skips: bool,
+    /// Records that it passes, and why. That completes "will never go, as".
+    pub loss: Option<(Gap, &'static str)>,
 }
 
 #[derive(Default)]
@@ -85,17 +85,14 @@ impl Forwarder<'_> {
                         break;
                     }
                     let room = budget - round.bytes;
+                    let start = read.as_ref().ok().map(|read| (read.epoch, read.offset));
                     match read
                         .map_err(Into::into)
                         .and_then(|read| self.pack(log, read, room, &mut round))
                     {
                         Ok(true) => waiting.push_back(log),
                         Ok(false) => {}
-                        Err(error) => {
-                            round.loads.remove(&log);
-                            let cause = format!("it cannot be read here: {error}");
-                            self.lanes.lane(log).hold(cause, false, Instant::now());
-                        }
+                        Err(error) => self.note_unreadable(log, start, &error, &mut round).await,
                     }
                 }
             }
@@ -111,19 +108,63 @@ impl Forwarder<'_> {
             lane.hold(error.to_string(), false, Instant::now());
             return false;
         }
-        let Some(past) = lane.skip_to else { return true };
-        let mark = Mark { target: lane.target, is_upstream: self.uplink.link.exactly_once, ..past };
-        round
-            .loads
-            .insert(log, Load { mark: Some(mark), has_more: true, skips: true, ..Load::default() });
+        let Some(gap) = lane.skip else { return true };
+        self.pass(log, gap, "a skip was asked for", round);
         false
+    }
+
+    /// It is all that the partition does in this round, so that a retry is known as one.
+    fn pass(&mut self, log: LogId, gap: Gap, why: &'static str, round: &mut Round) {
+        let (Gap { epoch, end: Place { offset, check }, .. }, target) =
+            (gap, self.lanes.lane(log).target);
+        let mark =
+            Mark { epoch, offset, check, target, is_upstream: self.uplink.link.exactly_once };
+        let load =
+            Load { mark: Some(mark), has_more: true, loss: Some((gap, why)), ..Load::default() };
+        round.loads.insert(log, load);
+    }
+
+    /// `start` is the epoch and the offset of the read, if it came that far.
+    async fn note_unreadable(
+        &mut self,
+        log: LogId,
+        start: Option<(i32, i64)>,
+        error: &anyhow::Error,
+        round: &mut Round,
+    ) {
+        // What it has goes first, and the next round meets the error again.
+        if round.loads.get(&log).is_some_and(|load| load.mark.is_some()) {
+            return;
+        }
+        round.loads.remove(&log);
+        let culprit = match (error.downcast_ref(), start) {
+            (Some(&Unreadable::Repaired(end)), Some((epoch, first))) => {
+                let gap = Gap { epoch, first, end };
+                return self.pass(log, gap, "a repair has replaced the damage", round);
+            }
+            (Some(&Unreadable::Invalid(.., end)), Some((epoch, first))) => {
+                Some(Gap { epoch, first, end })
+            }
+            _ => {
+                let damage = self.shared.damage(log, hold_at(self.lanes.lane(log).mark)).await;
+                damage.map(|Damage { offsets, epoch }| Gap {
+                    epoch,
+                    first: offsets.start,
+                    end: Place { offset: offsets.end, check: 0 },
+                })
+            }
+        };
+        let what = culprit.map_or("it".into(), |gap| gap.to_string());
+        let cause = format!("{what} cannot be read here: {error}");
+        let trouble = self.lanes.lane(log).hold(cause, culprit.is_some(), Instant::now());
+        (trouble.culprit, trouble.is_local) = (culprit, true);
     }
 
     /// Adds a read to the partition's load. Returns whether to read on.
     fn pack(
         &mut self,
         log: LogId,
-        Stretch { offset, epoch, fetched }: Stretch,
+        Stretch { offset, epoch, compacted_until, fetched }: Stretch,
         budget: usize,
         round: &mut Round,
     ) -> anyhow::Result<bool> {
@@ -136,6 +177,7 @@ impl Forwarder<'_> {
             batch_bytes_max: route.batch_bytes_max.min(self.window.batch_bytes_max()),
             records_max,
             stop_offset,
+            compacted_until,
             times: Times::new(route.tolerance, Instant::now(), wall_clock_ms()),
             budget,
         };

@@ -1,6 +1,8 @@
 //! Where an uplink stands with each partition: which may go next, and what a refusal calls for.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use crate::client::{self, ClientError};
 use crate::config::Uplink;
 use crate::log::LogId;
 use crate::shard::{Mailbox, Watch};
+use crate::stats::wall_clock_ms;
 
 pub const PAUSE_MAX: Duration = Duration::from_secs(30);
 /// Each try costs the link a batch, and it takes a person to end a refusal.
@@ -37,10 +40,33 @@ pub struct Lane {
     pub turn: u64,
     pub trouble: Option<Trouble>,
     pub caution: Option<Caution>,
-    /// Past a record that the operator has given up.
-    pub skip_to: Option<Mark>,
-    /// So that a round that fails does not count it again.
-    pub counted_skip: Option<Mark>,
+    /// What the operator has given up.
+    pub skip: Option<Gap>,
+    /// The last loss, so that a round that fails does not count it again.
+    pub counted: Option<Gap>,
+}
+
+/// The offsets that are next to go, and cannot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gap {
+    pub epoch: i32,
+    pub first: i64,
+    pub end: Place,
+}
+
+impl Gap {
+    pub fn records(self) -> u64 {
+        (self.end.offset - self.first) as u64
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.records() {
+            1 => write!(f, "offset {}", self.first),
+            _ => write!(f, "offsets {} to {}", self.first, self.end.offset - 1),
+        }
+    }
 }
 
 pub struct Trouble {
@@ -48,8 +74,10 @@ pub struct Trouble {
     pub backoff: Backoff,
     /// It will not pass by itself.
     pub is_refusal: bool,
-    /// Past the one record that upstream refuses, which is the next to go.
-    pub culprit: Option<Mark>,
+    /// The cause is on this box.
+    pub is_local: bool,
+    /// The one record that upstream refuses, or those that are damaged.
+    pub culprit: Option<Gap>,
 }
 
 /// Closes in on a refused record, so that all before it can go.
@@ -90,6 +118,10 @@ pub struct Route {
 pub struct Lanes {
     pub routes: BTreeMap<Uuid, Route>,
     pub mailbox: Arc<Mailbox>,
+    /// What a retry has cost in vain. The healthy lanes are owed as long, from their next round on.
+    owed: Duration,
+    /// Until then they go before those in trouble.
+    respite: Option<Instant>,
 }
 
 impl Lane {
@@ -122,8 +154,7 @@ impl Lane {
         }
     }
 
-    /// After a retry that took the link for `cost` in vain, the others have it for at least as long.
-    pub fn give_way(&mut self, cost: Duration, now: Instant) {
+    fn give_way(&mut self, cost: Duration, now: Instant) {
         if let Some(Trouble { backoff, is_refusal, .. }) = &mut self.trouble {
             let factor = if *is_refusal { REFUSED_REST_FACTOR } else { 1 };
             backoff.due = backoff.due.max(now + cost * factor);
@@ -134,7 +165,7 @@ impl Lane {
         let longest = if is_refusal { REFUSED_PAUSE_MAX } else { PAUSE_MAX };
         let backoff = Backoff::after(self.trouble.take().map(|old| old.backoff), longest, now);
         self.is_behind = true;
-        self.trouble.insert(Trouble { cause, backoff, is_refusal, culprit: None })
+        self.trouble.insert(Trouble { cause, backoff, is_refusal, is_local: false, culprit: None })
     }
 }
 
@@ -173,8 +204,9 @@ impl Route {
             lane.hold(error.to_string(), false, now);
             return;
         };
-        let tolerance = message.as_ref().and_then(|text| Tolerance::parse(text, now));
-        let tolerance = tolerance.filter(|_| *code == InvalidTimestamp);
+        let named = message.as_ref().and_then(|text| Tolerance::parse(text, now));
+        let assumed = Tolerance::assume(wall_clock_ms(), now).filter(|_| self.tolerance.is_none());
+        let tolerance = named.or(assumed).filter(|_| *code == InvalidTimestamp);
         let is_about_size = matches!(code, MessageTooLarge | RecordListTooLarge);
         let is_about_records =
             is_about_size || matches!(code, InvalidRecord | CorruptMessage | InvalidTimestamp);
@@ -195,11 +227,9 @@ impl Route {
             lane.hold(error.to_string(), false, now).backoff.due = now;
             return;
         }
-        let Place { offset, check } = sent.end;
-        let past =
-            Mark { epoch: sent.epoch, offset, check, target: lane.target, is_upstream: false };
-        let cause = format!("the record at offset {} ({} bytes): {error}", offset - 1, sent.bytes);
-        lane.hold(cause, true, now).culprit = Some(past);
+        let gap = Gap { epoch: sent.epoch, first: sent.end.offset - 1, end: sent.end };
+        let cause = format!("the record at {gap} ({} bytes): {error}", sent.bytes);
+        lane.hold(cause, true, now).culprit = Some(gap);
     }
 }
 
@@ -229,8 +259,8 @@ impl Lanes {
                     turn: 0,
                     trouble: None,
                     caution: None,
-                    skip_to: None,
-                    counted_skip: None,
+                    skip: None,
+                    counted: None,
                 });
             }
             self.routes.insert(topic.id, route);
@@ -268,15 +298,24 @@ impl Lanes {
 
     /// The partitions for a round, by rank and then the longest waiting first. One failure aborts
     /// a whole transaction, so those in trouble have a round to themselves.
-    pub fn choose(&self, now: Instant) -> Vec<(usize, LogId)> {
+    pub fn choose(&mut self, now: Instant) -> Vec<(usize, LogId)> {
+        if !self.owed.is_zero() {
+            self.respite = Some(now + std::mem::take(&mut self.owed));
+        }
         let ready =
             self.all().filter(|(_, route, lane)| route.upstream.is_some() && lane.is_ready(now));
-        let mut ready = Vec::from_iter(ready);
-        if ready.iter().any(|(.., lane)| lane.trouble.is_some()) {
-            ready.retain(|(.., lane)| lane.trouble.is_some());
-        }
+        let (healthy, troubled): (Vec<_>, Vec<_>) =
+            ready.partition(|(.., lane)| lane.trouble.is_none());
+        let is_owed = !healthy.is_empty() && self.respite.is_some_and(|until| now < until);
+        let mut ready = if is_owed || troubled.is_empty() { healthy } else { troubled };
         ready.sort_by_key(|(_, route, lane)| (route.rank, lane.turn));
         ready.into_iter().map(|(log, route, _)| (route.rank, log)).collect()
+    }
+
+    /// After a retry of `logs` took the link for `cost` in vain, the others have it for at least as long.
+    pub fn give_way(&mut self, logs: impl Iterator<Item = LogId>, cost: Duration, now: Instant) {
+        logs.for_each(|log| self.lane(log).give_way(cost, now));
+        self.owed = cost;
     }
 
     /// After a reload, since the operator may have seen to the cause.
@@ -287,13 +326,13 @@ impl Lanes {
         }
     }
 
-    pub fn skip(&mut self, topic: &str, partition: i32, offset: i64, now: Instant) {
+    pub fn skip(&mut self, topic: &str, partition: i32, offsets: Range<i64>, now: Instant) {
         let route = self.routes.values_mut().find(|route| &*route.name == topic);
         let Some(lane) = route.and_then(|route| route.lanes.get_mut(partition as usize)) else {
             return;
         };
         if let Some(trouble) = &mut lane.trouble {
-            lane.skip_to = trouble.culprit.filter(|past| past.offset == offset + 1);
+            lane.skip = trouble.culprit.filter(|gap| (gap.first..gap.end.offset) == offsets);
             trouble.backoff.due = now;
         }
     }
@@ -306,16 +345,10 @@ mod tests {
 
     const LOG: LogId = LogId { topic: Uuid::from_u128(777), partition: 0 };
 
-    fn one_lane() -> Lanes {
+    fn lanes_of(partitions: i32) -> Lanes {
         let (mut catalog, mut lanes) = (Catalog::new(&Default::default(), 1, 0), Lanes::default());
         let (id, name, overrides) = (LOG.topic, "t".into(), Default::default());
-        catalog.apply(&Change::Created {
-            id,
-            name,
-            partitions: 1,
-            replication_factor: 1,
-            overrides,
-        });
+        catalog.apply(&Change::Created { id, name, partitions, replication_factor: 1, overrides });
         lanes.follow(&Uplink::to(Vec::new(), vec!["*".into()]), &catalog.snapshot());
         lanes
     }
@@ -346,21 +379,56 @@ mod tests {
     #[test]
     fn a_refused_record_is_found_in_few_rounds_and_all_before_it_goes() {
         for bad in 0..1000 {
-            let mut lanes = one_lane();
+            let mut lanes = lanes_of(1);
             assert!(
                 close_in_on(&mut lanes, bad, Instant::now()).is_some_and(|rounds| rounds <= 20)
             );
             let lane = lanes.lane(LOG);
             assert_eq!(lane.mark.map_or(0, |mark| mark.offset), bad);
-            assert_eq!(lane.trouble.as_ref().unwrap().culprit.unwrap().offset, bad + 1);
+            assert_eq!(lane.trouble.as_ref().unwrap().culprit.unwrap().first, bad);
+        }
+    }
+
+    #[test]
+    fn two_lanes_that_time_out_in_turn_leave_half_the_time_to_the_others() {
+        let (mut lanes, mut now, mut healthy_seconds) = (lanes_of(3), Instant::now(), 0);
+        let (timeout, end) = (Duration::from_secs(30), now + Duration::from_hours(1));
+        lanes.route(LOG.topic).upstream = Some(client::Topic::default());
+        lanes.lane(LOG).hold(String::new(), false, now).backoff.due = now;
+        lanes.lane(LogId { partition: 1, ..LOG }).hold(String::new(), false, now);
+        while now < end {
+            let logs = Vec::from_iter(lanes.choose(now).into_iter().map(|(_, log)| log));
+            if logs == [LogId { partition: 2, ..LOG }] {
+                (now, healthy_seconds) = (now + Duration::from_secs(1), healthy_seconds + 1);
+                continue;
+            }
+            now += timeout;
+            logs.iter().for_each(|&log| _ = lanes.lane(log).hold(String::new(), false, now));
+            lanes.give_way(logs.into_iter(), timeout, now);
+        }
+        assert_eq!(healthy_seconds, 1800);
+    }
+
+    #[test]
+    fn a_refusal_of_a_timestamp_that_names_no_range_is_met_once_by_this_clock() {
+        let (mut lanes, now) = (lanes_of(1), Instant::now());
+        let (error, message) = (ResponseError::InvalidTimestamp, None);
+        let error = ClientError::Refused { action: "write".into(), error, message };
+        let end = Place { offset: 1, check: 0 };
+        let sent = Sent { after: None, end, epoch: 0, records: 1, restamped: 0, bytes: 1 };
+        let route = lanes.route(LOG.topic);
+        for is_held in [false, true] {
+            route.note_refusal(0, sent, &error, now);
+            assert!(route.tolerance.is_some());
+            assert_eq!(route.lanes[0].trouble.as_ref().unwrap().culprit.is_some(), is_held);
         }
     }
 
     #[test]
     fn a_costly_refusal_leaves_the_link_to_the_others_until_a_reload() {
-        let (mut lanes, now) = (one_lane(), Instant::now());
+        let (mut lanes, now) = (lanes_of(1), Instant::now());
         close_in_on(&mut lanes, 0, now);
-        lanes.lane(LOG).give_way(Duration::from_mins(6), now);
+        lanes.give_way([LOG].into_iter(), Duration::from_mins(6), now);
         assert_eq!(lanes.next_due(now), Some(now + Duration::from_hours(1)));
         lanes.retry_now(now);
         assert!(lanes.lane(LOG).is_ready(now));

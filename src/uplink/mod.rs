@@ -19,6 +19,7 @@ mod upstream;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,12 +39,14 @@ pub use report::{HeldPartition, LinkState, TopicBacklog, UplinkStatus};
 /// A round that is under way gets this long to end, so that it leaves no transaction open.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// Records that the operator gives up: topic, partition and offsets.
+type Skip = (Arc<str>, i32, Range<i64>);
+
 /// What a forwarder and the main thread share.
 #[derive(Default)]
 struct Desk {
     report: Mutex<Report>,
-    /// Refused records that the operator gives up: topic, partition and offset.
-    skips: Mutex<Vec<(Arc<str>, i32, i64)>>,
+    skips: Mutex<Vec<Skip>>,
     rung: Notify,
 }
 
@@ -86,21 +89,25 @@ impl Uplinks {
         all
     }
 
-    /// Gives up the refused record that holds a partition, and returns its offset.
-    pub fn skip(&self, uplink: &str, topic: &str, partition: i32) -> Result<i64, String> {
+    /// Gives up the refused or damaged records that hold a partition, and returns their offsets.
+    pub fn skip(&self, uplink: &str, topic: &str, partition: i32) -> Result<Range<i64>, String> {
         let running = self.0.borrow();
         let unknown = || format!("there is no uplink called {}", quoted(uplink));
         let desk = &running.get(uplink).ok_or_else(unknown)?.desk;
         let report = desk.report.lock();
         let held =
             report.held.iter().find(|held| (&*held.topic, held.partition) == (topic, partition));
-        let (topic, offset) =
-            held.and_then(|held| Some((held.topic.clone(), held.refused_offset?))).ok_or_else(
-                || format!("no refused record holds partition {partition} of {}", quoted(topic)),
-            )?;
-        desk.skips.lock().push((topic, partition, offset));
+        let (held, first) =
+            held.and_then(|held| Some((held, held.refused_offset?))).ok_or_else(|| {
+                format!(
+                    "no refused or damaged record holds partition {partition} of {}",
+                    quoted(topic)
+                )
+            })?;
+        let offsets = first..first + held.refused_records as i64;
+        desk.skips.lock().push((held.topic.clone(), partition, offsets.clone()));
         desk.rung.notify_one();
-        Ok(offset)
+        Ok(offsets)
     }
 }
 

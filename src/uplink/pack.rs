@@ -23,6 +23,8 @@ pub struct Terms {
     pub batch_bytes_max: usize,
     pub records_max: usize,
     pub stop_offset: i64,
+    /// From here on, only a repair leaves an empty batch.
+    pub compacted_until: i64,
     pub times: Times,
     /// It stops once it has made this much.
     pub budget: usize,
@@ -58,7 +60,9 @@ pub enum Unreadable {
     #[error("the batch at offset {0} has a wrong checksum")]
     Checksum(i64),
     #[error("the batch at offset {0} cannot be read: {1}")]
-    Invalid(i64, Invalid),
+    Invalid(i64, Invalid, Place),
+    #[error("a repair has given up the records before offset {}", .0.offset)]
+    Repaired(Place),
 }
 
 /// Records that are being gathered into a new batch.
@@ -76,44 +80,25 @@ struct Packer<'a> {
     packed: Packed,
 }
 
-/// The committed records of `stored`, from offset `from`.
+/// The committed records of `stored`, from offset `from`. Only what is unreadable right there is an
+/// error, so that all before it goes.
 pub fn pack(
-    mut stored: BytesMut,
+    stored: BytesMut,
     from: i64,
-    mut aborted: Aborted,
+    aborted: Aborted,
     terms: &Terms,
 ) -> Result<Packed, Unreadable> {
     let mut packer = Packer { terms, from, draft: None, packed: Packed::default() };
-    while !packer.is_full() {
-        let Some(size) = record::batches(&stored).next().map(<[u8]>::len) else { break };
-        let batch = stored.split_to(size);
-        let header = Header::parse(&batch).expect("the batch is whole");
-        let (first, end) = (header.base_offset(), end_of(header));
-        if first >= terms.stop_offset {
-            break;
-        }
-        // It gets a new checksum, which would hide any damage from upstream.
-        if !record::crc_matches(&batch) {
-            return Err(Unreadable::Checksum(first));
-        }
-        let reached = if aborted.covers(&batch) || header.is_control() {
-            end
-        } else if packer.goes_as_it_is(&batch, header) {
-            let records = header.record_count() as usize;
-            packer.flush();
-            packer.add(Parcel { batch, records, restamped: 0, end });
-            end
-        } else {
-            packer.encode(&batch, header).map_err(|cause| Unreadable::Invalid(first, cause))?
-        };
-        packer.packed.end = Some(reached);
-        if reached != end {
-            break;
-        }
-        packer.packed.stored_bytes += size;
-    }
+    let outcome = packer.take_all(stored, aborted);
     packer.flush();
-    Ok(packer.packed)
+    let mut packed = packer.packed;
+    // A batch may turn out invalid after some of its records.
+    let ends = packed.end.into_iter().chain(packed.parcels.last().map(|last| last.end));
+    packed.end = ends.max_by_key(|end| end.offset);
+    match outcome {
+        Err(error) if packed.end.is_none() => Err(error),
+        _ => Ok(packed),
+    }
 }
 
 fn end_of(header: Header<'_>) -> Place {
@@ -121,6 +106,41 @@ fn end_of(header: Header<'_>) -> Place {
 }
 
 impl Packer<'_> {
+    fn take_all(&mut self, mut stored: BytesMut, mut aborted: Aborted) -> Result<(), Unreadable> {
+        while !self.is_full() {
+            let Some(size) = record::batches(&stored).next().map(<[u8]>::len) else { break };
+            let batch = stored.split_to(size);
+            let header = Header::parse(&batch).expect("the batch is whole");
+            let (first, end) = (header.base_offset(), end_of(header));
+            if first >= self.terms.stop_offset {
+                break;
+            }
+            // It gets a new checksum, which would hide any damage from upstream.
+            if !record::crc_matches(&batch) {
+                return Err(Unreadable::Checksum(first));
+            }
+            if header.record_count() == 0 && first >= self.terms.compacted_until {
+                return Err(Unreadable::Repaired(end));
+            }
+            let reached = if aborted.covers(&batch) || header.is_control() {
+                end
+            } else if self.goes_as_it_is(&batch, header) {
+                let records = header.record_count() as usize;
+                self.flush();
+                self.add(Parcel { batch, records, restamped: 0, end });
+                end
+            } else {
+                self.encode(&batch, header).map_err(|why| Unreadable::Invalid(first, why, end))?
+            };
+            self.packed.end = Some(reached);
+            if reached != end {
+                break;
+            }
+            self.packed.stored_bytes += size;
+        }
+        Ok(())
+    }
+
     fn is_full(&self) -> bool {
         let drafted = self.draft.as_ref().map_or(0, |draft| draft.builder.plain_bytes());
         self.packed.bytes + drafted >= self.terms.budget
@@ -238,6 +258,7 @@ mod tests {
             batch_bytes_max: usize::MAX,
             records_max: usize::MAX,
             stop_offset: i64::MAX,
+            compacted_until: i64::MAX,
             times: Times { accepted: i64::MIN..=LATEST, stamp: 777 },
             budget: usize::MAX,
         }
@@ -373,6 +394,7 @@ mod tests {
             (1, Some(Codec::Zstd))
         );
         log.batches[1][HEADER_LEN] ^= 1;
-        assert!(matches!(log.pack(0, 3, &terms()), Err(Unreadable::Checksum(1))));
+        assert_eq!(log.pack(0, 3, &terms()).unwrap().end.unwrap().offset, 1);
+        assert!(matches!(log.pack(1, 3, &terms()), Err(Unreadable::Checksum(1))));
     }
 }

@@ -50,7 +50,8 @@ pub enum Theirs {
 pub enum Evidence {
     SameBatch,
     OtherBatch,
-    Deleted,
+    /// The batch was deleted, compacted or damaged.
+    Gone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,22 +71,26 @@ pub fn are_same(a: Mark, b: Mark) -> bool {
     (a.epoch, a.offset, a.check) == (b.epoch, b.offset, b.check)
 }
 
-/// Upstream's position is taken only if our log bears it out, so no record is ever skipped.
+/// A later position is taken only if our log bears it out, so no record is ever skipped.
 pub fn compare(ours: Option<Mark>, theirs: Theirs) -> Finding {
     let was_told = ours.is_some_and(|ours| ours.is_upstream);
-    let is_ahead =
-        |mark: Mark| ours.is_none_or(|ours| (mark.epoch, mark.offset) > (ours.epoch, ours.offset));
+    // A loss moves ours into the present epoch, though it may still be short of theirs.
+    let is_ahead = |mark: Mark, evidence| {
+        ours.is_none_or(|ours| {
+            (mark.epoch, mark.offset) > (ours.epoch, ours.offset)
+                || (evidence == Evidence::SameBatch && mark.offset > ours.offset)
+        })
+    };
     match theirs {
         Theirs::Same => Finding::Agreed,
-        Theirs::Other(mark, evidence) if is_ahead(mark) => match evidence {
+        Theirs::Other(mark, evidence) if is_ahead(mark, evidence) => match evidence {
             Evidence::SameBatch => Finding::Ahead(mark),
             Evidence::OtherBatch => Finding::Foreign,
-            // Reading goes on at the log's start either way.
-            Evidence::Deleted => Finding::Agreed,
+            Evidence::Gone => Finding::Agreed,
         },
         _ if !was_told => Finding::Agreed,
-        Theirs::Other(mark, Evidence::SameBatch) => Finding::Behind(mark),
-        Theirs::Nothing | Theirs::Other(_, Evidence::Deleted) => Finding::Forgotten,
+        Theirs::Other(mark, Evidence::SameBatch | Evidence::Gone) => Finding::Behind(mark),
+        Theirs::Nothing => Finding::Forgotten,
         Theirs::OtherTopic | Theirs::Other(_, Evidence::OtherBatch) => Finding::Foreign,
     }
 }
@@ -109,7 +114,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_position_that_the_log_bears_out_is_taken() {
+    fn only_a_later_position_that_the_log_bears_out_is_taken() {
         let (ours, untold) = (at(1, 50), Mark { is_upstream: false, ..at(1, 50) });
         for (ours, theirs, expected) in [
             (Some(ours), Theirs::Other(at(1, 80), SameBatch), Finding::Ahead(at(1, 80))),
@@ -117,7 +122,10 @@ mod tests {
             (None, Theirs::Other(at(0, 9), SameBatch), Finding::Ahead(at(0, 9))),
             (Some(ours), Theirs::Other(at(1, 80), OtherBatch), Finding::Foreign),
             (None, Theirs::Other(at(0, 9), OtherBatch), Finding::Foreign),
-            (Some(ours), Theirs::Other(at(1, 80), Deleted), Finding::Agreed),
+            (Some(ours), Theirs::Other(at(1, 80), Gone), Finding::Agreed),
+            (Some(ours), Theirs::Other(at(1, 20), Gone), Finding::Behind(at(1, 20))),
+            (Some(untold), Theirs::Other(at(0, 80), SameBatch), Finding::Ahead(at(0, 80))),
+            (Some(untold), Theirs::Other(at(0, 80), OtherBatch), Finding::Agreed),
             (Some(ours), Theirs::Other(at(1, 20), SameBatch), Finding::Behind(at(1, 20))),
             (Some(untold), Theirs::Other(at(1, 20), SameBatch), Finding::Agreed),
             (Some(ours), Theirs::Nothing, Finding::Forgotten),

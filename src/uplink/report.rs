@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Desk;
-use super::lanes::{Lanes, Sent};
+use super::lanes::{Gap, Lanes, Sent};
 use crate::broker::{Shared, hold_at};
 use crate::config::Uplink;
 use crate::log::LogId;
@@ -51,8 +51,10 @@ pub struct UplinkStatus {
     pub sent_records: u64,
     pub sent_bytes: u64,
     pub restamped_records: u64,
-    /// Ever: dropped from a full disk, deleted with their topic, or skipped on request.
+    /// Ever: dropped from a full disk, deleted with their topic, damaged, or skipped on request.
     pub lost_records: u64,
+    /// Ever: deleted while their disk could not tell how many records had not gone.
+    pub lost_partitions: u64,
     pub lost_ms: Option<i64>,
     /// When it found that another box used its id.
     pub twin_ms: Option<i64>,
@@ -72,8 +74,11 @@ pub struct HeldPartition {
     pub cause: String,
     /// It will not pass by itself.
     pub is_refused: bool,
-    /// Of the one record that is to blame.
+    /// It cannot be read on this box.
+    pub is_local: bool,
+    /// What a skip would give up: the one record that is refused, or those that are damaged.
     pub refused_offset: Option<i64>,
+    pub refused_records: u64,
     pub since_ms: i64,
 }
 
@@ -86,6 +91,14 @@ pub struct TopicBacklog {
 }
 
 impl UplinkStatus {
+    /// To follow the number of lost records.
+    pub fn uncounted(&self) -> String {
+        match self.lost_partitions {
+            0 => String::new(),
+            count => format!(" and any backlog in {count} unreadable partition(s)"),
+        }
+    }
+
     /// In one word.
     pub fn condition(&self) -> &'static str {
         match self.state {
@@ -166,7 +179,9 @@ impl Report {
             partition: log.partition,
             cause: in_config_terms(&trouble.cause),
             is_refused: trouble.is_refusal,
-            refused_offset: trouble.culprit.map(|past| past.offset - 1),
+            refused_offset: trouble.culprit.map(|gap| gap.first),
+            refused_records: trouble.culprit.map_or(0, Gap::records),
+            is_local: trouble.is_local,
             since_ms: wall_ms - (now - trouble.backoff.since).as_millis() as i64,
         });
         self.held = listed.collect();
@@ -240,7 +255,8 @@ pub(super) async fn status(shared: &Shared, uplink: &Uplink, desk: &Desk) -> Upl
         sent_bytes: report.sent_bytes,
         restamped_records: report.restamped_records,
         lost_records: notes.lost_records,
-        lost_ms: (notes.lost_records > 0).then_some(notes.lost_ms),
+        lost_partitions: notes.lost_partitions,
+        lost_ms: (notes.lost_records + notes.lost_partitions > 0).then_some(notes.lost_ms),
         twin_ms: notes.alias.map(|(_, time_ms)| time_ms),
         last_error,
         last_error_ms,

@@ -120,7 +120,7 @@ impl Forwarder<'_> {
                 Finding::Agreed => {}
                 Finding::Ahead(mark) | Finding::Behind(mark) => {
                     lane.move_to(mark);
-                    (lane.is_behind, lane.skip_to) = (true, None);
+                    (lane.is_behind, lane.skip) = (true, None);
                     behind += usize::from(finding == Finding::Behind(mark));
                 }
                 Finding::Forgotten => {
@@ -143,7 +143,7 @@ impl Forwarder<'_> {
         if behind > 0 {
             let message = format!(
                 "upstream's positions in {behind} partition(s) of {name} have gone back, so \
-                 records are sent again from there"
+                 records are sent again from there, as far as they are still here"
             );
             self.tell(EventKind::UplinkTrouble, message);
         }
@@ -153,17 +153,27 @@ impl Forwarder<'_> {
     async fn evidence(&self, log: LogId, mark: Mark) -> Result<Evidence, ReadError> {
         let from = Hold { epoch: mark.epoch, offset: mark.offset - 1 };
         let onward = Onward { from, max_bytes: 1, watch: Watch::new(0, Default::default()) };
-        let Stretch { offset, fetched, .. } =
-            self.shared.read_onward(vec![(log, onward)]).await.remove(0)?;
+        let Stretch { offset, compacted_until, fetched, .. } =
+            match self.shared.read_onward(vec![(log, onward)]).await.remove(0) {
+                Err(_) if self.shared.damage(log, from).await.is_some() => {
+                    return Ok(Evidence::Gone);
+                }
+                read => read?,
+            };
         if offset > from.offset {
-            return Ok(Evidence::Deleted);
+            return Ok(Evidence::Gone);
         }
         if offset < from.offset || offset >= fetched.bounds.stable_offset {
             return Ok(Evidence::OtherBatch);
         }
         let stored = load_bytes(&fetched.records)?;
         let changed = || ReadError::Unavailable("its segments changed while they were read".into());
-        let is_same = Header::parse(&stored).ok_or_else(changed)?.crc() == mark.check;
-        Ok(if is_same { Evidence::SameBatch } else { Evidence::OtherBatch })
+        let header = Header::parse(&stored).ok_or_else(changed)?;
+        let is_rewritten = offset < compacted_until || header.record_count() == 0;
+        Ok(match header.crc() == mark.check {
+            true => Evidence::SameBatch,
+            false if is_rewritten || mark.check == 0 => Evidence::Gone,
+            false => Evidence::OtherBatch,
+        })
     }
 }

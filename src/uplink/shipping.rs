@@ -241,7 +241,7 @@ impl Forwarder<'_> {
             _ => return,
         };
         lane.move_to(reached);
-        (lane.trouble, lane.skip_to, lane.is_behind) = (None, None, load.has_more || !is_whole);
+        (lane.trouble, lane.skip, lane.is_behind) = (None, None, load.has_more || !is_whole);
         let stored_bytes = if is_whole { load.stored_bytes } else { 0 };
         self.desk.report.lock().note_arrival(arrived.iter().map(|(sent, _)| sent), stored_bytes);
     }

@@ -42,13 +42,19 @@ impl Tolerance {
         let latest = if latest < earliest.max(0) { i64::MAX } else { latest };
         Some(Tolerance { earliest, latest, heard: now })
     }
+
+    /// For a refusal that names no range: Kafka's default, by this box's clock.
+    pub fn assume(wall_ms: i64, now: Instant) -> Option<Tolerance> {
+        let latest = wall_ms + AHEAD_MS_MAX;
+        (wall_ms >= PLAUSIBLE_MS).then_some(Tolerance { earliest: i64::MIN, latest, heard: now })
+    }
 }
 
 impl Times {
     pub fn new(tolerance: Option<Tolerance>, now: Instant, wall_ms: i64) -> Times {
         let Some(Tolerance { earliest, latest, heard }) = tolerance else {
-            let latest = if wall_ms < PLAUSIBLE_MS { i64::MAX } else { wall_ms + AHEAD_MS_MAX };
-            return Times { accepted: i64::MIN..=latest, stamp: wall_ms };
+            // This box's clock may be the wrong one, so upstream judges first.
+            return Times { accepted: i64::MIN..=i64::MAX, stamp: wall_ms };
         };
         let passed_ms = (now - heard).as_millis() as i64;
         let [earliest, latest] = [earliest, latest].map(|ms| ms.saturating_add(passed_ms));
@@ -76,8 +82,11 @@ mod tests {
     const NOW: i64 = 1_800_000_000_000;
 
     #[test]
-    fn a_clock_that_was_never_set_replaces_nothing() {
-        let at = |wall_ms| Times::new(None, Instant::now(), wall_ms);
+    fn this_clock_judges_only_after_a_refusal_and_only_if_it_was_ever_set() {
+        let now = Instant::now();
+        assert!(Times::new(None, now, NOW - 2 * AHEAD_MS_MAX).accepts(NOW));
+        let at = |wall_ms| Times::new(Tolerance::assume(wall_ms, now), now, wall_ms);
+        assert!(at(NOW).accepts(0) && at(NOW).stamp == NOW);
         assert!(at(NOW).accepts(NOW + AHEAD_MS_MAX) && !at(NOW).accepts(NOW + AHEAD_MS_MAX + 1));
         assert!(at(5000).accepts(NOW));
     }

@@ -77,6 +77,9 @@ fn a_bad_file_changes_nothing_and_shows_in_the_command_the_log_and_the_status() 
 #[test]
 fn keys_that_need_a_restart_say_so_until_there_is_one() {
     let mut broker = Broker::builder().config("shards = 1").start();
+    let copy = broker.data_dir().join("last-applied.toml");
+    reload(&broker, "shards = 2").unwrap();
+    assert_eq!(fs::read_to_string(&copy).unwrap(), "shards = 1");
     let said =
         reload(&broker, "shards = 3\nprofile = \"throughput\"\n[storage]\nwrite_size = \"1MiB\"")
             .unwrap();
@@ -85,10 +88,7 @@ fn keys_that_need_a_restart_say_so_until_there_is_one() {
         in_effect(&broker, "commit_delay = \"2ms\"") && in_effect(&broker, "write_size = \"1MiB\"")
     );
     assert_eq!(broker.status()["config"]["needs_restart"][0], "shards");
-    assert_eq!(
-        fs::read_to_string(broker.data_dir().join("last-applied.toml")).unwrap(),
-        "shards = 1"
-    );
+    assert!(fs::read_to_string(&copy).unwrap().contains("write_size"));
     broker.restart();
     assert_eq!(broker.status()["shards"].as_array().unwrap().len(), 3);
 }

@@ -532,7 +532,9 @@ fn uplinks_are_watched() {
         partition: 0,
         cause: "why".into(),
         is_refused,
+        is_local: false,
         refused_offset: None,
+        refused_records: 0,
         since_ms: NOW_MS - age_ms,
     };
     let week_ago = [NOW_MS - 7 * 86_400_000, NOW_MS - 7 * 86_400_000 + 1];

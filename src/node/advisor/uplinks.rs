@@ -51,12 +51,15 @@ fn held(one: &UplinkStatus, status: &Status) -> Option<Advice> {
     let is_lasting = |since_ms| one.down_seconds == 0.0 && age(since_ms) >= PATIENCE_SECONDS;
     let first = one.held.iter().find(|held| held.is_refused || is_lasting(held.since_ms))?;
     let (topic, partition) = (&first.topic, first.partition);
+    let skip = format!("`weirlog uplink skip {topic} {partition} --uplink {}`", one.name);
     let remedy = match first.refused_offset {
+        Some(_) if first.is_local => {
+            format!("put a copy of the damaged file back, or give the records up with {skip}")
+        }
+        None if first.is_local => "see to its disk; `weirlog disk list` has the state".into(),
         Some(_) => format!(
             "change the upstream topic so that it takes the record (max.message.bytes, \
-             cleanup.policy), or give the record up with `weirlog uplink skip {topic} {partition} \
-             --uplink {}`",
-            one.name
+             cleanup.policy), or give the record up with {skip}"
         ),
         None => "see to the cause: the upstream topic must exist or be allowed to be created, and \
                  the user needs Read and Write on it. `weirlog reload` tries again at once"
@@ -95,9 +98,14 @@ fn lost(one: &UplinkStatus, status: &Status) -> Option<Advice> {
     Some(advice(
         "uplink_lost",
         Warning,
-        format!("uplink {} has lost {}", one.name, counted(one.lost_records as usize, "record")),
         format!(
-            "the last {} ago, to a full disk, a deleted topic or a skip",
+            "uplink {} has lost {}{}",
+            one.name,
+            counted(one.lost_records as usize, "record"),
+            one.uncounted()
+        ),
+        format!(
+            "the last {} ago, to a full disk, a deleted topic, damage or a skip",
             span(ago_ms as f64 / 1000.0)
         ),
         "the events name each topic. Against a full disk, add space or take \

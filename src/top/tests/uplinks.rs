@@ -11,7 +11,9 @@ fn an_uplink_shows_its_backlog_and_what_holds_it() {
         partition: 2,
         cause: cause.into(),
         is_refused: true,
+        is_local: false,
         refused_offset: Some(7),
+        refused_records: 1,
         since_ms: status.time_ms,
     };
     status.uplinks = vec![UplinkStatus {

@@ -89,7 +89,8 @@ fn facts(one: &UplinkStatus) -> Facts {
     ];
     facts.extend(one.rate_limit.map(|rate| ("Limit", ByteRate.show(rate as f64))));
     let lost = |time_ms| {
-        format!("{}, the last at {}", records(one.lost_records), Date.show(time_ms as f64))
+        let (counted, last) = (records(one.lost_records), Date.show(time_ms as f64));
+        format!("{counted}{}, the last at {last}", one.uncounted())
     };
     facts.extend(one.lost_ms.map(|time_ms| ("Lost", lost(time_ms))));
     facts.extend(last_error(one));

@@ -1,7 +1,11 @@
 //! What has not gone is kept, or else counted.
 
-use kafka_protocol::ResponseError;
+use std::fs;
 
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+
+use super::wire::Fault;
 use super::*;
 use crate::metrics::{CONFIG, Endpoint};
 
@@ -77,4 +81,68 @@ fn what_a_full_disk_or_a_deletion_takes_is_counted_and_shown() {
         summary.contains("uplink default has lost") && summary.contains("uplinks    default to"),
         "{summary}"
     );
+}
+
+/// It is stopped, and has `a`, two damaged records and `d`.
+fn damaged_site(centre: &Centre) -> Broker {
+    centre.wire.cut();
+    let mut site = centre.site("");
+    let topic = site.connect().create_topic("t", 1, &[]);
+    write(&site, &topic, "a");
+    site.connect().produce(&topic, 0, batch(&["b", "c"]));
+    write(&site, &topic, "d");
+    site.stop();
+    let path = site.files_of(&topic, 0, "log").remove(0);
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[batch(&["a"]).len() + record::HEADER_LEN] ^= 1;
+    fs::write(path, bytes).unwrap();
+    centre.mend();
+    site
+}
+
+#[test]
+fn all_before_damage_goes_and_a_skip_passes_and_counts_it() {
+    let centre = Centre::start();
+    let mut site = damaged_site(&centre);
+    site.restart();
+    let held = status_when(&site, |status| status.held_partitions == 1).held.remove(0);
+    assert_eq!((held.refused_offset, held.refused_records, held.is_local), (Some(1), 2, true));
+    assert_eq!(centre.values("t"), "a");
+    // Upstream's position is then one that the log cannot bear out.
+    centre.wire.arm(Fault::Reply(ApiKey::EndTxn));
+    assert!(site.run(&["uplink", "skip", "t", "0", "--yes"]).unwrap().contains("2 records"));
+    centre.await_values(&site, "t", "a d");
+    let status = status(&site);
+    assert_eq!((status.lost_records, status.twin_ms), (2, None));
+}
+
+#[test]
+fn what_a_repair_gives_up_is_counted_once() {
+    let centre = Centre::start();
+    let mut site = damaged_site(&centre);
+    let mut repair = std::process::Command::new(env!("CARGO_BIN_EXE_weirlog"));
+    assert!(
+        repair.args(["verify", "--repair"]).arg(site.data_dir()).output().unwrap().status.success()
+    );
+    site.restart();
+    centre.await_values(&site, "t", "a d");
+    await_log(&site, "offsets 1 to 2 of t-0 will never go, as a repair");
+    site.restart();
+    assert_eq!(drained(&site).lost_records, 2);
+}
+
+#[test]
+fn a_topic_that_is_deleted_while_its_disk_is_missing_counts_as_a_loss() {
+    let (centre, disks) = (Centre::start(), Disks::new());
+    centre.wire.cut();
+    let mut site = disks.broker("abc", &centre.uplink("")).start();
+    write(&site, &site.connect().create_topic("t", 1, &[("weirlog.disks", "c")]), "a");
+    site.stop();
+    disks.unmount("c");
+    site.restart();
+    command(&site, "topic delete t --yes");
+    site.kill();
+    site.restart();
+    let shown = site.run(&["uplink", "status"]).unwrap();
+    assert!(shown.contains("LOST 0 records and any backlog in 1 unreadable"), "{shown}");
 }

@@ -142,6 +142,40 @@ fn a_box_that_is_restored_or_wiped_sends_all_that_is_new() {
 }
 
 #[test]
+fn a_restored_upstream_gets_again_what_deletion_and_compaction_have_left() {
+    let (mut centre, scratch) = (Centre::start(), tempfile::tempdir().unwrap());
+    let (site, backup) = (centre.site(""), scratch.path().join("backup"));
+    centre.broker.connect().create_topic("t-keyed", 1, &[]);
+    let mut c = site.connect();
+    let topic = c.create_topic("t", 1, &[]);
+    let keyed = c.create_topic("t-keyed", 1, &[("cleanup.policy", "compact")]);
+    write(&site, &topic, "a");
+    c.produce(&keyed, 0, pairs("j=1 k=2"));
+    drained(&site);
+    centre.wire.cut();
+    centre.broker.stop();
+    copy(centre.broker.data_dir(), &backup);
+    centre.broker.restart();
+    centre.mend();
+    write(&site, &topic, "b c");
+    c.produce(&keyed, 0, pairs("k=3"));
+    drained(&site);
+    c.delete_before(&topic, 0, 2);
+    site.compact_now(&keyed);
+
+    centre.wire.cut();
+    centre.broker.stop();
+    fs::remove_dir_all(centre.broker.data_dir()).unwrap();
+    copy(&backup, centre.broker.data_dir());
+    centre.broker.restart();
+    centre.mend();
+    write(&site, &topic, "d");
+    centre.await_values(&site, "t", "a c d");
+    centre.await_values(&site, "t-keyed", "1 2 3");
+    assert_eq!(status(&site).twin_ms, None);
+}
+
+#[test]
 fn a_log_that_has_lost_its_end_goes_on_from_where_its_epoch_ended() {
     let centre = Centre::start();
     let mut site = centre.site("");

@@ -95,14 +95,15 @@ fn a_timestamp_that_upstream_would_refuse_is_replaced_kept_and_counted() {
         ("message.timestamp.before.max.ms", "600000"),
     ];
     centre.broker.connect().create_topic("t-strict", 1, &bounds);
+    centre.broker.connect().create_topic("t", 1, &[("message.timestamp.after.max.ms", "3600000")]);
     let (site, began) = (centre.site(""), now_ms());
     let times = [began, 0, began + 1_800_000, WRONG_TIMES[1], WRONG_TIMES[3], -1];
-    for name in ["t", "t-strict"] {
+    for name in ["t", "t-strict", "t-open"] {
         let topic = site.connect().create_topic(name, 1, &[]);
         site.connect().produce(&topic, 0, dated(&times));
     }
     assert_eq!(drained(&site).restamped_records, 6);
-    for (name, replaced) in [("t", 3..5), ("t-strict", 1..5)] {
+    for (name, replaced) in [("t", 3..5), ("t-strict", 1..5), ("t-open", 0..0)] {
         let arrived = committed(&centre.broker, name, 0);
         assert_eq!(arrived.len(), times.len());
         for (index, (one, time)) in arrived.into_iter().zip(times).enumerate() {
@@ -152,7 +153,7 @@ fn a_refused_record_holds_only_its_partition_until_it_is_taken_or_skipped() {
         assert!(
             site.run(&["uplink", "skip", "t-free", "0", "--yes"])
                 .unwrap_err()
-                .contains("no refused record")
+                .contains("no refused or damaged record")
         );
 
         site.run(&["uplink", "skip", "t-keyed", "0", "--yes"]).unwrap();
@@ -161,6 +162,6 @@ fn a_refused_record_holds_only_its_partition_until_it_is_taken_or_skipped() {
         centre.await_values(&site, "t-keyed", "1 2 3");
         assert_eq!(committed(&centre.broker, "t", 0), committed(&site, "t", 0));
         assert_eq!(status(&site).lost_records, 1);
-        await_log(&site, "offset 2 of t-keyed-0 is skipped on request");
+        await_log(&site, "offset 2 of t-keyed-0 will never go, as a skip was asked for");
     }
 }

@@ -81,6 +81,32 @@ fn it_logs_in_over_tls_names_each_missing_right_and_never_shows_its_password() {
 }
 
 #[test]
+fn a_bootstrap_address_that_speaks_another_protocol_does_not_hide_the_next() {
+    let (centre, files) = (Centre::start(), Files::new());
+    let config = format!("[[listener]]\naddress = '127.0.0.1:0'\n{}", files.listener_keys());
+    let other = Broker::builder().shards(1).config(config).own_listeners().start();
+    let addresses = format!("bootstrap = '{}, ", other.address());
+    let site =
+        Broker::builder().config(centre.uplink("").replace("bootstrap = '", &addresses)).start();
+    write(&site, &site.connect().create_topic("t", 1, &[]), "a");
+    centre.await_values(&site, "t", "a");
+}
+
+#[test]
+fn an_uplink_that_is_added_while_a_restart_is_pending_outlasts_a_typo_and_a_power_cut() {
+    let (centre, scratch) = (Centre::start(), tempfile::tempdir().unwrap());
+    let fallback = ["--fallback-config".into(), scratch.path().join("good.toml").into_os_string()];
+    let mut site = Broker::builder().config("shards = 1").flags(fallback).start();
+    site.reload_with("shards = 2".into()).unwrap();
+    site.reload_with(format!("shards = 2\n{}", centre.uplink(""))).unwrap();
+    site.kill();
+    std::fs::write(site.config_path(), "[typo").unwrap();
+    site.restart();
+    write(&site, &site.connect().create_topic("t", 1, &[]), "a");
+    centre.await_values(&site, "t", "a");
+}
+
+#[test]
 fn an_uplink_to_the_node_itself_sends_nothing() {
     let site = Broker::builder().config("").start();
     write(&site, &site.connect().create_topic("t", 1, &[]), "once");
