@@ -44,6 +44,8 @@ pub struct Piece {
     pub number: u32,
     pub bytes: u64,
     pub crc: u32,
+    /// How often the broker had mended the segment when the file was begun.
+    pub mends: u64,
 }
 
 impl Log {

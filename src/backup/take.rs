@@ -13,7 +13,7 @@ use super::manifest::{DRAFT, FILES, Log, Manifest, NAME, Piece};
 use super::{Progress, Summary, check_room, lock, names_in};
 use crate::broker::Cut;
 use crate::disk::{FileSystem, RealFileSystem, SyncSite, if_found};
-use crate::log::{LogState, Segment, held_files};
+use crate::log::{LogState, Segment, held_files, mend_tally};
 
 /// So much of a file's end must be the same on both sides for it to be added to.
 const OVERLAP_BYTES: u64 = 4096;
@@ -112,8 +112,9 @@ impl Destination {
         let (mut logs, mut jobs) = (Vec::new(), Vec::new());
         cut.logs.sort_by_key(|&(id, ..)| id);
         for (id, name, disk, state) in cut.logs {
-            let (root, mut state) = (cut.roots.get(disk).zip(LogState::decode(&state)))
-                .context("the broker is of another version; restart it")?;
+            let (root, mut state) =
+                (cut.roots.get(disk).map(Path::new).zip(LogState::decode(&state)))
+                    .context("the broker is of another version; restart it")?;
             if metadata_only && !id.is_state_log() {
                 state = state.without_records(cut.origin.steady_ms);
             }
@@ -127,10 +128,12 @@ impl Destination {
             let (mut log, old) = (Log::new(id, name, &state), old.filter(|_| is_sequel));
             for (index, segment) in state.segments.iter().enumerate() {
                 let held = held_files(root, cut.id, id, segment.id());
+                let mends = size_of(&root.join(mend_tally(id, segment.id())));
                 let kept = old.as_ref().and_then(|old| self.kept(old, segment, &held[0]));
+                let kept = kept.filter(|pieces| pieces[0].mends == mends);
                 for (kind, from) in held.into_iter().enumerate() {
                     let kept = kept.map(|pieces| pieces[kind]).filter(|piece| piece.bytes > 0);
-                    let start = kept.unwrap_or(Piece { number, ..Piece::default() });
+                    let start = kept.unwrap_or(Piece { number, mends, ..Piece::default() });
                     let end = match kind {
                         0 => segment.end.position,
                         _ if kept.is_some() => start.bytes,
@@ -174,13 +177,16 @@ impl Destination {
         (!self.options.full && is_there && (is_same || has_grown())).then_some(pieces)
     }
 
-    /// Removes the files that `manifest` does not name.
+    /// Removes the files that `manifest` does not name. Refuses a link, through which this and the
+    /// copying would reach other directories.
     fn prune(&self, manifest: &Manifest) -> Result<()> {
         let root = self.fs.root();
         let named = manifest.logs.iter().flat_map(Log::files).map(|(_, path, _)| root.join(path));
         let named = HashSet::<PathBuf>::from_iter(named);
+        refuse_link(&root.join(FILES))?;
         for dir in if_found(fs::read_dir(root.join(FILES)))?.into_iter().flatten() {
             let dir = dir?;
+            refuse_link(&dir.path())?;
             if !dir.file_type()?.is_dir() {
                 continue;
             }
@@ -204,6 +210,14 @@ fn is_sequel(old: &LogState, new: &LogState) -> bool {
     let (old, new) = (&old.sequencer, &new.sequencer);
     old.start_offset == old.next_offset
         || old.epochs.agreed_until(&new.epochs).min(new.next_offset) >= old.next_offset
+}
+
+fn refuse_link(path: &Path) -> Result<()> {
+    ensure!(
+        !path.is_symlink(),
+        "{path:?} is a symbolic link; a backup needs a real directory there"
+    );
+    Ok(())
 }
 
 fn size_of(path: &Path) -> u64 {

@@ -6,8 +6,8 @@
 //! cause, and a start on it is a start after a crash that lost nothing.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::future::ready;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -39,8 +39,8 @@ pub struct Cut {
     /// Names the files that are held for it.
     pub id: Uuid,
     pub origin: Origin,
-    /// The data directories.
-    pub roots: Vec<PathBuf>,
+    /// The data directories. serde refuses a `PathBuf` that is not UTF-8.
+    pub roots: Vec<OsString>,
     /// Each with its name, its place in `roots`, and its encoded state.
     pub logs: Vec<(LogId, String, usize, Bytes)>,
 }
@@ -100,7 +100,7 @@ impl Broker {
             return Err(format!("{}: {}", name(log), AppendError::Offline));
         }
         let roster = shared.roster.load();
-        let roots = roster.members.iter().map(|member| member.path.clone()).collect();
+        let roots = roster.members.iter().map(|member| member.path.clone().into()).collect();
         let logs = logs.into_iter().map(|(log, disk, state)| (log, name(log), disk.0, state));
         Ok(Cut { id, origin, roots, logs: logs.collect() })
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use flate2::write::GzEncoder;
 use serde::Serialize;
 
@@ -87,6 +87,7 @@ fn status(socket: &Socket) -> Part {
     let mut status: Status = socket.ask(&Request::Status { scope: Scope::everything() })?;
     censor_events(&mut status.events);
     censor_advice(&mut status.advice);
+    status.config.error = status.config.error.map(|error| without_quotations(&error).into());
     for refusal in status.clients.iter_mut().flat_map(|client| &mut client.usage.last_refusal) {
         *refusal = without_quotations(refusal).into();
     }
@@ -113,7 +114,8 @@ fn config(socket: &Socket, dir: Option<&Path>) -> Part {
         let kept = dir.map(|dir| dir.join(crate::node::LAST_APPLIED));
         let mut files = kept.into_iter().chain([super::config::PACKAGED.into()]);
         let file = files.find(|file| file.exists()).ok_or(unasked)?;
-        let config = Config::load(Some(&file), &Overrides::default())?;
+        let config = Config::load(Some(&file), &Overrides::default())
+            .map_err(|error| anyhow!("{}", without_quotations(&error.to_string())))?;
         Ok(format!("# From {file:?}, without the command line's flags.\n{}", keys::show(&config)))
     };
     Ok(socket.ask(&Request::Config).or_else(from_file)?.into())

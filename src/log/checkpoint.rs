@@ -123,15 +123,23 @@ pub fn load(fs: &dyn FileSystem) -> Result<Loaded<Checkpoint>, StartError> {
     Twins::load(fs, layout::CHECKPOINTS, Checkpoint::decode, |checkpoint| checkpoint.sequence)
 }
 
-/// The ids of a directory's node and disk, if it has a checkpoint, and whether it may hold records. It blocks.
-pub fn identify(fs: &dyn FileSystem) -> Result<(Option<(Uuid, Uuid)>, bool), StartError> {
+/// The ids of a directory's node and disk, if it has a checkpoint.
+type Ids = Option<(Uuid, Uuid)>;
+
+/// Also whether the directory may hold records, and its first epoch. It blocks.
+pub fn identify(fs: &dyn FileSystem) -> Result<(Ids, bool, i32), StartError> {
     super::restore::check_restored(fs)?;
     let (checkpoint, list) =
         (load(fs)?.newest, |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default));
     let has_logs = checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.logs.is_empty())
         || list(layout::journals())?.iter().any(|name| layout::parse_journal(name).is_some())
         || list(layout::logs())?.iter().any(|name| layout::parse_log_dir(name).is_some());
-    Ok((checkpoint.map(|checkpoint| (checkpoint.node_id, checkpoint.disk_id)), has_logs))
+    let first_epoch = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.first_epoch);
+    Ok((
+        checkpoint.map(|checkpoint| (checkpoint.node_id, checkpoint.disk_id)),
+        has_logs,
+        first_epoch,
+    ))
 }
 
 #[cfg(test)]

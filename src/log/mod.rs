@@ -63,6 +63,7 @@ pub use read::{
 };
 pub use recovery::{Recovery, StartError};
 pub use restore::{RESTORING, write_stopped};
+pub use scrub::mend_tally;
 pub use segment::{Point, Roll, Segment, SegmentId};
 pub use segment_writer::SegmentWriter;
 pub use sequencer::{Admission, Sequencer};

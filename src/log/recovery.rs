@@ -38,7 +38,9 @@ pub enum StartError {
         "it holds a record that this weirlog does not know ({0}); run the version that wrote it"
     )]
     UnknownRecord(String),
-    #[error("a restore into it has not finished; run `weirlog restore` again, or empty it")]
+    #[error(
+        "a restore into it has not finished; run `weirlog restore` again, and if that refuses, first empty all the directories of that restore"
+    )]
     Restoring,
     #[error(transparent)]
     Io(#[from] io::Error),

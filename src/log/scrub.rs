@@ -3,14 +3,23 @@
 
 use std::io;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use super::read::{Reader, report_damage};
 use super::scan::{Scanner, Step};
-use super::{Point, SegmentView, Store};
+use super::{LogId, Point, SegmentId, SegmentView, Store, layout};
 use crate::disk::{Open, if_found};
 use crate::stats::Stats;
+
+const MENDED: &str = "mended";
+
+/// Within a data directory. The file grows whenever the segment is mended, which tells a backup that
+/// what it has of the segment is out of date.
+pub fn mend_tally(log: LogId, id: SegmentId) -> PathBuf {
+    Path::new(MENDED).join(format!("{log}-{}", layout::stem(id)))
+}
 
 impl SegmentView {
     pub fn span(&self) -> Range<Point> {
@@ -71,7 +80,15 @@ impl SegmentView {
             .open_segment((self.log, self.segment.id()), Open::Create)?
             .cached
             .write_at(&[bytes], position)?;
+        // A full disk is mended all the same.
+        let _ = self.count_mend(store);
         store.sync_all()
+    }
+
+    fn count_mend(&self, store: &Store) -> io::Result<()> {
+        store.fs.create_dir(MENDED.as_ref())?;
+        let tally = store.fs.open(&mend_tally(self.log, self.segment.id()), Open::Create)?;
+        tally.write_at(&[Bytes::from_static(b".")], tally.size()?)
     }
 
     pub fn report(&self, store: &Store, stats: &Stats, damaged: Range<Point>) {

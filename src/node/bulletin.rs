@@ -38,9 +38,13 @@ impl Node {
             if !last.as_ref().is_some_and(is_told) {
                 let began = Instant::now();
                 let status = self.status(&Scope::default()).await;
-                last = Some((began, settings.clone(), codes(&status.advice)));
-                let report = report(&settings, &status, fresh.among(status.events.clone()));
-                self.write_report(&settings.topic, site, &report).await;
+                let mut told = fresh.clone();
+                let report = report(&settings, &status, told.among(status.events.clone()));
+                // After a failure, the next look tries again with the same events.
+                last = None;
+                if self.write_report(&settings.topic, site, &report).await {
+                    (fresh, last) = (told, Some((began, settings.clone(), codes(&status.advice))));
+                }
             }
             let waited = last.as_ref().map_or(Duration::ZERO, |(at, ..)| at.elapsed());
             let pause = settings.interval.saturating_sub(waited).min(LOOK_PERIOD);
@@ -53,20 +57,22 @@ impl Node {
         codes(&self.advised(&Scope { after_ms: i64::MAX, ..Scope::default() }).advice)
     }
 
-    async fn write_report(&self, name: &str, site: &str, report: &Value) {
+    /// Returns whether it is written.
+    async fn write_report(&self, name: &str, site: &str, report: &Value) -> bool {
         let written = self.shared.write_status(name, site, report.to_string().as_bytes()).await;
         let (config, catalog) = (self.shared.config.load(), self.shared.catalog.load());
         let is_unbounded = config.status.is_at(name)
             && catalog.by_name(name).is_some_and(|topic| !is_status_ring(&config, topic));
-        let trouble = match written {
+        let trouble = match &written {
             Err(cause) => format!("cannot write to the status topic {name}: {cause}"),
             Ok(()) if is_unbounded => format!(
                 "the status topic {name} can grow without bound: give it retention.bytes, or \
                  choose another status.topic"
             ),
-            Ok(()) => return,
+            Ok(()) => return true,
         };
         self.shared.stats[0].report(EventKind::UplinkTrouble, trouble);
+        written.is_ok()
     }
 }
 

@@ -54,7 +54,11 @@ impl Roster {
                     }
                     // A crash came between making it and noting that.
                     None if !has_logs => self.new_if_room(),
-                    _ => Role::Unused(format!(
+                    None => Role::Unused(format!(
+                        "a restore has parted it from the disks in use; if its records are not needed, empty it and run `weirlog disk replace {}`",
+                        path.display()
+                    )),
+                    Some(_) => Role::Unused(format!(
                         "its disk has been forgotten; to use it again, empty it and run `weirlog disk replace {}`",
                         path.display()
                     )),

@@ -3,11 +3,13 @@
 //! Each version is numbered, and counts once enough voters hold it that any later start must meet
 //! one of them. The voters are the disks and, to break a tie, the witness.
 
+use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
 use crate::disk::FileSystem;
@@ -30,8 +32,18 @@ pub enum Membership {
 pub struct Member {
     pub id: Uuid,
     /// Where it was last seen.
+    #[serde(serialize_with = "write_path", deserialize_with = "read_path")]
     pub path: PathBuf,
     pub membership: Membership,
+}
+
+/// As bytes, since it need not be UTF-8.
+fn write_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    path.as_os_str().as_bytes().serialize(to)
+}
+
+fn read_path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+    Vec::deserialize(from).map(|bytes| OsString::from_vec(bytes).into())
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -88,13 +100,13 @@ impl Roster {
         self.disks_that(|member| member.membership != Membership::Forgotten)
     }
 
-    pub fn path(&self, disk: DiskId) -> &std::path::Path {
+    pub fn path(&self, disk: DiskId) -> &Path {
         &self.members[disk.0].path
     }
 
     /// By its directory, or the last part of that.
     pub fn named(&self, name: &str) -> DiskSet {
-        let name = std::path::Path::new(name);
+        let name = Path::new(name);
         self.disks()
             & self.disks_that(|member| {
                 member.path == name || member.path.file_name() == Some(name.as_os_str())
@@ -228,6 +240,18 @@ mod tests {
         let second = DiskSet::of(DiskId(1));
         let cases = [(2, second), (1, second), (DISKS_MAX + 1, second)];
         assert_eq!(cases.map(|(n, disks)| is_readable(n, disks)), [true, false, false]);
+    }
+
+    #[test]
+    fn a_path_is_stored_as_text_would_be_and_need_not_be_text() {
+        let stored = |path: &[u8]| {
+            let path = OsString::from_vec(path.into()).into();
+            let member = Member { id: Uuid::nil(), path, membership: Membership::Active };
+            envelope::seal(KIND, &member)
+        };
+        assert_eq!(stored(b"/a"), envelope::seal(KIND, &(Uuid::nil(), "/a", Membership::Active)));
+        let member: Member = envelope::open(KIND, &stored(b"/\xe9")).unwrap();
+        assert_eq!(member.path.as_os_str().as_bytes(), b"/\xe9");
     }
 
     #[test]

@@ -12,7 +12,8 @@ static QUOTATION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?s)"(?:[^"\\]|\\.?)*(?:"|$)|`[^`]*(?:`|$)"#).expect("the pattern is sound")
 });
 
-/// A refusal quotes what a client sent, such as an MQTT topic, and that may be a record's key.
+/// A refusal quotes what a client sent, such as an MQTT topic, and that may be a record's key. A
+/// config error quotes the file, which may hold anything.
 pub fn without_quotations(refusal: &str) -> Cow<'_, str> {
     QUOTATION.replace_all(refusal, "\"…\"")
 }
@@ -20,7 +21,9 @@ pub fn without_quotations(refusal: &str) -> Cow<'_, str> {
 impl EventKind {
     pub fn shareable(self, message: &str) -> Cow<'_, str> {
         match self {
-            EventKind::Refused | EventKind::Lost => without_quotations(message),
+            EventKind::Refused | EventKind::Lost | EventKind::BadConfig => {
+                without_quotations(message)
+            }
             _ => message.into(),
         }
     }

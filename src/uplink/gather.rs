@@ -10,7 +10,7 @@ use super::forwarder::Forwarder;
 use super::lanes::{Gap, Sent};
 use super::pack::{self, Parcel, Place, Terms, Unreadable};
 use super::times::Times;
-use crate::broker::{ReadError, hold_at};
+use crate::broker::{ReadError, hold_at, is_status_ring};
 use crate::catalog::Mark;
 use crate::client::Aborted;
 use crate::log::{LogId, Piece, Records};
@@ -187,8 +187,13 @@ impl Forwarder<'_> {
         load.has_more = reached < fetched.bounds.stable_offset;
         let Some(Place { check, .. }) = packed.end else { return Ok(false) };
         // Old status reports make way for new ones.
-        let is_status = self.uplink.is_status(&route.name);
-        if let Some(expected) = load.mark.or(lane.mark).filter(|_| !is_status) {
+        let is_ring = || {
+            let (config, catalog) = (self.shared.config.load(), self.shared.catalog.load());
+            catalog.by_id(log.topic).is_some_and(|topic| is_status_ring(&config, topic))
+        };
+        if let Some(expected) = load.mark.or(lane.mark)
+            && !(offset > expected.offset && is_ring())
+        {
             self.tell_of_jump(
                 &format!("{}-{}", route.name, log.partition),
                 expected.offset,

@@ -127,6 +127,8 @@ fn a_bundle_has_no_secret_and_no_part_of_a_record_whether_or_not_the_broker_runs
     publish(broker.status()["doors"][0]["addresses"][0].as_str().unwrap(), &secret, &secret);
     wait_for(|| tells(&history(&broker), &secret));
     broker.reload_with(format!("{config}password = x{secret}")).unwrap_err();
+    let said = broker.reload_with(format!("{config}token = x # {secret}")).unwrap_err();
+    assert!(said.contains(&secret), "{said}");
 
     let [running, stopped] = ["running", "stopped"].map(|name| files.path(name));
     let make = |path: &Path| {

@@ -41,6 +41,8 @@ pub(super) struct Sighting {
     /// `None` if there is no such directory.
     pub fs: Option<Arc<dyn FileSystem>>,
     pub ballot: Option<Ballot>,
+    /// A restore raises it far.
+    first_epoch: i32,
 }
 
 pub struct Survey {
@@ -57,15 +59,15 @@ pub struct Survey {
 
 pub(super) fn sight(mounts: &dyn Mounts, path: &Path) -> Result<Sighting, StartError> {
     let Some(fs) = if_found(mounts.open(path, false))? else {
-        return Ok(Sighting { found: Found::Empty, fs: None, ballot: None });
+        return Ok(Sighting { found: Found::Empty, fs: None, ballot: None, first_epoch: 0 });
     };
-    let ((_, ballot), (ids, has_logs)) = (RosterFile::load(&*fs)?, identify(&*fs)?);
+    let ((_, ballot), (ids, has_logs, first_epoch)) = (RosterFile::load(&*fs)?, identify(&*fs)?);
     let found = match ballot.as_ref().map(|ballot| (ballot.roster.node_id, ballot.holder)).or(ids) {
         Some((node, disk)) => Found::Disk { node, disk, has_logs },
         None if has_logs => Found::Nameless,
         None => Found::Empty,
     };
-    Ok(Sighting { found, fs: Some(fs), ballot })
+    Ok(Sighting { found, fs: Some(fs), ballot, first_epoch })
 }
 
 /// With several, one that hangs must not keep the others from starting.
@@ -146,6 +148,7 @@ pub fn survey(
         None if unreadable.is_empty() => first_roster(&sightings)?,
         None => return Err(unreadable.remove(0).1),
     };
+    check_no_successor(&roster, &sightings)?;
     let cause = |(dir, error)| {
         if let BootError::Data(_, cause) = error {
             (dir, cause.to_string())
@@ -159,7 +162,7 @@ pub fn survey(
     let mut votes = Votes { witness: witness.is_some(), ..Votes::default() };
     // Members first, since an empty directory is judged by which of them are missing.
     sightings.sort_by_key(|(_, sighting)| sighting.found == Found::Empty);
-    for (dir, Sighting { found, fs, ballot }) in sightings {
+    for (dir, Sighting { found, fs, ballot, .. }) in sightings {
         match (survey.roster.recognise(&dir, found, survey.disks(), &dirs), fs, found) {
             (Role::Member(disk), Some(fs), _) => {
                 votes.disks = if ballot.is_some() { votes.disks.with(disk) } else { votes.disks };
@@ -176,6 +179,25 @@ pub fn survey(
     }
     survey.check_majority(votes, forgotten, config)?;
     Ok(survey)
+}
+
+/// A disk from before a restore may have the newest roster, which knows nothing of the restored disks.
+fn check_no_successor(roster: &Roster, sightings: &[(PathBuf, Sighting)]) -> Result<(), BootError> {
+    let is_member = |disk| roster.members.iter().any(|member| member.id == disk);
+    let old = sightings
+        .iter()
+        .find(|(_, seen)| matches!(seen.found, Found::Disk { disk, .. } if is_member(disk)));
+    let restored = sightings.iter().find(|(_, seen)| {
+        seen.first_epoch > roster.first_epoch
+            && matches!(seen.found, Found::Disk { node, disk, has_logs: true }
+                if node == roster.node_id && !is_member(disk))
+    });
+    let Some(((old, _), (restored, _))) = old.zip(restored) else { return Ok(()) };
+    let why = format!(
+        "it is from before the restore into {restored:?}; take it out of storage.dirs, or take the \
+         restored directories out to go on with the old disks"
+    );
+    Err(refusal(old, io::Error::other(why)))
 }
 
 /// Of a node that has had one disk, or none.

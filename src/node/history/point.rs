@@ -177,7 +177,7 @@ impl DiskFigures {
 }
 
 /// Tells which events have happened since it last looked, without going by the clock's order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Fresh(HashMap<(EventKind, String), (u64, i64)>);
 
 impl Fresh {

@@ -475,7 +475,9 @@ impl Advice {
     /// What may leave the machine.
     pub fn shareable_evidence(&self) -> String {
         match &*self.code {
-            "messages_lost" => crate::stats::without_quotations(&self.evidence).into(),
+            "messages_lost" | "config_not_applied" => {
+                crate::stats::without_quotations(&self.evidence).into()
+            }
             _ => self.evidence.clone(),
         }
     }

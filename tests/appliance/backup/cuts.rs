@@ -1,5 +1,7 @@
 //! What a backup holds, whatever the broker does meanwhile.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -147,4 +149,35 @@ fn a_disk_that_is_short_of_room_takes_back_what_only_a_backup_holds() {
     assert!(bytes_in(&disks.path("a/held")) > 0);
     broker.restart();
     wait_for(|| files_in(&disks.path("a/held")).is_empty());
+}
+
+#[test]
+fn a_segment_that_a_scrub_has_mended_is_copied_again_even_if_it_has_grown() {
+    let disks = Disks::new();
+    let mut broker = disks.broker("ab", "").start();
+    let topics = ["t", "u"].map(|name| broker.fill(name, 1, 3, &[]));
+    broker.stop();
+    // Whichever disk the backup reads, it meets damage in one of the rounds.
+    for (disk, target) in [("a", "c"), ("b", "d")] {
+        topics.iter().for_each(|topic| disks.damage(disk, topic));
+        broker.restart();
+        back_up(&broker, &disks, &["--full"]).unwrap();
+        broker.disk("scrub").unwrap();
+        broker.connect().produce(&topics[0], 0, batch(&["more"]));
+        back_up(&broker, &disks, &[]).unwrap();
+        assert_eq!(back_up(&broker, &disks, &[]).unwrap()["copied_bytes"], 0);
+        broker.stop();
+        restore(&disks, target).unwrap();
+        weirlog(&["verify", &disks.text(target)]).unwrap();
+    }
+}
+
+#[test]
+fn a_data_path_that_is_not_utf8_is_served_and_backed_up() {
+    let disks = Disks::new();
+    let dir = disks.path("").join(OsStr::from_bytes(b"caf\xe9"));
+    let broker = Broker::builder().shards(1).data_dir(dir).start();
+    let topic = broker.fill("t", 1, 2, &[]);
+    back_up(&broker, &disks, &[]).unwrap();
+    assert_eq!(restored(&disks, "a").connect().fetch_all(&topic, 0).len(), 2);
 }

@@ -86,3 +86,38 @@ fn nothing_that_is_not_ours_to_replace_is_overwritten() {
     assert_says(restore(&disks, "a"), "a restore overwrites nothing");
     assert_says(back_up(&broker, &disks, &[]), "no broker answers");
 }
+
+#[test]
+fn a_link_in_the_backup_leads_to_no_other_directory() {
+    let (disks, broker) = (Disks::new(), Broker::builder().shards(1).start());
+    broker.fill("t", 1, 2, &[]);
+    back_up(&broker, &disks, &[]).unwrap();
+    let (files, outside) = (disks.path("backup/files"), disks.path("outside"));
+    let log_dir = files_in(&files)[0].parent().unwrap().to_owned();
+    for linked in [&files, &log_dir] {
+        fs::write(log_dir.join("other.log"), "not ours").unwrap();
+        fs::rename(linked, &outside).unwrap();
+        std::os::unix::fs::symlink(&outside, linked).unwrap();
+        let before = files_in(&outside);
+        assert_says(back_up(&broker, &disks, &["--full"]), "is a symbolic link");
+        assert_eq!(files_in(&outside), before);
+        fs::remove_file(linked).unwrap();
+        fs::rename(&outside, linked).unwrap();
+    }
+}
+
+#[test]
+fn a_restore_that_had_all_but_finished_names_a_remedy_that_works() {
+    let disks = Disks::new();
+    let mut broker = disks.broker("ab", "").start();
+    let topic = broker.fill("t", 1, 2, &[]);
+    back_up(&broker, &disks, &[]).unwrap();
+    broker.stop();
+    let empty_all = || ["a", "b"].map(|name| fs::remove_dir_all(disks.path(name)).unwrap());
+    empty_all();
+    restore(&disks, "ab").unwrap();
+    fs::write(disks.path("b/restoring"), "").unwrap();
+    assert!(broker.failed_start().contains("first empty all the directories of that restore"));
+    empty_all();
+    assert_eq!(restored(&disks, "ab").connect().fetch_all(&topic, 0).len(), 2);
+}

@@ -150,3 +150,17 @@ fn the_disks_of_one_box_work_in_another_under_other_paths_and_in_another_order()
     assert_eq!(new.status()["counters"]["copied_bytes"], 0);
     back_up(&new, &new_box, &[]).unwrap();
 }
+
+#[test]
+fn a_surviving_disk_of_the_old_box_does_not_displace_the_restore() {
+    let disks = Disks::new();
+    let mut broker = disks.broker("ab", "").start();
+    let topic = broker.fill("t", 1, 2, &[]);
+    back_up(&broker, &disks, &[]).unwrap();
+    broker.stop();
+    fs::remove_dir_all(disks.path("a")).unwrap();
+    restore(&disks, "a").unwrap();
+    let (said, [a, b]) = (broker.failed_start(), ["a", "b"].map(|name| disks.path(name)));
+    assert!(said.contains(&format!("{b:?}: it is from before the restore into {a:?}")), "{said}");
+    assert_eq!(disks.broker("a", "").start().connect().fetch_all(&topic, 0).len(), 2);
+}

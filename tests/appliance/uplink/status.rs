@@ -1,5 +1,6 @@
 //! The status topic, as the other end hears it.
 
+use kafka_protocol::messages::DeleteTopicsRequest;
 use serde_json::Value;
 
 use super::*;
@@ -83,4 +84,18 @@ fn a_topic_that_was_there_before_loses_nothing_by_being_named() {
     await_log(&site, "the status topic t can grow without bound");
     c.await_cleanup();
     assert_eq!(c.log_start(&topic, 0), 0);
+}
+
+#[test]
+fn a_report_that_cannot_be_written_is_tried_again_soon_with_its_events() {
+    let limit = "[limits]\npartitions = 1\n";
+    let site = Broker::builder().shards(1).config(limit).start();
+    let (mut c, status) = (site.connect(), "[status]\nsite = 'plant 7'\ninterval = '24h'");
+    let topic = c.create_topic("t", 1, &[]);
+    site.reload_with("token = x # private".into()).unwrap_err();
+    site.reload_with(format!("{limit}{status}")).unwrap();
+    await_log(&site, "cannot write to the status topic");
+    c.call(5, &DeleteTopicsRequest::default().with_topic_names(vec![topic.name]));
+    let report = wait_for_some(|| reports(&site, TOPIC).into_iter().next()).to_string();
+    assert!(report.contains("is not valid TOML") && !report.contains("private"), "{report}");
 }
