@@ -137,6 +137,10 @@ fn without_any_one_sync_something_is() {
 }
 
 fn syncs_in(path: &Path) -> usize {
+    // A simulated broker runs neither, so each has its own tests of its syncs.
+    if path.ends_with("src/backup") || path.ends_with("src/node/history") {
+        return 0;
+    }
     match std::fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| syncs_in(&entry.unwrap().path())).sum(),
         Err(_) => {

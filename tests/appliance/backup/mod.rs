@@ -3,6 +3,7 @@
 mod cuts;
 mod refusals;
 mod successors;
+mod syncs;
 
 use std::fs;
 use std::path::{Path, PathBuf};
