@@ -204,12 +204,14 @@ fn a_deletion_frees_a_disk_with_no_byte_free() {
 fn a_compaction_with_no_room_harms_nothing_and_succeeds_later() {
     on_each_back_end(|disk, broker| {
         let mut site = Site::start(broker);
-        let topic = site.c.create_topic("compacted", 1, &[("cleanup.policy", "compact")]);
+        let topic = site.c.create_topic("compacted", 1, &[]);
         for key in 0..40 {
             site.c.produce(&topic, 0, pairs(&format!("{key}=old {key}={}", "x".repeat(500_000))));
         }
         let before = site.c.fetch_all(&topic, 0);
         disk.fill();
+        // Only now, or the cleaner would have been there first.
+        site.c.change_setting(&topic, "cleanup.policy", "compact");
         let refusal = site.broker.run(&["topic", "compact", "compacted"]).unwrap_err();
         assert!(refusal.contains("is free"), "{refusal}");
         assert!(site.c.fetch_all(&topic, 0) == before);
