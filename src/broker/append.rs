@@ -210,7 +210,7 @@ impl Appending<'_> {
     }
 }
 
-pub fn allowed_timestamps(settings: &Settings, now_ms: i64) -> RangeInclusive<i64> {
+fn allowed_timestamps(settings: &Settings, now_ms: i64) -> RangeInclusive<i64> {
     // The largest difference means no bound at all, even on a record from before 1970.
     let earliest = match settings.timestamp_before_max_ms {
         i64::MAX => i64::MIN,

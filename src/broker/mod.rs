@@ -53,7 +53,7 @@ use crate::stats::{Counter, Stats};
 pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised};
 pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
 pub use access::{Missing, Principal};
-pub use append::{Appended, Appending, Pending, allowed_timestamps};
+pub use append::{Appended, Appending, Pending};
 pub(crate) use boot::read_catalog;
 pub use boot::{Seed, boot};
 pub use clients::{Census, ClientUsage};

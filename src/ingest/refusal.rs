@@ -2,7 +2,6 @@
 
 use crate::broker::AppendError;
 use crate::catalog::{CatalogError, NameError};
-use crate::record::Invalid;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -57,18 +56,9 @@ impl Refusal {
 impl From<AppendError> for Refusal {
     fn from(error: AppendError) -> Refusal {
         match error {
-            AppendError::Invalid(Invalid::Timestamp { timestamp, min, max, .. }) => {
-                Refusal::timestamp(timestamp, min, max)
-            }
             AppendError::Invalid(invalid) => Refusal::Unfit(invalid.to_string()),
             error => Refusal::Unavailable(error),
         }
-    }
-}
-
-impl Refusal {
-    pub(super) fn timestamp(timestamp: i64, min: i64, max: i64) -> Refusal {
-        Refusal::Unfit(format!("its timestamp {timestamp} is outside the allowed {min} to {max}"))
     }
 }
 

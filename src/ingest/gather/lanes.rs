@@ -37,7 +37,6 @@ pub(super) struct Entry<'a> {
     pub value: Option<&'a [u8]>,
     pub headers: &'a [Header<'a>],
     pub timestamp: i64,
-    pub has_own_time: bool,
     /// As the first of a batch.
     pub bytes: usize,
     pub protocol: Protocol,
@@ -53,13 +52,10 @@ pub(super) struct Sharing {
 }
 
 impl Sharing {
-    pub fn of(topic: &Topic, bytes: usize, has_own_time: bool) -> Sharing {
+    pub fn of(topic: &Topic, bytes: usize) -> Sharing {
         thread_local!(static SERIAL: Cell<u64> = const { Cell::new(0) });
-        let settings = &topic.settings;
-        // A time that is allowed now may be too old when its batch is appended.
-        let may_expire = has_own_time && settings.timestamp_before_max_ms < i64::MAX;
         let serial = SERIAL.replace(SERIAL.get() + 1);
-        Sharing { serial, bytes, is_alone: may_expire || bytes > shared_bytes_max(topic) }
+        Sharing { serial, bytes, is_alone: bytes > shared_bytes_max(topic) }
     }
 }
 

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::{Refusal, RequestRefusal, Sender, header};
 use crate::auth::{Operation, Resource};
-use crate::broker::{AppendError, Principal, Reservation, allowed_timestamps};
+use crate::broker::{AppendError, Principal, Reservation};
 use crate::catalog::{self, CatalogError, NewTopic, Topic};
 use crate::record::{Builder, HEADER_LEN, partition_for_key};
 use crate::stats::wall_clock_ms;
@@ -36,8 +36,6 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
     /// The sender's address and user are added behind these.
     pub headers: &'a [Header<'a>],
-    /// Milliseconds since 1970. `None` is now.
-    pub timestamp: Option<i64>,
 }
 
 impl Sender {
@@ -48,7 +46,7 @@ impl Sender {
         let topic = self.writable_topic(topic).await?;
         self.with_entry(record, wall_clock_ms(), |entry| {
             entry.check(&topic)?;
-            let sharing = Sharing::of(&topic, entry.bytes, entry.has_own_time);
+            let sharing = Sharing::of(&topic, entry.bytes);
             let partition = match record.key {
                 Some(key) => partition_for_key(key, topic.partition_count()),
                 None => self.gatherer.sticky_partition(&topic, entry.bytes),
@@ -72,7 +70,7 @@ impl Sender {
         charged_bytes: usize,
     ) -> Result<Receipts, RequestRefusal> {
         let (topic, now_ms) = (self.writable_topic(topic).await?, wall_clock_ms());
-        let (mut count, mut bytes, mut has_own_time) = (0, 0, false);
+        let (mut count, mut bytes) = (0, 0);
         for (index, record) in records.clone().enumerate() {
             if index == RECORDS_MAX {
                 return Err(Refusal::TooMany.into());
@@ -80,7 +78,7 @@ impl Sender {
             let checked =
                 self.with_entry(record, now_ms, |entry| entry.check(&topic).map(|()| entry.bytes));
             bytes += checked.map_err(|cause| RequestRefusal { index: Some(index), cause })?;
-            (count, has_own_time) = (index + 1, has_own_time || record.timestamp.is_some());
+            count = index + 1;
             if count % 8192 == 0 {
                 tokio::task::yield_now().await;
             }
@@ -95,7 +93,7 @@ impl Sender {
         // Counted here until the batches count it, or other requests would be given the same room.
         held.grow(bytes);
 
-        let sharing = Sharing::of(&topic, bytes, has_own_time);
+        let sharing = Sharing::of(&topic, bytes);
         let (sticky, mut receipts) =
             (self.gatherer.sticky_partition(&topic, bytes), Vec::with_capacity(count));
         let mut unyielded = 0;
@@ -189,8 +187,7 @@ impl Sender {
             key: record.key,
             value: record.value,
             headers: &headers,
-            timestamp: record.timestamp.unwrap_or(now_ms),
-            has_own_time: record.timestamp.is_some(),
+            timestamp: now_ms,
             bytes: Builder::first_record_bytes(record.key, record.value, &headers),
             protocol: self.protocol,
         })
@@ -211,12 +208,6 @@ impl Entry<'_> {
         }
         if settings.compact && self.key.is_none() {
             return Err(Refusal::Unfit("it has no key, which a compacted topic requires".into()));
-        }
-        if self.has_own_time && !settings.log_append_time {
-            let allowed = allowed_timestamps(settings, wall_clock_ms());
-            if !allowed.contains(&self.timestamp) {
-                return Err(Refusal::timestamp(self.timestamp, *allowed.start(), *allowed.end()));
-            }
         }
         Ok(())
     }

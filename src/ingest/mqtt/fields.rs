@@ -49,12 +49,7 @@ impl<'a> Fields<'a> {
     pub fn record<'b>(&'b self, headers: &'b [Header<'b>]) -> Record<'b> {
         let Message { payload, is_retained, .. } = self.message;
         let value = (!is_retained || !payload.is_empty()).then_some(payload);
-        Record {
-            key: self.route.key.as_deref().map(str::as_bytes),
-            value,
-            headers,
-            timestamp: None,
-        }
+        Record { key: self.route.key.as_deref().map(str::as_bytes), value, headers }
     }
 
     pub async fn submit(&self, sender: &Sender) -> Result<Receipt, Refusal> {

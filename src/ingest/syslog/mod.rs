@@ -53,7 +53,7 @@ impl Message<'_> {
         let headers = Vec::<Header>::from_iter(given.map(|(name, value)| (name.as_bytes(), value)));
         let (key, value) = (Some(self.key), Some(self.bytes));
         // Its own time is only a header, so that a wrong clock cannot have it refused.
-        let record = Record { key, value, headers: &headers, timestamp: None };
+        let record = Record { key, value, headers: &headers };
         sender.submit(sender.entrance().listener.topic(), record).await
     }
 }
