@@ -46,7 +46,8 @@ class Weirlog:
     With listen=False the config file names the listener.
     """
 
-    def __init__(self, data_dir, config_file=None, listen=True):
+    def __init__(self, data_dir, config_file=None, listen=True, log=None):
+        self.log = log
         self.listen = listen
         self.data_dir = data_dir
         self.config_file = config_file
@@ -57,7 +58,7 @@ class Weirlog:
         command = [WEIRLOG, "serve", "--shards", "2"]
         command += ["--data-dir", self.data_dir] + ["--listen", self.address] * self.listen
         command += ["--config", self.config_file] if self.config_file else []
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self.log, text=True)
         self.address = read_line(self.process).removeprefix("weirlog is ready on ").strip()
 
     def stop(self):
@@ -90,7 +91,7 @@ def write_properties(file, settings):
 
 
 @contextlib.contextmanager
-def apache_kafka(directory):
+def apache_kafka(directory, more_settings=None, output=None):
     """Runs one node of Apache Kafka with node id 1, and yields its address."""
     address, controller = free_addresses(2)
     settings = {
@@ -108,13 +109,15 @@ def apache_kafka(directory):
         # It keeps ACLs and allows everything, as weirlog does on a listener without logins.
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
+        **(more_settings or {}),
     }
     file = directory / "server.properties"
     write_properties(file, settings)
     cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
     storage = ["kafka.tools.StorageTool", "format", "--standalone", f"--cluster-id={cluster_id}"]
-    subprocess.run([*JAVA, *storage, "--config", file], check=True, timeout=TIMEOUT_S)
-    with subprocess.Popen([*JAVA, "kafka.Kafka", file]) as process:
+    streams = {"stdout": output, "stderr": output}
+    subprocess.run([*JAVA, *storage, "--config", file], check=True, timeout=TIMEOUT_S, **streams)
+    with subprocess.Popen([*JAVA, "kafka.Kafka", file], **streams) as process:
         try:
             quiet = {"bootstrap.servers": address, "log_level": 0}
             wait_for(lambda: AdminClient(quiet).list_topics(timeout=TIMEOUT_S).brokers)
