@@ -17,7 +17,7 @@ use crate::catalog::{
     Catalog, CatalogError, Change, Growth, NewTopic, Plan, Reconfiguration, Topic, TopicRef,
 };
 use crate::log::{DiskSet, LogId};
-use crate::shard::{Copies, StateLog};
+use crate::shard::{Copies, Progress, StateLog};
 use crate::stats::EventKind;
 
 const PURGE_RETRY: Duration = Duration::from_secs(5);
@@ -83,6 +83,12 @@ impl Broker {
         let count = topics.len();
         let plan = |catalog: &Catalog| catalog.plan_configure(topics);
         self.change(caller, "given new settings", count, validate_only, Vec::new(), plan).await
+    }
+
+    /// It does not wait for a change that is under way.
+    pub async fn catalog_log(&self) -> Result<Progress, AppendError> {
+        let progress = |broker: Rc<Broker>| std::future::ready(broker.admin().log.progress());
+        self.shared.send(CATALOG_SHARD, progress).await.await.or(Err(AppendError::Stopping))
     }
 
     /// An id that has never been given out, restarts included.

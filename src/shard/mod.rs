@@ -49,7 +49,7 @@ pub use lane::Knobs;
 pub use partition::{Commit, CopyFacts, Intake, Partition, PartitionFacts};
 pub use reads::{Bounds, Fetched, OffsetQuery, Read};
 pub use replica::Role;
-pub use state_log::{Copies, StateLog};
+pub use state_log::{Copies, Progress, StateLog};
 pub use watch::{Mailbox, Watch};
 
 const LOADS_PER_TURN: usize = 256;

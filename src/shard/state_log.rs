@@ -21,6 +21,12 @@ pub enum Copies {
     Two,
 }
 
+pub struct Progress {
+    pub leader_epoch: i32,
+    /// The offset after the last durable record.
+    pub durable_end: i64,
+}
+
 pub struct StateLog {
     shard: Rc<Shard>,
     partition: Rc<Partition>,
@@ -67,6 +73,11 @@ impl StateLog {
     /// The offset after the last record accepted.
     pub fn end(&self) -> i64 {
         self.partition.sequencer.borrow().next_offset
+    }
+
+    pub fn progress(&self) -> Progress {
+        let leader_epoch = self.partition.sequencer.borrow().epochs.current();
+        Progress { leader_epoch, durable_end: self.partition.high_watermark() }
     }
 
     /// Resolves when the records before `end` are durable.

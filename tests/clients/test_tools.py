@@ -225,6 +225,30 @@ def test_reassignment_to_where_it_is(site):
         site.transcript = [line.replace(file.name, "PLAN") for line in site.transcript]
 
 
+@on_both
+def test_leader_election(site):
+    create(site)
+    for kind in ["preferred", "unclean"]:
+        elect = f"leader-election --election-type {kind}"
+        site.run(f"{elect} --topic NAME --partition 0", "Valid replica already elected")
+        site.run(f"{elect} --all-topic-partitions", "^$")
+        wording = (r"(?<=UnknownTopicOrPartitionException): .*", "")
+        site.run(f"{elect} --topic NAME --partition 1", "could not be elected", masks=[wording])
+
+
+@on_both
+def test_metadata_quorum(site):
+    create(site)
+    describe = "metadata-quorum describe"
+    own = [
+        (r"[\w-]{22}(?![\w:-])", "ID"),
+        (r"(?<=Epoch: )\d+|(?<=mark: )[1-9]\d*|\w+(?=://)", "OWN"),
+    ]
+    site.run(f"{describe} --status", r"LeaderId: 1\n(.*\n)+CurrentObservers: \[\]", masks=own)
+    row = (r"^1 \S+ [1-9]\d* 0 \d+ ms ago \d+ ms ago", "1 ID END 0 NOW NOW")
+    site.run(f"{describe} --replication --human-readable", "ago Leader$", masks=[row])
+
+
 @on_both_with_each_protocol
 def test_console_clients(site, protocol):
     create(site)

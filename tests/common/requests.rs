@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -11,8 +12,9 @@ use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionRespons
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DescribeGroupsRequest, FetchRequest, FindCoordinatorRequest, GroupId,
-    InitProducerIdRequest, ListOffsetsRequest, ListTransactionsRequest, ProduceRequest, TopicName,
+    CreateTopicsRequest, DescribeGroupsRequest, DescribeQuorumRequest, ElectLeadersRequest,
+    FetchRequest, FindCoordinatorRequest, GroupId, InitProducerIdRequest, ListOffsetsRequest,
+    ListTransactionsRequest, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
@@ -133,6 +135,28 @@ pub fn list_offsets_request(topic: &Topic, queries: &[(i32, i64)]) -> ListOffset
         .with_name(topic.name.clone())
         .with_partitions(queries.iter().map(partition).collect());
     ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic])
+}
+
+pub fn election_request(topics: &[(&Topic, &[i32])]) -> ElectLeadersRequest {
+    let topics = topics.iter().map(|(topic, partitions)| {
+        let asked = TopicPartitions::default();
+        asked.with_topic(topic.name.clone()).with_partitions(partitions.to_vec())
+    });
+    ElectLeadersRequest::default().with_topic_partitions(Some(topics.collect()))
+}
+
+/// The only log that has a quorum.
+pub const METADATA_LOG: &str = "__cluster_metadata";
+
+pub fn quorum_request(topics: &[(&str, &[i32])]) -> DescribeQuorumRequest {
+    use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
+    let topics = topics.iter().map(|(name, indexes)| {
+        let partitions =
+            indexes.iter().map(|&at| PartitionData::default().with_partition_index(at));
+        let topic = TopicData::default().with_topic_name(TopicName(text(name)));
+        topic.with_partitions(partitions.collect())
+    });
+    DescribeQuorumRequest::default().with_topics(topics.collect())
 }
 
 impl Connection {

@@ -17,6 +17,8 @@ const MASKED: &[&str] = &[
     "log_append_time_ms",
     "transaction_start_time_ms",
     "last_timestamp",
+    "last_fetch_timestamp",
+    "last_caught_up_timestamp",
     "documentation",
 ];
 /// Wording that Kafka gives or leaves out by no rule.
@@ -36,6 +38,7 @@ const KEYS: &[&str] = &[
     "topic_name",
     "topic_id",
     "partition_index",
+    "partition_id",
     "partition",
     "index",
 ];

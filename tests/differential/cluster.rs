@@ -125,3 +125,48 @@ pub fn list_partition_reassignments(s: &mut Side) {
         s.ask(case, &with!(all, topics = Some(vec![topic])));
     }
 }
+
+pub fn elect_leaders(s: &mut Side) {
+    let (topic, missing) = (s.topic("t", &[]), s.missing_topic());
+    for (case, request) in [
+        ("some", election_request(&[(&topic, &[1, 0])])),
+        ("twice", election_request(&[(&topic, &[0, 0]), (&topic, &[0])])),
+        ("missing", election_request(&[(&topic, &[2, -1]), (&missing, &[0])])),
+        ("no partitions", election_request(&[(&topic, &[]), (&missing, &[])])),
+        ("none", election_request(&[])),
+        ("all", new!(ElectLeadersRequest, topic_partitions = None)),
+    ] {
+        for (kind, code) in [("preferred", 0), ("unclean", 1), ("unknown kind", 9)] {
+            let request = with!(request, election_type = code);
+            s.ask_then(&format!("{case}, {kind}"), &request, |s, answer| {
+                let is_own = s.is_own();
+                answer.replica_election_results.retain(|one| is_own(&one.topic));
+            });
+        }
+    }
+}
+
+pub fn describe_quorum(s: &mut Side) {
+    // So that the log is not empty.
+    let name = s.topic("t", &[]).name;
+    for (case, topics) in [
+        ("metadata", &[(METADATA_LOG, &[0][..])][..]),
+        ("other partition", &[(METADATA_LOG, &[1])]),
+        ("twice", &[(METADATA_LOG, &[0, 0])]),
+        ("no partitions", &[(METADATA_LOG, &[])]),
+        ("topic", &[(&name, &[0])]),
+        ("both", &[(METADATA_LOG, &[0]), (&name, &[0])]),
+        ("none", &[]),
+    ] {
+        s.ask_then(case, &quorum_request(topics), |s, answer| {
+            for log in answer.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
+                // Each broker has a log of its own length.
+                log.high_watermark = log.high_watermark.signum();
+                for voter in &mut log.current_voters {
+                    voter.log_end_offset = voter.log_end_offset.signum();
+                    s.alias(voter.replica_directory_id, "directory");
+                }
+            }
+        });
+    }
+}

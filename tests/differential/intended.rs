@@ -9,6 +9,8 @@ pub const INTENDED: &[&str] = &[
     r"ListConfigResources, kinds \[8?\]: .*(= absent \| present|resource_type = 4 \| 8)",
     r"IncrementalAlterConfigs, broker: .*/error_code = 42 \| 0",
     r"Fetch, diverged: .*",
+    r"DescribeQuorum, metadata: /nodes/_/listeners/(KAFKA = present \| absent|CONTROLLER = absent \| present)",
+    r"DescribeQuorum, metadata: .*/leader_epoch = 0 \| \d+",
     // What is accepted though Kafka refuses it.
     r"CreateTopics, three-replicas: .*",
     r"Produce, far future: .*",

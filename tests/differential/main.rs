@@ -51,6 +51,8 @@ const SCRIPTS: &[(ApiKey, Script)] = &[
     (ApiKey::AlterReplicaLogDirs, cluster::alter_replica_log_dirs),
     (ApiKey::AlterPartitionReassignments, cluster::alter_partition_reassignments),
     (ApiKey::ListPartitionReassignments, cluster::list_partition_reassignments),
+    (ApiKey::ElectLeaders, cluster::elect_leaders),
+    (ApiKey::DescribeQuorum, cluster::describe_quorum),
     (ApiKey::Metadata, topics::metadata),
     (ApiKey::DescribeTopicPartitions, topics::describe_topic_partitions),
     (ApiKey::CreateTopics, topics::create_topics),

@@ -83,6 +83,8 @@ fn valid_frames() -> Vec<Vec<u8>> {
         [0, 3] => grow_request(vec![growth(&topic, 2, Some(&[&[1]]))]),
         [1, 5] => delete_request(vec![topic_name("other")]),
         [2] => DescribeClusterRequest::default(),
+        [0, 2] => election_request(&[(&topic, &[0])]),
+        [2] => quorum_request(&[(METADATA_LOG, &[0])]),
         [0] => pages,
     }
     frames

@@ -50,6 +50,8 @@ fn every_version_of_each_api_is_advertised_and_produce_from_zero() {
         range::<AlterReplicaLogDirsRequest>(),
         range::<AlterPartitionReassignmentsRequest>(),
         range::<ListPartitionReassignmentsRequest>(),
+        range::<ElectLeadersRequest>(),
+        range::<DescribeQuorumRequest>(),
         range::<SaslHandshakeRequest>(),
         range::<SaslAuthenticateRequest>(),
         range::<DescribeAclsRequest>(),

@@ -25,6 +25,7 @@ mod fetch;
 mod fetch_sessions;
 mod groups;
 mod idempotence;
+mod leaders;
 mod log_dirs;
 mod metadata;
 mod offsets;

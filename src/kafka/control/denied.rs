@@ -94,6 +94,8 @@ denials! {
             super::replicas::reassigned(request, |_, _| Err(no.clone())),
             Err::<(), _>(no)
         );
+        ElectLeadersRequest => super::leaders::unelected(request, &no, version);
+        DescribeQuorumRequest => refused!(DescribeQuorumResponse, no);
         DescribeAclsRequest => refused!(DescribeAclsResponse, no);
         CreateAclsRequest => CreateAclsResponse::default().with_results(
             each(&request.creations, |_| refused!(create_acls_response::AclCreationResult, no))

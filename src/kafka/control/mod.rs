@@ -17,6 +17,7 @@ mod describe_configs;
 mod describe_topic_partitions;
 mod find_coordinator;
 pub mod groups;
+mod leaders;
 mod metadata;
 mod offsets;
 mod refusal;
@@ -77,6 +78,8 @@ pub async fn answer(
             exchange.run(replicas::alter_reassignments).await
         }
         Ok(ApiKey::ListPartitionReassignments) => exchange.run(replicas::list_reassignments).await,
+        Ok(ApiKey::ElectLeaders) => exchange.run(leaders::elect).await,
+        Ok(ApiKey::DescribeQuorum) => exchange.run(leaders::describe_quorum).await,
         Ok(ApiKey::DescribeCluster) => exchange.run(cluster::describe).await,
         Ok(ApiKey::DescribeTopicPartitions) => {
             exchange.run(describe_topic_partitions::answer).await

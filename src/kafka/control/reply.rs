@@ -41,6 +41,7 @@ fn fault(api: ApiKey, code: i16) -> Option<ResponseError> {
     use ResponseError::*;
     match (api, ResponseError::try_from_code(code)?) {
         (_, MemberIdRequired | RebalanceInProgress | UnstableOffsetCommit) => None,
+        (ApiKey::ElectLeaders, ElectionNotNeeded) => None,
         // The request crossed a heartbeat that raised the epoch, and is sent again.
         (ApiKey::OffsetCommit | ApiKey::OffsetFetch, StaleMemberEpoch) => None,
         // This is how a client finds our versions,
@@ -106,11 +107,14 @@ replies! {
     DescribeGroups, DescribeGroupsResponse: groups.error_message;
     DescribeLogDirs, DescribeLogDirsResponse: error_code, results.error_code;
     DescribeProducers, DescribeProducersResponse: topics.partitions.error_code;
+    DescribeQuorum, DescribeQuorumResponse: error_message, topics.partitions.error_message;
     DescribeTopicPartitions, DescribeTopicPartitionsResponse:
         topics.error_code, topics.partitions.error_code;
     DescribeTransactions, DescribeTransactionsResponse: transaction_states.error_code;
     DescribeUserScramCredentials, DescribeUserScramCredentialsResponse:
         error_message, results.error_message;
+    ElectLeaders, ElectLeadersResponse:
+        replica_election_results.partition_result.error_message, error_code;
     EndTxn, EndTxnResponse: error_code;
     FindCoordinator, FindCoordinatorResponse: error_message, coordinators.error_message;
     Heartbeat, HeartbeatResponse: error_code;

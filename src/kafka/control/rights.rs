@@ -86,6 +86,8 @@ rights! {
         AlterReplicaLogDirsRequest => c.require(Alter, CLUSTER);
         ListPartitionReassignmentsRequest => c.require(Describe, CLUSTER);
         AlterPartitionReassignmentsRequest => c.require(Alter, CLUSTER);
+        ElectLeadersRequest => c.require(Alter, CLUSTER);
+        DescribeQuorumRequest => c.require(Describe, CLUSTER);
         ListConfigResourcesRequest => c.require(DescribeConfigs, CLUSTER);
         DescribeAclsRequest => c.require(Describe, CLUSTER);
         CreateAclsRequest => c.require(Alter, CLUSTER);

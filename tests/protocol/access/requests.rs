@@ -316,6 +316,18 @@ impl Scene<'_> {
         self.ask(new!(AlterPartitionReassignmentsRequest, topics = vec![topic]))
     }
 
+    pub fn elect(&mut self) -> Told {
+        self.ask(election_request(&[(&self.topic, &[0])]))
+    }
+
+    pub fn elect_all(&mut self) -> Told {
+        self.list(new!(ElectLeadersRequest, topic_partitions = None))
+    }
+
+    pub fn describe_quorum(&mut self) -> Told {
+        self.ask(quorum_request(&[(METADATA_LOG, &[0])]))
+    }
+
     fn acl(&self) -> AclCreation {
         acl(&self.name(), (Operation::Read, ResourceType::Topic), &self.name(), LITERAL)
     }

@@ -116,6 +116,9 @@ fn settings_and_the_cluster() -> Vec<Row> {
         AlterReplicaLogDirs, alter_log_dirs: [cluster(Alter)] => Error(LogDirNotFound);
         AlterPartitionReassignments, reassign: [cluster(Alter)] => Fine;
         ListPartitionReassignments, plain<ListPartitionReassignmentsRequest>: [cluster(Describe)] => Fine;
+        ElectLeaders, elect: [cluster(Alter)] => Error(ElectionNotNeeded);
+        ElectLeaders(1..=ON), elect_all: [cluster(Alter)] => Fine;
+        DescribeQuorum, describe_quorum: [cluster(Describe)] => Fine;
         DescribeAcls, describe_acls: [cluster(Describe)] => Fine;
         CreateAcls, create_acls: [cluster(Alter)] => Fine;
         DeleteAcls, delete_acls: [cluster(Alter)] => Fine;
