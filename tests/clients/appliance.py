@@ -19,7 +19,7 @@ class Appliance(Weirlog):
     def __init__(self, home, disks, witness=False, **storage):
         super().__init__(None, home / "weirlog.toml")
         self.home, self.disks, self.shards = home, disks, 2
-        self.storage = storage
+        self.storage, self.other_config = storage, ""
         if witness:
             (home / "witness").mkdir()
             self.storage["witness"] = str(home / "witness")
@@ -35,7 +35,7 @@ class Appliance(Weirlog):
     def _write_config(self):
         storage = self.storage | {"dirs": [str(disk.path) for disk in self.disks]}
         lines = [f"{key} = {json.dumps(value)}\n" for key, value in storage.items()]
-        self.config_file.write_text("".join(["[storage]\n", *lines]))
+        self.config_file.write_text("".join(["[storage]\n", *lines, self.other_config]))
 
     def launch(self):
         self._write_config()
@@ -139,10 +139,10 @@ class Appliance(Weirlog):
 class Write:
     """One record, sent once, on a connection of its own."""
 
-    def __init__(self, address, topic, value, partition, acks):
+    def __init__(self, address, topic, value, partition, acks, more=None):
         self._reports = []
         settings = {"bootstrap.servers": address, "acks": acks, "retries": 0, "log_level": 2}
-        self._producer = Producer(settings)
+        self._producer = Producer(settings | (more or {}))
         self._producer.list_topics(topic, TIMEOUT_S)
         self._producer.produce(topic, value, partition=partition, on_delivery=self._report)
 

@@ -1,4 +1,4 @@
-"""Disks to put under a broker: plain directories, and ext4 on devices that fail on order.
+"""Disks to put under a broker: plain directories, and file systems on devices that fail on order.
 
 A Device needs root and a mount namespace of its own, which tests/long provides.
 """
@@ -9,17 +9,25 @@ import os
 import shutil
 import struct
 import subprocess
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 
-from processes import TIMEOUT_S, read_line
+from processes import TIMEOUT_S, read_line, wait_for
 
 PROGRAM = os.environ.get("FAULTY_DISK")
 needs_devices = pytest.mark.skipif(not PROGRAM, reason="needs root: tests/long")
 BLOCK_BYTES = 4096
 # From linux/fs.h: turns the number of a file's block into that of its device's.
 FIBMAP = 1
+# Left for later, ext4's inode tables would be written in the middle of a measurement.
+EAGER = "nodiscard,lazy_itable_init=0,lazy_journal_init=0"
+MKFS = {
+    "ext4": ["mkfs.ext4", "-qFj", "-m0", f"-b{BLOCK_BYTES}", "-N4096", "-E", EAGER],
+    "xfs": ["mkfs.xfs", "-qfK", "-b", f"size={BLOCK_BYTES}"],
+}
+Report = namedtuple("Report", "moments unflushed is_stalled")
 
 
 def run(*command):
@@ -71,11 +79,11 @@ class Directory(Disk):
 
 
 class Device(Disk):
-    """ext4 at `path`, on a loop device, on fuse/faulty_disk.c, which lists the orders."""
+    """A file system at `path`, on a loop device, on fuse/faulty_disk.c, which lists the orders."""
 
-    def __init__(self, path, size=256 << 20):
+    def __init__(self, path, size=256 << 20, file_system="ext4"):
         super().__init__(path)
-        self.size = size
+        self.size, self.file_system = size, file_system
         self._image = path.with_suffix(".image")
 
     def __enter__(self):
@@ -104,25 +112,39 @@ class Device(Disk):
 
     def order(self, *words):
         print(*words, file=self._process.stdin, flush=True)
-        assert (answer := read_line(self._process)) == "ok\n", f"{words}: {answer}"
+        answer = read_line(self._process)
+        assert answer.startswith("ok "), f"{words}: {answer}"
+        return Report(*map(int, answer.split()[1:]))
 
     def format(self):
-        # Left for later, the inode tables would be written in the middle of a measurement.
-        eager = "nodiscard,lazy_itable_init=0,lazy_journal_init=0"
-        run("mkfs.ext4", "-qF", "-m0", f"-b{BLOCK_BYTES}", "-N4096", "-E", eager, self._image)
+        run(*MKFS[self.file_system], self._image)
 
     def mount(self):
         """The loop device goes when the mount does."""
-        run("mount", "-t", "ext4", "-o", "loop", self._image, self.path)
+        run("mount", "-t", self.file_system, "-o", "loop", self._image, self.path)
 
     def unmount(self):
         """Fails while any of its files is open."""
         run("umount", self.path)
 
+    def _try_unmount(self):
+        done = subprocess.run(["umount", self.path], capture_output=True, check=False)
+        return done.returncode == 0
+
+    def _has_loop_device(self):
+        for file in Path("/sys/block").glob("loop*/loop/backing_file"):
+            with contextlib.suppress(OSError):
+                if file.read_text() == f"{self._image}\n":
+                    return True
+        return False
+
     def cut_power(self, percent=100, seed=0):
         """Comes back without this share of the sectors that were not flushed."""
         self.order("fail")
-        self.unmount()
+        # A ring's files are closed a little after its process has ended.
+        wait_for(self._try_unmount)
+        # A loop device that lived on would bring its page cache through the cut.
+        wait_for(lambda: not self._has_loop_device())
         self.order("forget", percent, seed)
         self.order("heal")
         self.mount()

@@ -77,6 +77,19 @@ def test_a_power_cut_undoes_direct_writes_unless_they_were_flushed(device, flag,
     assert set(file.read_bytes()) == set(left)
 
 
+def test_it_stalls_at_the_chosen_moment_with_the_write_unflushed(device):
+    file = store(device.path / "file", b"o" * SIZE)
+    before = device.order("stall-after", 0).moments
+    with ThreadPoolExecutor() as pool:
+        write = pool.submit(store, device.path / "other", b"n" * SIZE)
+        wait_for(lambda: device.order("report").is_stalled)
+        report = device.order("fail")
+        assert isinstance(write.exception(TIMEOUT_S), OSError)
+    assert report.moments > before and report.unflushed
+    device.cut_power()
+    assert file.read_bytes() == b"o" * SIZE
+
+
 def test_a_flipped_bit_is_read_back(device):
     file = store(device.path / "file", bytes(SIZE))
     device.flip(file, 5000)

@@ -49,7 +49,7 @@ COMMANDS = {
 class Worker:
     def __init__(self, rig, client, name):
         self.rig, self.name = rig, name
-        self.client = Driven(COMMANDS[client], rig.proxy.address)
+        self.client = Driven(COMMANDS[client], rig.address)
         self.chance = random.Random(f"{rig.seed} {name}")
         self._transactions, self._values = itertools.count(), itertools.count()
 
@@ -135,11 +135,11 @@ class Worker:
                 self.note("killed" if was_killed else "failed", str(end))
 
 
-class Rig:
-    """A broker behind a proxy. It leaves the history in `directory`, as history.jsonl."""
+class Crew:
+    """The workers of the broker at `address`. It leaves history.jsonl in `directory`."""
 
-    def __init__(self, directory, seed):
-        self.directory, self.seed = directory, seed
+    def __init__(self, directory, seed, address=None):
+        self.directory, self.seed, self.address = directory, seed, address
         self.events, self.counts = [], Counter()
         self.workers, self._threads = [], []
         self.stopping = threading.Event()
@@ -148,21 +148,17 @@ class Rig:
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             self._file = stack.enter_context(open(self.directory / "history.jsonl", "w"))
-            self.proxy = stack.enter_context(Proxy(lambda *event: self.note("proxy", *event)))
-            config = self.directory / "weirlog.toml"
-            listener = f'address = "127.0.0.1:0"\nadvertise = "{self.proxy.address}"'
-            config.write_text(f"{BROKER_CONFIG}\n[[listener]]\n{listener}\n")
-            self.broker = stack.enter_context(
-                Weirlog(self.directory / "data", config, listen=False)
-            )
-            self.proxy.upstream = self.broker.address
+            self._set_up(stack)
             admin = self._admin()
-            topics = [NewTopic(name, PARTITIONS, 1) for name in TOPICS]
+            topics = [NewTopic(name, PARTITIONS, -1) for name in TOPICS]
             for creation in admin.create_topics(topics).values():
                 creation.result(TIMEOUT_S)
             stack.callback(self._kill_workers)
             self._stack = stack.pop_all()
         return self
+
+    def _set_up(self, stack):
+        """Starts whatever must be there before the topics are made."""
 
     def __exit__(self, *_):
         self._stack.close()
@@ -195,15 +191,8 @@ class Rig:
         for worker in self.workers:
             self.let_pass(1, (worker.name, "copied"))
 
-    def restart_broker(self):
-        self.proxy.upstream = None
-        self.broker.kill()
-        self.broker.start()
-        self.proxy.upstream = self.broker.address
-
     def finish(self):
         """Lets the workers end, waits until no transaction is open, and returns all faults."""
-        self.proxy.heal()
         self.stopping.set()
         wait_for(self._have_workers_ended)
         admin = self._admin()
@@ -221,15 +210,15 @@ class Rig:
         log = [
             (f"{topic}-{record.partition}", record.offset, record.value.decode())
             for topic in TOPICS
-            for record in Confluent(self.proxy.address).consume(topic, PARTITIONS)
+            for record in Confluent(self.address).consume(topic, PARTITIONS)
         ]
         self.note("judge", "log", log)
-        with contextlib.closing(Driven(COMMANDS["franz"], self.proxy.address)) as franz:
+        with contextlib.closing(Driven(COMMANDS["franz"], self.address)) as franz:
             self.note("judge", "offsets", franz.call("committed_offsets", group=GROUP))
         return history.verdict(self.events)
 
     def _admin(self):
-        return AdminClient({"bootstrap.servers": self.proxy.address, "log_level": 2})
+        return AdminClient({"bootstrap.servers": self.address, "log_level": 2})
 
     def _have_workers_ended(self):
         return not any(thread.is_alive() for thread in self._threads)
@@ -246,3 +235,26 @@ class Rig:
         wait_for(have_all_ended)
         for worker in self.workers:
             worker.client.close()
+
+
+class Rig(Crew):
+    """A crew with a broker of its own, behind a proxy."""
+
+    def _set_up(self, stack):
+        self.proxy = stack.enter_context(Proxy(lambda *event: self.note("proxy", *event)))
+        self.address = self.proxy.address
+        config = self.directory / "weirlog.toml"
+        listener = f'address = "127.0.0.1:0"\nadvertise = "{self.address}"'
+        config.write_text(f"{BROKER_CONFIG}\n[[listener]]\n{listener}\n")
+        self.broker = stack.enter_context(Weirlog(self.directory / "data", config, listen=False))
+        self.proxy.upstream = self.broker.address
+
+    def restart_broker(self):
+        self.proxy.upstream = None
+        self.broker.kill()
+        self.broker.start()
+        self.proxy.upstream = self.broker.address
+
+    def finish(self):
+        self.proxy.heal()
+        return super().finish()

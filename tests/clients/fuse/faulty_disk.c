@@ -1,12 +1,17 @@
 // faulty_disk FILE BYTES mounts a disk in memory over FILE, to be put under a loop device.
-// It takes one order on each line of stdin, and answers "ok" when that is in effect:
+// It takes one order on each line of stdin, and answers "ok" when that is in effect. After that word
+// come its moments so far, its unflushed sectors, and 1 if it is stalled or else 0. A moment is a
+// write or a flush that finds something unflushed.
 //
 //   fail                  every read, write and flush fails with EIO
 //   stall                 they wait, until one of the other two states is ordered
+//   stall-after COUNT     it stalls at the moment that follows this many more
 //   heal                  they work
+//   ignore-flushes        from now on a flush succeeds, and does nothing
 //   throttle BYTES        reads and writes share this many bytes a second; 0 lifts the limit
 //   flip POSITION         inverts the lowest bit of this byte
 //   forget PERCENT SEED   undoes each unflushed write of a sector, with this chance
+//   report                changes nothing
 //
 // The end of stdin fails all that waits and unmounts FILE, so no stall outlives its test.
 
@@ -29,6 +34,8 @@
 #define SECTOR_BYTES 512
 // Like a real one, the volatile cache writes itself out when it is full.
 #define CACHE_SECTORS ((64 << 20) / SECTOR_BYTES)
+// ext4 overwrites its superblock in place, and does not mount if that is torn.
+#define UNTORN_BYTES 2048
 #define SECOND_NS 1000000000LL
 
 struct overwritten {
@@ -45,6 +52,10 @@ static struct {
     // What each write since the last flush replaced, oldest first.
     struct overwritten *undo;
     size_t undo_count;
+    bool ignores_flushes;
+    size_t moments;
+    // Counts down to the moment that stalls. 0 if none is to.
+    size_t until_stall;
     size_t rate;
     int64_t busy_until_ns;
 } disk = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
@@ -63,8 +74,13 @@ static void take_turn(size_t length) {
 }
 
 // Returns whether the operation may go ahead, and if so holds the lock.
-static bool admit(size_t length) {
+static bool admit(size_t length, bool is_change) {
     pthread_mutex_lock(&disk.lock);
+    bool is_moment = is_change && disk.undo_count;
+    disk.moments += is_moment;
+    if (is_moment && disk.until_stall && !--disk.until_stall) {
+        disk.state = STALLED;
+    }
     if (disk.rate && disk.state == HEALTHY) {
         take_turn(length);
     }
@@ -96,7 +112,7 @@ static int on_open(const char *, struct fuse_file_info *file) {
 
 static int on_read(const char *, char *into, size_t length, off_t at, struct fuse_file_info *) {
     length = within_disk(length, at);
-    if (!admit(length)) {
+    if (!admit(length, false)) {
         return -EIO;
     }
     memcpy(into, disk.bytes + at, length);
@@ -106,7 +122,7 @@ static int on_read(const char *, char *into, size_t length, off_t at, struct fus
 
 static int on_write(const char *, const char *from, size_t length, off_t at, struct fuse_file_info *) {
     length = within_disk(length, at);
-    if (!admit(length)) {
+    if (!admit(length, true)) {
         return -EIO;
     }
     for (size_t sector = at - at % SECTOR_BYTES; sector < at + length; sector += SECTOR_BYTES) {
@@ -121,34 +137,46 @@ static int on_write(const char *, const char *from, size_t length, off_t at, str
 }
 
 static int on_fsync(const char *, int, struct fuse_file_info *) {
-    if (!admit(0)) {
+    if (!admit(0, true)) {
         return -EIO;
     }
-    disk.undo_count = 0;
+    if (!disk.ignores_flushes) {
+        disk.undo_count = 0;
+    }
     pthread_mutex_unlock(&disk.lock);
     return 0;
 }
 
+static bool happens(size_t percent, unsigned *seed) {
+    return (size_t)rand_r(seed) % 100 < percent;
+}
+
 static void forget(size_t percent, unsigned seed) {
+    bool forgets_untorn = happens(percent, &seed);
     while (disk.undo_count) {
         struct overwritten *old = &disk.undo[--disk.undo_count];
-        if ((size_t)rand_r(&seed) % 100 < percent) {
+        if (old->position < UNTORN_BYTES ? forgets_untorn : happens(percent, &seed)) {
             memcpy(disk.bytes + old->position, old->bytes, SECTOR_BYTES);
         }
     }
 }
 
-static const char *obey(const char *order) {
+static void obey(const char *order) {
     const char *answer = "ok";
     size_t number;
     unsigned seed;
     pthread_mutex_lock(&disk.lock);
     if (!strcmp(order, "fail\n")) {
         disk.state = FAILING;
+        disk.until_stall = 0;
     } else if (!strcmp(order, "stall\n")) {
         disk.state = STALLED;
+    } else if (sscanf(order, "stall-after %zu", &number) == 1) {
+        disk.until_stall = number + 1;
     } else if (!strcmp(order, "heal\n")) {
         disk.state = HEALTHY;
+    } else if (!strcmp(order, "ignore-flushes\n")) {
+        disk.ignores_flushes = true;
     } else if (sscanf(order, "throttle %zu", &number) == 1) {
         disk.rate = number;
         disk.busy_until_ns = 0;
@@ -156,12 +184,13 @@ static const char *obey(const char *order) {
         disk.bytes[number] ^= 1;
     } else if (sscanf(order, "forget %zu %u", &number, &seed) == 2) {
         forget(number, seed);
-    } else {
+    } else if (strcmp(order, "report\n")) {
         answer = "no such order, or no such position";
     }
+    dprintf(STDOUT_FILENO, "%s %zu %zu %d\n", answer, disk.moments, disk.undo_count,
+            disk.state == STALLED);
     pthread_cond_broadcast(&disk.changed);
     pthread_mutex_unlock(&disk.lock);
-    return answer;
 }
 
 static void *serve(void *fuse) {
@@ -196,7 +225,7 @@ int main(int count, char **arguments) {
     char order[64];
     dprintf(STDOUT_FILENO, "ok\n");
     while (fgets(order, sizeof order, stdin)) {
-        dprintf(STDOUT_FILENO, "%s\n", obey(order));
+        obey(order);
     }
     // Force ends the connection now. If this is the last process of its mount namespace, its exit
     // unmounts the file system on this disk, and would wait for its own answer.
