@@ -10,6 +10,7 @@ use rustix::pipe::SpliceFlags;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
+use super::heap::tidily;
 use super::ring::{self, Ring};
 use super::{File, SyncSite, background};
 
@@ -82,7 +83,7 @@ impl Io {
 
     /// Runs blocking or lengthy work on an I/O thread.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.run_on(tokio::task::spawn_blocking, work).await
+        self.run_on(tokio::task::spawn_blocking, tidily(work)).await
     }
 
     /// As `run`, at low priority. A stop does not wait for it, so the caller must.
@@ -90,7 +91,7 @@ impl Io {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        self.run_on(background::spawn, work).await
+        self.run_on(background::spawn, tidily(work)).await
     }
 
     async fn run_on<T, W: FnOnce() -> T>(

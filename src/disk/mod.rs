@@ -2,6 +2,7 @@
 //! [`Io`] is how a shard reaches them without blocking.
 
 mod background;
+mod heap;
 mod io;
 mod page;
 mod pool;
