@@ -241,7 +241,7 @@ impl Seed {
             Admin::start(&broker, catalog);
             Steward::start(&broker, electors, notes);
         }
-        broker.group_logs.values().for_each(|log| log.start(&broker));
+        broker.group_logs.iter().for_each(|(&number, log)| log.start(&broker, number));
         Sessions::start(&broker);
         broker.resume_transactions(resumptions);
         broker.txn_logs.values().for_each(|log| log.start(&broker));

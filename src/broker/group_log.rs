@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::spawn_local;
 use uuid::Uuid;
 
 use super::alarm::Alarm;
+use super::offsets_topic::Feeder;
 use super::{AppendError, Broker};
 use crate::auth::{Operation, Resource};
 use crate::catalog::Snapshot;
@@ -69,6 +70,10 @@ pub struct GroupLog {
     next_ticket: Cell<Ticket>,
     alarm: Alarm,
     members_held: RefCell<super::Reservation>,
+    /// There are offsets for the offsets topic.
+    pub news: Notify,
+    /// The id of the last such topic to have been given them all.
+    pub fed: watch::Sender<Uuid>,
 }
 
 impl GroupLog {
@@ -87,12 +92,15 @@ impl GroupLog {
             parked: RefCell::default(),
             next_ticket: Cell::new(0),
             alarm: Alarm::default(),
+            news: Notify::new(),
+            fed: watch::Sender::default(),
         })
     }
 
-    pub fn start(self: &Rc<Self>, broker: &Rc<Broker>) {
+    pub fn start(self: &Rc<Self>, broker: &Rc<Broker>, number: i32) {
         self.run(broker, Coordinator::resume);
         spawn_local(self.clone().keep_deadlines(broker.clone()));
+        spawn_local(Feeder { broker: broker.clone(), log: self.clone(), partition: number }.run());
     }
 
     /// `work` runs at once. Its result comes when what it rests on is durable.
@@ -189,6 +197,9 @@ impl GroupLog {
             broker.stats().report(EventKind::Rebalance, describe(&group, &rebalance));
         }
         self.alarm.ring_by(coordinator.next_deadline());
+        if coordinator.has_news() {
+            self.news.notify_one();
+        }
         result
     }
 

@@ -14,6 +14,7 @@ mod group_log;
 mod groups;
 mod log_dirs;
 mod memory;
+mod offsets_topic;
 mod participants;
 mod provision;
 mod read;

@@ -43,7 +43,7 @@ impl Shared {
     pub(super) fn hold(&self, log: LogId) -> Option<Hold> {
         let (config, catalog) = (self.config.load(), self.catalog.load());
         let topic = catalog.by_id(log.topic).filter(|topic| !is_status_ring(&config, topic))?;
-        let uplinks = config.uplinks.iter().filter(|uplink| uplink.forwards(&topic.name));
+        let uplinks = config.uplinks.iter().filter(|uplink| topic.goes_by(uplink));
         uplinks
             .map(|uplink| hold_at(catalog.uplinks().mark(&uplink.name, log.topic, log.partition)))
             .reduce(|a, b| Hold { epoch: a.epoch.min(b.epoch), offset: a.offset.min(b.offset) })
@@ -138,7 +138,7 @@ impl Shared {
         let mut losses = Vec::new();
         for uplink in &config.uplinks {
             let ours =
-                Vec::from_iter(cuts.iter().filter(|(topic, ..)| uplink.forwards(&topic.name)));
+                Vec::from_iter(cuts.iter().filter(|(topic, ..)| topic.goes_by(uplink)));
             let mark = |topic: &Topic, partition| {
                 catalog.uplinks().mark(&uplink.name, topic.id, partition)
             };

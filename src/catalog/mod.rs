@@ -5,6 +5,7 @@
 //! Plan the next request only once the last plan is applied or given up.
 
 mod error;
+mod internal;
 mod name;
 mod plan;
 mod snapshot;
@@ -22,6 +23,7 @@ use uuid::Uuid;
 pub use crate::config::topic::{NAME_LEN_MAX, NameError, check_name};
 use crate::config::{Config, TopicDefaults, topic};
 pub use error::{CatalogError, unknown_pin};
+pub use internal::{OFFSETS_PARTITIONS, OFFSETS_TOPIC};
 pub use plan::{Assignment, Growth, NewTopic, Plan, Reconfiguration, TopicRef, check_nodes};
 pub use snapshot::{Placement, Snapshot, Topic};
 pub use uplinks::{Mark, Notes, UplinkChange, Uplinks};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Catalog, CatalogError, Change, NODE_ID, Topic, name};
+use super::{Catalog, CatalogError, Change, NODE_ID, Topic, internal, name};
 use crate::config::topic;
 
 #[derive(Clone, Debug, Default)]
@@ -129,6 +129,7 @@ impl Catalog {
 
     fn decide_create(&self, new: NewTopic, new_id: &mut impl FnMut() -> Uuid) -> Decision {
         super::check_name(&new.name)?;
+        let new = internal::shape(new);
         if let Some(topic) = self.topics.by_name(&new.name) {
             return Err(CatalogError::AlreadyExists(topic.name.clone()));
         }
@@ -156,6 +157,7 @@ impl Catalog {
         }
         self.check_room(partitions as usize)?;
 
+        let mut new_id = || internal::id_for(&new.name, new_id());
         let mut id = new_id();
         while !self.is_usable(id) {
             id = new_id();

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{UplinkChange, Uplinks};
 use crate::auth::{self, Access};
-use crate::config::topic;
+use crate::config::{Uplink, topic};
 
 #[derive(Clone, Debug)]
 pub struct Topic {
@@ -44,6 +44,11 @@ impl Topic {
     /// The names of the disks that it is kept on. None stands for any.
     pub fn pins(&self) -> impl Iterator<Item = &str> {
         topic::pins(&self.overrides)
+    }
+
+    /// Another cluster has no use for this one's internal topic, and may not take it.
+    pub fn goes_by(&self, uplink: &Uplink) -> bool {
+        uplink.forwards(&self.name) && !self.is_internal()
     }
 
     pub fn partition_count(&self) -> i32 {

@@ -314,3 +314,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn only_a_new_topic_of_that_name_is_the_offsets_topic_and_no_uplink_takes_it() {
+    let config = Config::default();
+    let mut catalog = Catalog::new(&config, 1, 0);
+    let view = create(&mut catalog.clone(), sized(OFFSETS_TOPIC, 3)).unwrap();
+    assert!(view.is_internal() && view.settings.compact && !view.settings.delete);
+    assert_eq!(view.partition_count(), OFFSETS_PARTITIONS);
+
+    let (id, name, overrides) = (Uuid::new_v4(), OFFSETS_TOPIC.into(), view.overrides.clone());
+    catalog.apply(&Change::Created { id, name, partitions: 1, replication_factor: 1, overrides });
+    let stored = catalog.snapshot().by_id(id).unwrap().clone();
+    assert!(!stored.is_internal());
+
+    let uplink = crate::config::Uplink::to(vec!["localhost:1".into()], vec!["*".into()]);
+    assert_eq!([view.goes_by(&uplink), stored.goes_by(&uplink)], [false, true]);
+}

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::feed::Feed;
 use super::history::History;
 use super::offsets::Stamp;
 use super::records::{self, Change};
@@ -43,6 +44,8 @@ pub struct Coordinator {
     /// The number of groups in all coordinators.
     census: Arc<AtomicUsize>,
     effects: Effects,
+    /// Only while somebody takes it.
+    feed: Option<Feed>,
     member_bytes: usize,
     /// The members of all coordinators have their share of memory, so no group may grow.
     pub is_full: bool,
@@ -57,6 +60,7 @@ impl Coordinator {
             next_sweep_ms: 0,
             census,
             effects: Effects::default(),
+            feed: None,
             member_bytes: 0,
             is_full: false,
         }
@@ -260,6 +264,28 @@ impl Coordinator {
         }
     }
 
+    /// Its first records are those of every offset.
+    pub fn begin_feed(&mut self) {
+        let feed = self.feed.insert(Feed::default());
+        self.groups
+            .iter()
+            .for_each(|(id, entry)| feed.touch(id, entry.group.committed_partitions()));
+    }
+
+    pub fn end_feed(&mut self) {
+        self.feed = None;
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.feed.as_ref().is_some_and(Feed::has_news)
+    }
+
+    pub fn take_feed(&mut self, env: &Env) -> Vec<FeedRecord> {
+        let all = self.groups.iter().map(|(id, entry)| (&**id, &entry.group));
+        let find = |id: &str| self.groups.get(id).map(|entry| &entry.group);
+        self.feed.as_mut().map(|feed| feed.take(all, find, env)).unwrap_or_default()
+    }
+
     /// When [`Self::expire`] next has something to do.
     pub fn next_deadline(&self) -> Option<i64> {
         let sweep = (!self.groups.is_empty()).then_some(self.next_sweep_ms);
@@ -353,6 +379,9 @@ impl Coordinator {
         self.effects.records.push(records::encode(id, &changes));
         self.effects.membership_changed |= membership_changed;
         for change in changes {
+            if let Some(feed) = &mut self.feed {
+                feed.note(id, group, &change);
+            }
             match change {
                 Change::Deleted => {
                     self.remove(id);

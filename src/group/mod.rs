@@ -8,6 +8,7 @@ mod assign;
 mod classic;
 mod consumer;
 mod coordinator;
+mod feed;
 mod footprint;
 mod history;
 mod migration;
@@ -28,6 +29,7 @@ use crate::config;
 
 pub use assign::Assignor;
 pub use coordinator::{Coordinator, Effects};
+pub use feed::FeedRecord;
 pub use offsets::Progress;
 pub use pattern::compile as compile_pattern;
 pub use report::*;

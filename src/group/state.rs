@@ -242,6 +242,14 @@ impl Group {
         })
     }
 
+    pub fn committed(&self, partition: Partition) -> Option<&Stored> {
+        self.offsets.get(&partition)
+    }
+
+    pub fn committed_partitions(&self) -> impl Iterator<Item = Partition> {
+        self.offsets.keys().copied()
+    }
+
     /// `None` if the broker cannot read the members' subscriptions.
     fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         match &self.membership {

@@ -107,6 +107,7 @@ pub async fn begin(
         let topic = match context.find_topic(&catalog, &entry.key, Operation::Write) {
             _ if unadded == Some(ID_DENIED) => Err(ID_DENIED),
             Ok(_) if !(-1..=1).contains(&acks) => Err(ResponseError::InvalidRequiredAcks),
+            Ok(topic) if topic.is_internal() => Err(ResponseError::InvalidTopicException),
             found => found,
         };
         for partition in partitions.by_ref().take(entry.partition_count) {

@@ -71,7 +71,7 @@ impl Manifest {
         let access = catalog.access();
         let users = access.users.iter().filter(|_| with_users);
         Manifest {
-            topics: entries(catalog.topics().map(topic)),
+            topics: entries(catalog.topics().filter(|topic| !topic.is_internal()).map(topic)),
             users: entries(users.map(|(name, user)| (name.clone(), user.clone()))),
             acls: entries(access.acls.all()),
             quotas: entries(access.quotas.all().map(|(entity, rates)| (entity.clone(), rates))),

@@ -237,7 +237,7 @@ impl Lanes {
     /// Takes in new topics and partitions, and lets go of those that are gone or no longer chosen.
     pub fn follow(&mut self, uplink: &Uplink, catalog: &Snapshot) {
         let mut known = std::mem::take(&mut self.routes);
-        for topic in catalog.topics().filter(|topic| uplink.forwards(&topic.name)) {
+        for topic in catalog.topics().filter(|topic| topic.goes_by(uplink)) {
             let mut route = known.remove(&topic.id).unwrap_or_else(|| Route {
                 name: topic.name.clone(),
                 rank: 0,

@@ -209,7 +209,7 @@ pub(super) fn in_config_terms(message: &str) -> String {
 
 pub(super) async fn status(shared: &Shared, uplink: &Uplink, desk: &Desk) -> UplinkStatus {
     let catalog = shared.catalog.load_full();
-    let topics = Vec::from_iter(catalog.topics().filter(|topic| uplink.forwards(&topic.name)));
+    let topics = Vec::from_iter(catalog.topics().filter(|topic| topic.goes_by(uplink)));
     let logs = topics.iter().flat_map(|topic| {
         (0..topic.partition_count()).map(|partition| LogId { topic: topic.id, partition })
     });

@@ -169,6 +169,20 @@ fn a_missing_disk_shows_everywhere_until_it_is_replaced() {
     assert!(broker.disk("list").unwrap().contains("so its disk is not mounted"));
     let refusal = broker.connect().try_produce(&lone, 0, batch(&["x"])).error_code;
     assert_eq!(refusal, ResponseError::KafkaStorageError.code());
+    let election = election_request(&[(&lone, &[0]), (&twice, &[0])]);
+    let elect = |request| {
+        let topics = broker.connect().call(2, &request).replica_election_results;
+        let partitions = topics.into_iter().flat_map(|topic| topic.partition_result);
+        Vec::from_iter(partitions.filter_map(|one| ResponseError::try_from_code(one.error_code)))
+    };
+    assert_eq!(
+        elect(election.clone()),
+        [ResponseError::PreferredLeaderNotAvailable, ResponseError::ElectionNotNeeded]
+    );
+    assert_eq!(
+        elect(election.with_topic_partitions(None).with_election_type(1)),
+        [ResponseError::EligibleLeadersNotAvailable]
+    );
 
     assert!(broker.disk("replace b").unwrap_err().contains("the only copy in sync of 1 partition"));
     assert!(broker.disk("replace b --yes").unwrap().contains("have caught up"));

@@ -209,6 +209,20 @@ def test_configs_shows_and_changes_our_own_settings_though_they_are_read_only(jv
     assert "weirlog.copies" not in str(site.call("configs --describe --topic NAME"))
 
 
+def test_kafkas_formatter_reads_the_offsets_topic(jvm, own_broker):
+    site = Site(jvm, own_broker.address, "ours")
+    create(site, counts=(3,))
+    site.run("consumer-groups --reset-offsets --group g --topic NAME --to-offset 2 --execute")
+    _, lines = site.call(
+        "console-consumer --topic __consumer_offsets --from-beginning --max-messages 1"
+        " --formatter org.apache.kafka.tools.consumer.OffsetsMessageFormatter"
+    )
+    record, _ = json.JSONDecoder().raw_decode(next(one for one in lines if one.startswith("{")))
+    assert record["key"]["data"] == {"group": "g", "topic": "NAME", "partition": 0}
+    assert record["value"]["data"].pop("commitTimestamp") > FIRST_TIME_MS
+    assert record["value"]["data"] == {"offset": 2, "leaderEpoch": -1, "metadata": ""}
+
+
 @on_both
 def test_reassignment_to_where_it_is(site):
     create(site, counts=(3,))

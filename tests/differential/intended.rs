@@ -5,7 +5,6 @@ pub const INTENDED: &[&str] = &[
     // What is not served.
     r"ApiVersions, .*: /api_keys/\d+ = absent \| present",
     r"ApiVersions, .*: /(supported|finalized)_features(/.* = absent \| present|_epoch = 0 \| \d+)",
-    r"Metadata, offsets topic: .*/(error_code = 3 \| 0|is_internal = false \| true|topic_id = .*)",
     r"ListConfigResources, kinds \[8?\]: .*(= absent \| present|resource_type = 4 \| 8)",
     r"IncrementalAlterConfigs, broker: .*/error_code = 42 \| 0",
     r"Fetch, diverged: .*",

@@ -29,7 +29,10 @@ pub fn metadata(s: &mut Side) {
         s.ask(case, &with!(named(&[name]), allow_auto_topic_creation = false));
     }
     let request = with!(named(&[&offsets]), allow_auto_topic_creation = false);
-    s.ask_then("offsets topic", &request, |_, answer| answer.topics[0].partitions.truncate(0));
+    s.ask_then("offsets topic", &request, |s, answer| {
+        answer.topics[0].partitions.clear();
+        s.alias(answer.topics[0].topic_id, "offsets");
+    });
     for (case, id) in [("by id", topic.id), ("missing id", missing.id)] {
         let by_id = new!(MetadataRequestTopic, topic_id = id, name = None);
         if s.version >= 10 {

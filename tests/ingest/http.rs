@@ -302,3 +302,9 @@ fn every_acknowledged_record_survives_a_kill_and_no_request_is_torn() {
     let count = |end: &str| stored.values().filter(|record| record.text().ends_with(end)).count();
     assert_eq!(count(",0]"), count(",2]"));
 }
+
+#[test]
+fn the_offsets_topic_takes_no_message() {
+    let (_broker, address) = open("");
+    post(&address, "/topics/__consumer_offsets?key=k", "", "x").assert_is(400, "only the broker");
+}

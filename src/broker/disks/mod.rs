@@ -98,6 +98,14 @@ impl Shared {
         self.stores.load().values().filter(|store| holds(store)).map(|store| store.disk).collect()
     }
 
+    /// The partitions of which no copy that is in sync is on a disk that is up.
+    pub fn offline(&self) -> impl Fn(&Topic, i32) -> bool + use<> {
+        let (roster, up) = (self.roster.load_full(), self.disks_up());
+        move |topic, partition| {
+            (roster.seats(LogId { topic: topic.id, partition }).in_sync & up).is_empty()
+        }
+    }
+
     pub fn disks_up(&self) -> DiskSet {
         self.disks_that(|store| !store.health.is_down())
     }

@@ -12,6 +12,8 @@ pub enum NameError {
     TooLong(usize),
     #[error("a topic name takes only ASCII letters, digits, '.', '_' and '-', and not {0:?}")]
     Character(char),
+    #[error("only the broker writes to the topic of this name")]
+    Internal,
 }
 
 pub fn check_name(name: &str) -> Result<(), NameError> {

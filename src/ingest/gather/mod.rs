@@ -123,6 +123,9 @@ impl Sender {
         if !self.broker.authorize(&self.caller, Operation::Write, Resource::topic(name)) {
             return Err(Refusal::Denied);
         }
+        if known.as_ref().map_or(name == catalog::OFFSETS_TOPIC, |topic| topic.is_internal()) {
+            return Err(catalog::NameError::Internal.into());
+        }
         Ok(known)
     }
 

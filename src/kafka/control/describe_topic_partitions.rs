@@ -102,6 +102,7 @@ fn described(topic: &Topic, indexes: Range<i32>) -> TopicEntry {
     TopicEntry::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id)
+        .with_is_internal(topic.is_internal())
         .with_partitions(indexes.map(partition).collect())
 }
 

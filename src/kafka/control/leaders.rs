@@ -14,7 +14,6 @@ use kafka_protocol::messages::{
 use super::cluster::NODE;
 use super::refusal::{Refusal, with_outcome};
 use super::{text, topic_name};
-use crate::catalog::Topic;
 use crate::kafka::{Context, errors};
 use crate::stats::wall_clock_ms;
 
@@ -34,20 +33,35 @@ pub async fn elect(context: &Context<'_>, request: ElectLeadersRequest) -> Elect
         let no = Refusal::invalid(&format!("there is no election type {}", request.election_type));
         return unelected(&request, &no, context.version);
     }
-    let catalog = context.broker.catalog();
+    let (catalog, is_offline) = (context.broker.catalog(), context.broker.shared.offline());
+    let error = match request.election_type {
+        PREFERRED => ResponseError::PreferredLeaderNotAvailable,
+        _ => ResponseError::EligibleLeadersNotAvailable,
+    };
+    let offline = Refusal::new(error, "no copy that is in sync is on a disk that is up");
     if request.topic_partitions.is_none() {
-        // An election for all lists each topic, but only the partitions that needed one.
-        let bare =
-            |topic: &Topic| ReplicaElectionResult::default().with_topic(topic_name(&topic.name));
-        let topics = catalog.topics().map(|topic| bare(topic)).collect();
-        return ElectLeadersResponse::default().with_replica_election_results(topics);
+        // An election for all lists each topic, but only the partitions that need one.
+        let topics = catalog.topics().map(|topic| {
+            let needy = (0..topic.partition_count()).filter(|&index| is_offline(topic, index));
+            ReplicaElectionResult::default()
+                .with_topic(topic_name(&topic.name))
+                .with_partition_result(needy.map(|index| result(index, &offline)).collect())
+        });
+        return ElectLeadersResponse::default().with_replica_election_results(topics.collect());
     }
     let led = Refusal::new(ResponseError::ElectionNotNeeded, "the only node leads it");
     let unknown = no_such_partition();
     elected(&request, |name, index| {
-        let partition = catalog.by_name(name).and_then(|topic| topic.partition(index));
-        if partition.is_some() { &led } else { &unknown }
+        match catalog.by_name(name).filter(|topic| topic.partition(index).is_some()) {
+            Some(topic) if is_offline(topic, index) => &offline,
+            Some(_) => &led,
+            None => &unknown,
+        }
     })
+}
+
+fn result(index: i32, no: &Refusal) -> PartitionResult {
+    with_outcome!(PartitionResult::default().with_partition_id(index), Err::<(), _>(no.clone()))
 }
 
 /// The reply to an election that is refused as a whole.
@@ -65,10 +79,7 @@ fn elected<'a>(
     outcome: impl Fn(&str, i32) -> &'a Refusal,
 ) -> ElectLeadersResponse {
     let answer = |asked: &TopicPartitions| {
-        let answer = |&index: &i32| {
-            let no = outcome(&asked.topic, index).clone();
-            with_outcome!(PartitionResult::default().with_partition_id(index), Err::<(), _>(no))
-        };
+        let answer = |&index: &i32| result(index, outcome(&asked.topic, index));
         ReplicaElectionResult::default()
             .with_topic(asked.topic.clone())
             .with_partition_result(asked.partitions.iter().map(answer).collect())

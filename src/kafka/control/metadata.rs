@@ -12,7 +12,7 @@ use super::cluster::NODE;
 use super::refusal::catalog_error;
 use super::{NEW_TOPICS_MAX, distinct, text, topic_name};
 use crate::auth::{Operation, Resource};
-use crate::catalog::{self, CatalogError, NewTopic, Placement, Snapshot, Topic};
+use crate::catalog::{self, CatalogError, NewTopic, OFFSETS_TOPIC, Placement, Snapshot, Topic};
 use crate::kafka::Context;
 use crate::wire::TopicKey;
 
@@ -21,6 +21,9 @@ const FIRST_VERSION_WITH_IDS: i16 = 12;
 const DENIED: ResponseError = ResponseError::TopicAuthorizationFailed;
 
 pub async fn answer(context: &Context<'_>, request: MetadataRequest) -> MetadataResponse {
+    if is_first_to_want_offsets(context, &request) {
+        context.broker.open_offsets_topic(context.caller).await;
+    }
     let catalog = context.broker.catalog();
     // Version 0 has no null list, and uses the empty one for "all".
     let asked = request.topics.filter(|topics| context.version > 0 || !topics.is_empty());
@@ -70,6 +73,14 @@ pub async fn answer(context: &Context<'_>, request: MetadataRequest) -> Metadata
         response.cluster_authorized_operations = context.operations(Resource::CLUSTER);
     }
     response
+}
+
+/// Kafka has that topic whether or not clients may create any. Here it is made for its first reader.
+fn is_first_to_want_offsets(context: &Context<'_>, request: &MetadataRequest) -> bool {
+    let mut names = request.topics.iter().flatten().filter_map(|topic| topic.name.as_ref());
+    names.any(|name| name.as_str() == OFFSETS_TOPIC)
+        && context.broker.catalog().by_name(OFFSETS_TOPIC).is_none()
+        && context.may(Operation::Read, Resource::topic(OFFSETS_TOPIC))
 }
 
 /// Why no topic has this name.
@@ -143,6 +154,7 @@ fn described(topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id)
+        .with_is_internal(topic.is_internal())
         .with_partitions((0..).zip(&topic.partitions).map(partition).collect())
 }
 

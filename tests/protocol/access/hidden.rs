@@ -342,3 +342,15 @@ fn a_classic_member_of_a_consumer_group_is_not_assigned_what_it_may_not_describe
         (None, vec![])
     );
 }
+
+#[test]
+fn only_one_who_may_read_the_offsets_topic_brings_it_about() {
+    let Some(mut site) = Site::own("") else { return };
+    let topic = Topic::named("__consumer_offsets");
+    let request = metadata_request(&[&topic.name]).with_allow_auto_topic_creation(false);
+    for (operation, expected) in [(Describe, Some(UnknownTopicOrPartition)), (Read, None)] {
+        let user = site.user(&[]);
+        site.grant(vec![on_topic(&user, operation, &topic)]);
+        assert_eq!(error(site.log_in(&user).call(12, &request).topics[0].error_code), expected);
+    }
+}

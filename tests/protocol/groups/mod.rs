@@ -7,6 +7,7 @@ mod limits;
 mod members;
 mod migration;
 mod offsets;
+mod offsets_topic;
 mod restarts;
 mod timeouts;
 
