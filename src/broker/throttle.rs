@@ -43,7 +43,7 @@ impl Buckets {
 }
 
 impl Broker {
-    /// For one request, so that a client that has gone, or whose quota has, is not kept for long.
+    /// For one wait, so that a client that has gone, or whose quota has, is not kept for long.
     pub const QUOTA_WAIT_MAX: Duration = Duration::from_secs(20);
 
     fn quota(&self, caller: &Caller, client_id: &[u8], direction: Direction) -> Option<Quota> {
@@ -82,8 +82,19 @@ impl Broker {
         self.quota(caller, client_id, direction).map(|(_, rate)| rate)
     }
 
-    /// Returns how long the caller's door must now leave it unheard.
+    /// Returns how long the caller's door must now leave it unheard, before it asks again.
     pub fn charge(
+        &self,
+        caller: &Caller,
+        client_id: &[u8],
+        direction: Direction,
+        bytes: u64,
+    ) -> Duration {
+        self.charge_in_full(caller, client_id, direction, bytes).min(Self::QUOTA_WAIT_MAX)
+    }
+
+    /// Returns all that the caller now owes.
+    pub fn charge_in_full(
         &self,
         caller: &Caller,
         client_id: &[u8],
@@ -94,7 +105,6 @@ impl Broker {
             return Duration::ZERO;
         };
         let wait_ms = bucket.lock().take(bytes, rate, self.shard.now_ms());
-        let wait_ms = wait_ms.min(Self::QUOTA_WAIT_MAX.as_millis() as u64);
         if bytes > 0 && wait_ms > 0 {
             self.stats().add(Counter::ThrottledRequests, 1);
             caller.usage.borrow_mut().throttled_ms += wait_ms;

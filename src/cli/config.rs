@@ -8,6 +8,7 @@ use super::text::Escaped;
 use crate::config::{Config, Overrides, keys};
 use crate::node::Change;
 use crate::node::admin::Request;
+use crate::node::disks::Disks;
 
 pub const PACKAGED: &str = "/etc/weirlog/weirlog.toml";
 
@@ -50,6 +51,13 @@ pub fn reload(socket: Socket) -> anyhow::Result<()> {
     }
     for change in changes {
         writeln!(out, "{}", Escaped(change.to_string().as_bytes()))?;
+    }
+    // Asked for apart, since saving the file may have applied it already.
+    let Disks { disks, .. } = socket.ask(&Request::Disks)?;
+    for disk in disks.iter().filter(|disk| !disk.state.is_open()) {
+        let why = disk.trouble.as_deref().unwrap_or("it has not joined yet");
+        let line = format!("{:?} is not in use: {why}", disk.path);
+        writeln!(out, "{}", Escaped(line.as_bytes()))?;
     }
     Ok(())
 }

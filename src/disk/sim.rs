@@ -31,6 +31,8 @@ struct Contents {
     synced: Arc<Vec<u8>>,
     /// A position that the device cannot read.
     fault: Option<u64>,
+    /// Blocks that a failed sync has left clean in the cache. No sync stores them until they are written again.
+    dropped: BTreeSet<usize>,
 }
 
 /// The disk and its cache at one moment: what a killed process leaves behind.
@@ -54,7 +56,11 @@ impl Image {
                 Some(Node::Directory) => Node::Directory,
                 Some(&Node::File(inode)) => {
                     let bytes = self.files[inode].torn(rng);
-                    after.files.push(Contents { live: bytes.clone(), synced: bytes, fault: None });
+                    after.files.push(Contents {
+                        live: bytes.clone(),
+                        synced: bytes,
+                        ..Contents::default()
+                    });
                     Node::File(after.files.len() - 1)
                 }
             };
@@ -95,6 +101,27 @@ impl Image {
 }
 
 impl Contents {
+    /// What a sync would leave on the disk.
+    fn storable(&self) -> Arc<Vec<u8>> {
+        let mut bytes = self.live.clone();
+        for start in
+            self.dropped.iter().map(|block| block * BLOCK).filter(|&at| at < self.live.len())
+        {
+            let block = &mut Arc::make_mut(&mut bytes)[start..self.live.len().min(start + BLOCK)];
+            block.fill(0);
+            copy_from(&self.synced, start, block);
+        }
+        bytes
+    }
+
+    fn drop_unsynced(&mut self) {
+        let is_dirty = |&(index, block): &(usize, &[u8])| {
+            self.synced.get(index * BLOCK..index * BLOCK + block.len()) != Some(block)
+        };
+        let dirty = self.live.chunks(BLOCK).enumerate().filter(is_dirty).map(|(index, _)| index);
+        self.dropped = dirty.collect();
+    }
+
     fn torn(&self, rng: &mut Rng) -> Arc<Vec<u8>> {
         if Arc::ptr_eq(&self.live, &self.synced) {
             return self.live.clone();
@@ -102,9 +129,9 @@ impl Contents {
         let (old, new) = (self.synced.len(), self.live.len());
         let size = [old, new, new, rng.usize(old.min(new)..=old.max(new))][rng.usize(..4)];
         let survival = [0, 128, 128, 240, 256][rng.usize(..5)];
-        let mut bytes = vec![0; size];
+        let (mut bytes, storable) = (vec![0; size], self.storable());
         for (index, sector) in bytes.chunks_mut(SECTOR).enumerate() {
-            let source = if rng.u16(..256) < survival { &self.live } else { &self.synced };
+            let source = if rng.u16(..256) < survival { &storable } else { &self.synced };
             copy_from(source, index * SECTOR, sector);
         }
         Arc::new(bytes)
@@ -131,8 +158,8 @@ pub struct State {
     pub sync_sites: BTreeSet<SyncSite>,
     /// Syncs from this place succeed and do nothing.
     pub ignored_sync: Option<SyncSite>,
-    /// The next sync fails. Those after it succeed, as they do on Linux.
-    pub fail_next_sync: bool,
+    /// One sync fails after this many. Those after it succeed, as they do on Linux.
+    pub syncs_before_failure: Option<usize>,
     /// No file can be made or grown.
     pub full: bool,
     /// No operation from a shard completes.
@@ -191,10 +218,19 @@ impl SimulatedDisk {
         result
     }
 
-    fn sync(&self, site: SyncSite, operation: impl FnOnce(&mut Image)) -> Result<()> {
+    /// If it fails, it is `inode` that loses what was unsynced.
+    fn sync(
+        &self,
+        site: SyncSite,
+        inode: Option<usize>,
+        operation: impl FnOnce(&mut Image),
+    ) -> Result<()> {
         self.change(|state| {
             state.sync_sites.insert(site);
-            if std::mem::take(&mut state.fail_next_sync) {
+            let left = state.syncs_before_failure;
+            state.syncs_before_failure = left.and_then(|left| left.checked_sub(1));
+            if left == Some(0) {
+                inode.inspect(|&inode| state.image.files[inode].drop_unsynced());
                 return Err(Error::from_raw_os_error(libc::EIO));
             }
             if state.ignored_sync != Some(site) {
@@ -272,7 +308,7 @@ impl FileSystem for SimulatedDisk {
     }
 
     fn sync_dir(&self, dir: &Path, site: SyncSite) -> Result<()> {
-        self.sync(site, |image| {
+        self.sync(site, None, |image| {
             image.synced_names.retain(|path, _| path.parent() != Some(dir));
             let children = image.names.iter().filter(|(path, _)| path.parent() == Some(dir));
             image.synced_names.extend(children.map(|(path, node)| (path.clone(), *node)));
@@ -280,9 +316,9 @@ impl FileSystem for SimulatedDisk {
     }
 
     fn sync_everything(&self, site: SyncSite) -> Result<()> {
-        self.sync(site, |image| {
+        self.sync(site, None, |image| {
             image.synced_names = image.names.clone();
-            image.files.iter_mut().for_each(|file| file.synced = file.live.clone());
+            image.files.iter_mut().for_each(|file| file.synced = file.storable());
         })
     }
 
@@ -339,13 +375,23 @@ impl File for SimulatedFile {
         assert!(!self.direct || (start.is_multiple_of(BLOCK) && parts.iter().all(aligned)));
         let data = parts.concat();
         let end = start + data.len();
-        self.edit(end as u64, |bytes| bytes[start..end].copy_from_slice(&data))
+        let write = |end: usize| {
+            let written = start / BLOCK..end.div_ceil(BLOCK);
+            self.disk.state().image.files[self.inode].dropped.retain(|at| !written.contains(at));
+            self.edit(end as u64, |bytes| bytes[start..end].copy_from_slice(&data[..end - start]))
+        };
+        // A full disk cuts a write short at the end of the blocks that the file has.
+        let room = self.bytes().len().next_multiple_of(BLOCK);
+        if self.disk.state().full && (start + 1..end).contains(&room) {
+            write(room)?;
+        }
+        write(end)
     }
 
     fn sync(&self, site: SyncSite) -> Result<()> {
-        self.disk.sync(site, |image| {
+        self.disk.sync(site, Some(self.inode), |image| {
             let contents = &mut image.files[self.inode];
-            contents.synced = contents.live.clone();
+            contents.synced = contents.storable();
         })
     }
 

@@ -179,8 +179,27 @@ impl Gathering {
         &mut self,
         context: &Context<'_>,
         session: &mut Session,
+        mut slots: LinkedHashSet<SlotId>,
+        memory: &mut Reservation,
+    ) -> LinkedHashSet<SlotId> {
+        let mut again = LinkedHashSet::new();
+        loop {
+            slots = self.read_once(context, session, slots, memory, &mut again).await;
+            if slots.is_empty() {
+                return again;
+            }
+        }
+    }
+
+    /// Returns the slots that have only passed over a batch with no record for them. Some clients
+    /// would ask for that batch for ever, so it is sent only where nothing follows it.
+    async fn read_once(
+        &mut self,
+        context: &Context<'_>,
+        session: &mut Session,
         slots: LinkedHashSet<SlotId>,
         memory: &mut Reservation,
+        again: &mut LinkedHashSet<SlotId>,
     ) -> LinkedHashSet<SlotId> {
         let (catalog, mut asked, mut reads) = (context.broker.catalog(), Vec::new(), Vec::new());
         let committed = session.committed;
@@ -213,13 +232,16 @@ impl Gathering {
         let results = context.broker.read(context.caller, reads, total).await;
         // Many fetches may have begun while there was room.
         self.bytes_max = self.bytes_max.min(reply_bytes_max(memory.memory()));
-        let mut again = LinkedHashSet::new();
+        let mut passed_over = LinkedHashSet::new();
         for ((id, max_bytes), result) in asked.into_iter().zip(results) {
             match result {
                 Ok(fetched) => {
                     let caught_up =
                         fetched.records.next_offset >= fetched.bounds.end_offset(committed);
-                    if self.take(id, fetched, max_bytes, committed, memory)
+                    if fetched.records.is_hollow && !caught_up {
+                        self.answers[&id].next_offset = fetched.records.next_offset;
+                        passed_over.insert(id);
+                    } else if self.take(id, fetched, max_bytes, committed, memory)
                         && !(caught_up && session.slot(id).watch.is_armed())
                     {
                         again.insert(id);
@@ -228,7 +250,7 @@ impl Gathering {
                 Err(error) => self.fail(id, errors::read_error(&error)),
             }
         }
-        again
+        passed_over
     }
 
     fn room(&self) -> u64 {

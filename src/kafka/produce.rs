@@ -60,16 +60,8 @@ pub async fn begin(
     mut memory: Reservation,
 ) -> Result<InFlight, Malformed> {
     let (started, version) = (Instant::now(), header.version);
-    // A new connection is no way round the wait that the last one was given.
-    // But the request may not keep memory meanwhile that others wait for.
-    if context.caller.usage.borrow().acks.is_none()
-        && !(memory.has_turn() || memory.memory().is_nearly_full())
-        && let debt = context.charge(Direction::Produce, 0)
-        && !debt.is_zero()
-    {
-        Box::pin(tokio::time::sleep(debt)).await;
-    }
-    let throttle = context.charge(Direction::Produce, body.len() as u64);
+    let Context { broker, caller, client_id, .. } = *context;
+    let throttle = broker.charge_in_full(caller, client_id, Direction::Produce, body.len() as u64);
     let produce::Request { acks, mut topics, partitions, transactional_id } =
         produce::decode(body, version)?;
     memory.grow((partitions.len() + topics.len()) * PARTITION_BYTES);
@@ -211,7 +203,7 @@ impl InFlight {
                 out,
                 self.correlation_id,
                 version,
-                self.throttle.as_millis() as i32,
+                self.throttle.as_millis().try_into().unwrap_or(i32::MAX),
                 &self.topics,
                 outcomes,
             );

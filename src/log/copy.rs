@@ -353,6 +353,7 @@ impl LogCopy {
                     pieces: tail.share(start.position..end.position).map(Piece::Memory).collect(),
                     bytes: end.position - start.position,
                     next_offset: end.offset.max(offset),
+                    is_hollow: false,
                 })
             }
             _ => Source::File(self.view(segment, epochs, |entries| {

@@ -241,6 +241,19 @@ mod tests {
     }
 
     #[test]
+    fn a_producer_in_a_transaction_neither_expires_nor_makes_way() {
+        let (mut producers, mut transactions) = (Producers::default(), Transactions::default());
+        transactions.enlist(1, 0, false);
+        for (id, hour) in [(1, 0), (2, 0)].into_iter().chain((1..=30).map(|hour| (3, hour))) {
+            let batch = batch(id, hour as i32);
+            producers.record(Header::parse(&batch).unwrap(), hour * STEP_MS_MAX, &transactions);
+        }
+        assert_eq!([1, 2].map(|id| producers.latest(id)), [Some((0, 0)), None]);
+        producers.forget_quiet(1, 31 * STEP_MS_MAX, &transactions);
+        assert_eq!(Vec::from_iter(producers.known.keys().copied()), [1]);
+    }
+
+    #[test]
     fn producers_expire_by_arrival_and_not_by_a_step_of_the_clock() {
         let mut producers = Producers::default();
         let mut record = |id, sequence, now_ms| {

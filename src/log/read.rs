@@ -32,6 +32,8 @@ pub struct Records {
     pub bytes: u64,
     /// Where the next read should start.
     pub next_offset: i64,
+    /// It is one batch, in which compaction has left no record from the offset that was asked for.
+    pub is_hollow: bool,
 }
 
 pub enum Piece {
@@ -229,6 +231,38 @@ impl<'a> Reader<'a> {
     fn read(&self, offsets: Range<i64>, limit: Limit) -> io::Result<Option<Records>> {
         let offset = offsets.start;
         let Some(from) = self.seek(offset)? else { return Ok(None) };
+        let hollow_end = self.end_if_hollow(from, offset)?;
+        let offsets = offset..hollow_end.unwrap_or(offsets.end);
+        let records = self.read_from(from, offsets, limit)?;
+        let is_hollow = |records: &Records| hollow_end.is_some() && records.bytes > 0;
+        Ok(records.map(|records| Records { is_hollow: is_hollow(&records), ..records }))
+    }
+
+    /// Where the batch at `from` ends, if it has no record at or after `offset`.
+    fn end_if_hollow(&self, from: Point, offset: i64) -> io::Result<Option<i64>> {
+        if self.view.segment.revision == 0 {
+            return Ok(None);
+        }
+        let mut scanner = self.scanner(from, self.view.segment.end.position);
+        let Some((header, batch)) = scanner.next_good()? else { return Ok(None) };
+        let mut has_record = from.offset + i64::from(header.record_count()) > offset;
+        if !has_record && header.record_count() > 0 {
+            let walked = record::for_each_time(batch, |at, _| {
+                has_record = at >= offset;
+                if has_record { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            has_record |= walked.is_err();
+        }
+        Ok((!has_record).then(|| header.next_offset()))
+    }
+
+    /// `from` is the start of the batch that holds the first of `offsets`.
+    fn read_from(
+        &self,
+        from: Point,
+        offsets: Range<i64>,
+        limit: Limit,
+    ) -> io::Result<Option<Records>> {
         // Ending at an index entry spares the next read its search.
         let (segment_end, reach) = (self.view.segment.end, from.position + limit.bytes);
         let is_within = |point: Point| point.position <= reach && point.offset <= offsets.end;
@@ -244,10 +278,10 @@ impl<'a> Reader<'a> {
         let at_entry = stop.position > from.position + limit.bytes / 2;
         let readable = if at_entry { stop.position } else { segment_end.position };
         let mut scanner = self.scanner(from, readable);
-        let (mut end, mut small, mut has_records) = (from, Vec::new(), false);
+        let (mut end, mut small) = (from, Vec::new());
         while end.position < readable
             && end.offset < offsets.end
-            && (end.position < reach || !has_records)
+            && (end.position < reach || end == from)
         {
             let Some((header, batch)) = scanner.next_good()? else {
                 if end == from {
@@ -257,11 +291,9 @@ impl<'a> Reader<'a> {
                 break;
             };
             let position = end.position + batch.len() as u64;
-            // Some clients stall on a reply that holds only an empty batch.
-            if position > reach && (has_records || !limit.first_batch_whole) {
+            if position > reach && (end != from || !limit.first_batch_whole) {
                 break;
             }
-            has_records |= header.record_count() > 0;
             if position - from.position < FILE_PIECE_MIN {
                 small.extend_from_slice(batch);
             }
@@ -271,7 +303,8 @@ impl<'a> Reader<'a> {
         self.stats.add(Counter::CheckedBytes, bytes);
         if bytes < FILE_PIECE_MIN {
             let pieces = Vec::from_iter((bytes > 0).then(|| Piece::Memory(small.into())));
-            return Ok(Some(Records { pieces, bytes, next_offset: end.offset.max(offset) }));
+            let next_offset = end.offset.max(offsets.start);
+            return Ok(Some(Records { pieces, bytes, next_offset, is_hollow: false }));
         }
         self.file.trust(from.position..end.position);
         Ok(Some(self.file_records(from..end)))
@@ -342,7 +375,7 @@ impl<'a> Reader<'a> {
         let (bytes, next_offset) = (points.end.position - points.start.position, points.end.offset);
         let (file, epochs) = (self.file.clone(), self.view.epochs.clone());
         let range = FileRange { file, epochs, points, checked: Instant::now() };
-        Records { pieces: vec![Piece::File(range)], bytes, next_offset }
+        Records { pieces: vec![Piece::File(range)], bytes, next_offset, is_hollow: false }
     }
 
     pub fn report(&self, damaged: Range<Point>) {

@@ -106,6 +106,7 @@ impl Request {
         if matches!(
             self,
             Request::Order { .. }
+                | Request::Reload
                 | Request::Backup { .. }
                 | Request::Export { .. }
                 | Request::Apply { .. }

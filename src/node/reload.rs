@@ -24,6 +24,8 @@ const QUIET: Duration = Duration::from_millis(250);
 const DIRECTORY_RETRY: Duration = Duration::from_secs(1);
 /// A disk that hangs must not hold up every later reload.
 const SAVE_TIME_MAX: Duration = Duration::from_secs(5);
+/// For a new disk to join. Within the 90 s that systemd gives a reload.
+const JOIN_TIME_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -128,6 +130,8 @@ impl Node {
         if keep {
             self.keep_applied().await;
         }
+        self.shared.await_new_dirs(&running, JOIN_TIME_MAX).await;
+        self.monitor.outdate();
         Ok(changes)
     }
 

@@ -59,7 +59,6 @@ fn a_new_disk_and_an_idle_shard_get_their_share_from_a_balance() {
     let broker = disks.broker("a", "").start();
     let topic = broker.fill("t", 4, 2, ONE_COPY);
     broker.reload_with(disks.config("ab", "")).unwrap();
-    wait_for(|| broker.disk_states() == "a:online b:online");
     broker.disk("move t -p 0,1,2,3 --shard 1").unwrap();
     assert_eq!(broker.status()["shards"][1]["partitions"], 4);
     assert!(broker.disk("balance --dry-run").unwrap().contains("It would make 4 moves."));
@@ -218,4 +217,23 @@ fn a_scrub_mends_what_another_copy_has_and_fails_on_what_none_has() {
     );
     disks.damage("b", &lone);
     assert!(broker.disk("scrub").unwrap_err().contains("could not be mended"));
+}
+
+#[test]
+fn a_reload_or_a_start_returns_once_its_new_disks_are_in_use_or_says_why_not() {
+    let disks = Disks::new();
+    let mut broker = disks.broker("a", "").start();
+    let said = broker.reload_with(disks.config("abc", "")).unwrap();
+    let online = |broker: &Broker| broker.disk_states().matches(":online").count();
+    assert_eq!(online(&broker), 3, "{said}");
+    broker.fill("t", 1, 1, &[("weirlog.disks", "c")]);
+
+    broker.stop();
+    std::fs::write(broker.config_path(), disks.config("abcd", "")).unwrap();
+    broker.restart();
+    assert_eq!(online(&broker), 4);
+
+    std::fs::write(disks.path("e"), "not a directory").unwrap();
+    let said = broker.reload_with(disks.config("abcde", "")).unwrap();
+    assert!(said.contains(&format!("{:?} is not in use: ", disks.path("e"))), "{said}");
 }

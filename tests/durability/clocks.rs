@@ -4,6 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::{GroupId, HeartbeatRequest, JoinGroupRequest};
 use tempfile::TempDir;
 
 use crate::common::*;
@@ -33,17 +35,28 @@ fn write_shim(shim: &File, years: i64, clock: Clock) {
     shim.write_all_at(fields.as_flattened(), 0).unwrap();
 }
 
+/// A wrapper for the broker, the file that sets its clock, and the directory that they need.
+fn shimmed(years: i64, clock: Clock) -> ([String; 3], File, TempDir) {
+    let scratch = tempfile::tempdir().unwrap();
+    let [library, file] = ["shim.so", "clock"].map(|name| scratch.path().join(name));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/durability/clock_shim.c");
+    let flags = ["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"];
+    assert!(Command::new("cc").args(flags).arg(&library).status().unwrap().success());
+    let shim = File::create(&file).unwrap();
+    write_shim(&shim, years, clock);
+    let preload = format!("LD_PRELOAD={}", library.display());
+    let wrapper = ["env".into(), preload, format!("CLOCK_SHIM_FILE={}", file.display())];
+    (wrapper, shim, scratch)
+}
+
+pub fn decades_on() -> ([String; 3], TempDir) {
+    let (wrapper, _, scratch) = shimmed(30, Clock::Synchronised);
+    (wrapper, scratch)
+}
+
 impl Site {
     fn start(years: i64, clock: Clock) -> Site {
-        let scratch = tempfile::tempdir().unwrap();
-        let [library, file] = ["shim.so", "clock"].map(|name| scratch.path().join(name));
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/durability/clock_shim.c");
-        let flags = ["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"];
-        assert!(Command::new("cc").args(flags).arg(&library).status().unwrap().success());
-        let shim = File::create(&file).unwrap();
-        write_shim(&shim, years, clock);
-        let preload = format!("LD_PRELOAD={}", library.display());
-        let wrapper = ["env".into(), preload, format!("CLOCK_SHIM_FILE={}", file.display())];
+        let (wrapper, shim, scratch) = shimmed(years, clock);
         let broker = Broker::builder().shards(2).wrapper(wrapper).start();
 
         let (mut c, compact) = (broker.connect(), ("cleanup.policy", "compact"));
@@ -129,4 +142,33 @@ fn downtime_counts_once_the_clock_is_synchronised() {
     wait_for(|| c.log_start(&site.retained, 0) == 4);
     wait_for(|| c.listing(&site.lagging, 0) == "1:a=2");
     wait_for(|| c.listing(&site.tombstoned, 0).is_empty());
+}
+
+#[test]
+fn steps_end_no_session_and_no_transaction() {
+    let mut site = Site::start(0, Clock::Synchronised);
+    let (mut c, group) = (site.broker.connect(), GroupId(text("g")));
+    let join = JoinGroupRequest::default()
+        .with_group_id(group.clone())
+        .with_session_timeout_ms(600_000)
+        .with_rebalance_timeout_ms(600_000)
+        .with_protocol_type(text("any"))
+        .with_protocols(vec![JoinGroupRequestProtocol::default().with_name(text("any"))]);
+    let member = c.call(3, &join).member_id;
+    let beat = HeartbeatRequest::default()
+        .with_group_id(group)
+        .with_member_id(member)
+        .with_generation_id(1);
+    let topic = c.create_topic("t", 1, &[]);
+    let mut t = Transactor::start(site.broker.address(), "open", Protocol::Second);
+    t.write(&topic, 0, "value");
+    for (years, clock) in [(30, Clock::Synchronised), (-30, Clock::Unsynchronised)] {
+        site.set(years, clock);
+        // Each coordinator has work, and so looks at its deadlines.
+        t.offset(&years.to_string(), &topic, 1);
+        c.call(3, &beat);
+        c.await_cleanup();
+        assert_eq!((c.call(3, &beat).error_code, t.state().as_str()), (0, "Ongoing"));
+    }
+    t.commit();
 }

@@ -1,12 +1,12 @@
 //! Compaction, and reading what it leaves.
 
 use std::collections::BTreeMap;
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::os::unix::fs::FileExt;
 
 use weirlog::record::{self, Builder, Codec, Header};
 
-use crate::batches::{CODECS, Producer, RECORDS};
+use crate::batches::*;
 use crate::peer::*;
 use crate::restarts::{RESTARTS, Restart, restart};
 
@@ -92,13 +92,44 @@ fn a_fetch_at_any_offset_makes_progress_and_skips_no_survivor() {
 }
 
 #[test]
-fn an_empty_batch_is_sent_with_the_records_behind_it() {
+fn a_reader_at_an_empty_batch_gets_the_records_behind_it() {
     let Some((broker, mut c, topic)) = start(&[]) else { return };
     for word in ["a=1", "a=2", "a=3"] {
         c.produce(&topic, 0, pairs(word));
     }
     broker.compact_now(&topic);
     assert_eq!(values(&c.fetch(&topic, 0, 0).records), ["3"]);
+}
+
+/// kafka-go asks for the offset after its last record, and of a compressed batch learns nothing more.
+#[test]
+fn a_batch_with_no_record_left_for_a_reader_is_sent_only_at_the_end_of_the_log() {
+    let Some((broker, mut c, _)) = start(&[]) else { return };
+    let topic =
+        c.create_topic("hollow", 1, &[COMPACT, NO_GRACE, ("internal.segment.bytes", "200")]);
+    let large = format!("k={}", "x".repeat(40_000));
+    for words in ["a=1", "b=1", &format!("{large} c=1"), "d=1", "a b c d"] {
+        c.produce(&topic, 0, pairs(words));
+    }
+    wait_for(|| {
+        broker.compact_now(&topic);
+        c.fetch_all(&topic, 0).len() == 1
+    });
+    let first_from = |c: &mut Connection, offset, max_bytes| {
+        let request = fetch_request(&topic, &[(0, offset)]).with_max_bytes(max_bytes);
+        let bytes = c.call(BY_NAME, &request).responses.remove(0).partitions.remove(0).records;
+        let first = record::batches(bytes.as_ref().unwrap()).next().expect("a batch");
+        (
+            records_in(first).last().map(|one| one.offset),
+            Header::parse(first).unwrap().next_offset(),
+        )
+    };
+    assert_eq!(first_from(&mut c, 3, 1).1, 9, "a reader reaches the end");
+    c.produce(&topic, 0, pairs("z=1"));
+    for (offset, max_bytes) in (0..=9).flat_map(|offset| [(offset, 1), (offset, 1 << 20)]) {
+        let expected = if offset <= 2 { 2 } else { 9 };
+        assert_eq!(first_from(&mut c, offset, max_bytes).0, Some(expected), "from {offset}");
+    }
 }
 
 #[test]
@@ -323,5 +354,45 @@ fn kills_during_compaction_bring_back_no_deleted_key_and_lose_no_live_one() {
             state.retain(|_, value| value.is_some());
         }
         assert!(read == table, "round {round}");
+    }
+}
+
+#[test]
+fn a_topic_that_takes_a_compacted_ones_name_is_compacted_from_its_start() {
+    let Some((mut broker, mut c, old)) = start(&[]) else { return };
+    c.produce(&old, 0, pairs("a=1 b=1 c=1 d=1 a=2"));
+    broker.compact_now(&old);
+    c.delete_topic(&old);
+    c = restart(&mut broker, Restart::Killed);
+    let new = c.create_topic(&old.name, 1, &[COMPACT, SOON]);
+    write_three(&mut c, &new);
+    wait_for(|| c.listing(&new, 0) == TWO_OF_THREE);
+}
+
+/// Kafka keeps an offset as 32 bits past its segment's first, and a batch's last has no more.
+#[test]
+fn a_gap_of_billions_of_offsets_is_compacted_and_read_across() {
+    const SPAN: i64 = 2_000_000_000;
+    let Some((mut broker, mut c, topic)) = start(&[]) else { return };
+    c.produce(&topic, 0, pairs("a=0"));
+    broker.stop();
+    // As years of compaction would leave it. Without checkpoints, a start goes by the segments.
+    let batches = (0..).zip(["k=1", "a=1", "a=2", "a=3", "z=1"]).map(|(n, word)| {
+        let wide = patched(&pairs(word), LAST_OFFSET_DELTA, &(SPAN as i32 - 1).to_be_bytes());
+        let placed = patched(&wide, BASE_OFFSET, &(n * SPAN).to_be_bytes());
+        patched(&placed, LEADER_EPOCH, &[0; 4])
+    });
+    fs::write(&broker.files_of(&topic, 0, "log")[0], Vec::from_iter(batches).concat()).unwrap();
+    for name in ["checkpoint.a", "checkpoint.b"] {
+        fs::remove_file(broker.data_dir().join(name)).unwrap();
+    }
+    fs::remove_dir_all(broker.data_dir().join("journal")).unwrap();
+    broker.restart();
+    assert_eq!(broker.connect().produce(&topic, 0, pairs("a=4")), 5 * SPAN);
+    broker.compact_now(&topic);
+    for how in [Restart::Killed, Restart::Clean] {
+        c = restart(&mut broker, how);
+        assert_eq!(c.listing(&topic, 0), "0:k=1 8000000000:z=1 10000000000:a=4");
+        assert_eq!(c.listing(&topic, 5_000_000_000), "8000000000:z=1 10000000000:a=4");
     }
 }

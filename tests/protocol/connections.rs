@@ -178,6 +178,7 @@ fn an_old_produce_version_is_reported_with_the_clients_name() {
     c.send_frame(&frame);
     assert!(c.closes());
     wait_for(|| broker.status()["events"].to_string().contains("antique-sensor"));
+    assert!(broker.status()["events"].to_string().contains("use a client made for Kafka 0.11"));
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Takes into use the configured directories that are not: a new disk, or one that has come back.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,9 +14,9 @@ use super::voters::{Elector, Voter};
 use super::{DiskError, logs_of, state_logs};
 use crate::broker::boot::undecided;
 use crate::broker::participants::{Resumption, resumptions};
-use crate::broker::{AppendError, Broker};
+use crate::broker::{AppendError, Broker, CATALOG_SHARD, Shared};
 use crate::catalog::Catalog;
-use crate::config::absolute;
+use crate::config::{Config, absolute};
 use crate::disk::FileSystem;
 use crate::log::{DiskId, DiskSet, LogId, StartError, Store};
 use crate::placement::{Found, Member, Membership, Role, Roster, RosterFile};
@@ -26,6 +24,20 @@ use crate::stats::EventKind;
 use crate::txn::Phase;
 
 const LOOK_PERIOD: Duration = Duration::from_secs(2);
+
+impl Shared {
+    /// Waits until each configured directory that `earlier` lacks is in use or has been refused.
+    pub async fn await_new_dirs(&self, earlier: &Config, patience: Duration) {
+        let known = Vec::from_iter(earlier.storage.dirs.iter().map(|dir| absolute(dir)));
+        let wait = async move |broker: Rc<Broker>| {
+            broker.look_at_idle_dirs();
+            let mut looking = broker.steward().looking.subscribe();
+            let settled = looking.wait_for(|looking| looking.iter().all(|dir| known.contains(dir)));
+            drop(timeout(patience, settled).await);
+        };
+        let _ = self.send(CATALOG_SHARD, wait).await.await;
+    }
+}
 
 impl Broker {
     /// The configured directories that are not in use.
@@ -36,23 +48,37 @@ impl Broker {
     }
 
     pub(super) async fn await_arrivals(self: Rc<Self>) {
-        // Each is looked at by a task of its own, since it may hang.
-        let looking = Rc::new(RefCell::new(BTreeSet::new()));
         loop {
-            let dirs = self.idle_dirs();
-            self.steward().notes.borrow_mut().retain(|dir, _| dirs.contains(dir));
-            for dir in dirs.iter().filter(|&dir| looking.borrow_mut().insert(dir.clone())) {
-                let (broker, dir, looking) = (self.clone(), dir.clone(), looking.clone());
-                spawn_local(async move {
-                    if let Err(error) = broker.take_in(&dir, false).await {
-                        broker.note_unused(&dir, error.to_string());
-                    }
-                    looking.borrow_mut().remove(&dir);
-                });
-            }
+            let is_all_in_use = self.look_at_idle_dirs().is_empty();
             let changed = self.steward().dirs_changed.notified();
-            if dirs.is_empty() { changed.await } else { drop(timeout(LOOK_PERIOD, changed).await) }
+            if is_all_in_use { changed.await } else { drop(timeout(LOOK_PERIOD, changed).await) }
         }
+    }
+
+    /// Each gets a task of its own, since it may hang. Returns them all.
+    fn look_at_idle_dirs(self: &Rc<Self>) -> Vec<PathBuf> {
+        let (dirs, steward) = (self.idle_dirs(), self.steward());
+        steward.notes.borrow_mut().retain(|dir, _| dirs.contains(dir));
+        for dir in &dirs {
+            if steward.looking.send_if_modified(|looking| looking.insert(dir.clone())) {
+                spawn_local(self.clone().look_at(dir.clone(), dirs.len()));
+            }
+        }
+        dirs
+    }
+
+    /// New disks that come together all try for the next number, which only one gets each time.
+    async fn look_at(self: Rc<Self>, dir: PathBuf, rivals: usize) {
+        let mut outcome = self.take_in(&dir, false).await;
+        for _ in 1..rivals {
+            if matches!(outcome, Err(DiskError::Log(AppendError::Busy))) {
+                outcome = self.take_in(&dir, false).await;
+            }
+        }
+        if let Err(error) = outcome {
+            self.note_unused(&dir, error.to_string());
+        }
+        self.steward().looking.send_if_modified(|looking| looking.remove(&dir));
     }
 
     /// Returns whether it is a voter now, or there is none.

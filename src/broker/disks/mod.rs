@@ -14,13 +14,13 @@ mod survey;
 mod voters;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::{AbortHandle, spawn_local};
 
 use super::group_log::STATE_LOGS;
@@ -59,6 +59,8 @@ pub(super) struct Steward {
     tasks: RefCell<BTreeMap<DiskId, [AbortHandle; 3]>>,
     work: Notify,
     dirs_changed: Notify,
+    /// The directories that are being taken into use.
+    looking: watch::Sender<BTreeSet<PathBuf>>,
     /// Copying onto a disk, or removing from it, by each shard.
     jobs: RefCell<BTreeMap<(u16, DiskId), converge::Job>>,
     /// Why a configured directory is not in use.
@@ -121,6 +123,7 @@ impl Steward {
             tasks: RefCell::default(),
             work: Notify::new(),
             dirs_changed: Notify::new(),
+            looking: watch::Sender::default(),
             jobs: RefCell::default(),
             notes: RefCell::new(notes.into_iter().collect()),
             downs: RefCell::default(),

@@ -22,7 +22,7 @@ fn after_one_failed_sync_nothing_more_is_acknowledged() {
                 node.append(&topic, partition, batch(1, size, None)).await.unwrap();
             }
             sleep(Duration::from_secs(2)).await;
-            disk.state().fail_next_sync = true;
+            disk.state().syncs_before_failure = Some(0);
             for partition in [0, 0, 1] {
                 let refused = node.append(&topic, partition, batch(2, size, None)).await;
                 assert_eq!(refused, Err(AppendError::DiskFailed));

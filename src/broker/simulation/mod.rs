@@ -8,6 +8,7 @@ macro_rules! ensure {
     };
 }
 
+mod aftermath;
 mod bay;
 mod copies;
 mod damage;

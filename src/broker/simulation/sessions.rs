@@ -241,7 +241,7 @@ fn a_message_is_stored_once_though_the_disk_fills_or_fails() {
             while disk.state().history.len() < operations {
                 sleep(Duration::from_millis(1)).await;
             }
-            disk.state().fail_next_sync = fails;
+            disk.state().syncs_before_failure = fails.then_some(0);
             disk.state().full = !fails;
             sleep(Duration::from_secs(5)).await;
             disk.state().full = false;

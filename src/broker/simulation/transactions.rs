@@ -420,3 +420,54 @@ fn records_that_their_coordinator_has_lost_commit_only_if_they_can_be_of_no_othe
     assert_eq!(fate(Phase::Complete(Verdict::Commit), 5), (Verdict::Abort, false));
     assert_eq!(fate(Phase::Ongoing, 5), (Verdict::Abort, true));
 }
+
+/// The cleaner holds 500 keys here, and each transaction lies in several segments.
+#[test]
+fn many_passes_over_tiny_segments_leave_the_latest_committed_value_of_each_key() {
+    let disk = SimulatedDisk::new(Image::default(), 3);
+    disk.state().keeps_no_history = true;
+    let work = async |node: &Node| {
+        let tiny = ("internal.segment.bytes", "6000");
+        let settings = [("cleanup.policy", "compact"), ("delete.retention.ms", "0"), tiny];
+        let (topic, mut rng) = (node.create_with("t", 1, &settings).await, Rng::with_seed(3));
+        let (broker, caller) = (node.broker(), &*node.caller);
+        let transact = async |id: &str, numbers: std::ops::Range<i64>, mut rng: Rng| {
+            let producer = broker.init_transactions(caller, id.into(), 60_000, None).await.unwrap();
+            let added = vec![Participant::Partition(topic.id, 0)];
+            let protocol = Protocol::Original;
+            broker.add_to_transaction(caller, id.into(), producer, added, protocol).await.unwrap();
+            let mut written = Vec::new();
+            for (sequence, number) in (0..).zip(numbers) {
+                let key = rng.u32(..2000);
+                let offset = node.write(&topic, producer, sequence, key, number).await.unwrap();
+                written.push((offset, (key, number)));
+            }
+            let verdict = if rng.u8(..3) == 0 { Verdict::Abort } else { Verdict::Commit };
+            for _ in 0..2 {
+                // The repeat waits for the markers.
+                broker
+                    .end_transaction(caller, id.into(), producer, verdict, protocol)
+                    .await
+                    .unwrap();
+            }
+            if verdict == Verdict::Commit { written } else { Vec::new() }
+        };
+        let mut committed = BTreeMap::new();
+        for round in 0..16 {
+            let [first, second] = [0, 500].map(|n| round * 1000 + n..round * 1000 + n + 100);
+            let (a, b) =
+                tokio::join!(transact("a", first, rng.fork()), transact("b", second, rng.fork()));
+            committed.extend(a.into_iter().chain(b));
+            let latest = BTreeMap::from_iter(committed.values().copied());
+            // The later runs remove the markers that the first has left without records.
+            for _ in 0..if round % 8 == 7 { 3 } else { 0 } {
+                broker.compact(&topic).await.remove(0).unwrap();
+                let mut found = node.consume_committed(&topic).await.0;
+                found.sort_unstable();
+                assert!(found == Vec::from_iter(latest.clone()), "round {round}");
+            }
+        }
+        assert!((1000..3200).contains(&committed.len()));
+    };
+    run(&disk, 0, 1, work).unwrap();
+}

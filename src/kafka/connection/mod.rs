@@ -1,6 +1,7 @@
 //! One client's connection. Consecutive Produce requests overlap, as do consecutive OffsetCommits.
 //! Any other request starts when those before it have completed. All are answered in order.
 
+mod debt;
 mod in_flight;
 mod requests;
 

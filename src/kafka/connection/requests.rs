@@ -8,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use tokio::time::timeout_at;
 
 use super::{Closed, Connection, Frames};
-use crate::broker::{Caller, Reservation, STEP_BYTES};
+use crate::broker::{Broker, Caller, Reservation, STEP_BYTES};
 use crate::door::{LOGIN_TOO_SLOW, Stream, send};
 use crate::kafka::control::groups::commit;
 use crate::kafka::frame_size::{Expected, decoded_bytes};
@@ -59,10 +59,20 @@ impl Connection {
             if !self.commits.is_empty() {
                 Box::pin(self.finish_in_flight(stream)).await?;
             }
+            // A new connection is no way round the wait that the last one was given.
+            let is_first = self.caller.usage.borrow().acks.is_none();
+            if is_first && !self.debt().is_zero() {
+                Box::pin(self.await_debt(stream, Some(&memory))).await?;
+            }
             let request = produce::begin(&self.context(&header), &header, frame, memory).await?;
             let throttle = request.throttle;
             self.produces.push_back(request);
-            return Ok(throttle);
+            if throttle <= Broker::QUOTA_WAIT_MAX {
+                return Ok(throttle);
+            }
+            frames.tighten();
+            Box::pin(self.finish_in_flight(stream)).await?;
+            return Box::pin(self.await_debt(stream, None)).await.map(|()| Throttle::ZERO);
         }
         if key == ApiKey::OffsetCommit {
             return Box::pin(self.begin_commit(stream, header, frame, memory)).await;

@@ -1,5 +1,7 @@
 //! Clients that pass their byte rates.
 
+use std::time::Instant;
+
 use super::requests::quota_request;
 use super::*;
 
@@ -68,4 +70,53 @@ fn a_reader_past_its_rate_gets_nothing_on_a_new_connection_either() {
     };
     assert!(matches!(read(0), (20_000, 1)));
     assert!(matches!(read(1), (1.., 0)));
+}
+
+#[test]
+fn a_long_debt_is_told_in_full_binds_new_connections_and_ends_with_its_quota() {
+    let Some(mut site) = Site::own("") else { return };
+    let (topic, user) = (site.topic(), site.user(&[(Operation::Write, ResourceType::Topic)]));
+    site.set_quota(("user", &user), "producer_byte_rate", Some(100));
+    let [mut first, mut second, mut leaving] = [(); 3].map(|()| site.log_in(&user));
+    assert!((5_000_000..5_010_000).contains(&throttle_ms(&mut first, &topic, 500_100)));
+    for c in [&mut first, &mut second, &mut leaving] {
+        c.send(BY_NAME, &produce_request(&topic, &[(0, batch(&["early"]))]));
+    }
+    leaving.finish_sending();
+    assert!(leaving.closes());
+    wait_for(|| site.broker().stderr().contains("it left while far over its quota"));
+    assert_eq!(site.admin.end_offset(&topic, 0), 1);
+
+    site.set_quota(("user", &user), "producer_byte_rate", None);
+    for c in [&mut first, &mut second] {
+        assert_eq!(c.receive::<ProduceRequest>().responses[0].partition_responses[0].error_code, 0);
+    }
+    assert_eq!(site.admin.end_offset(&topic, 0), 3);
+}
+
+#[test]
+fn a_wait_too_long_for_its_field_is_told_as_the_longest() {
+    let Some(mut site) = Site::own("") else { return };
+    let topic = site.admin.create_topic("t", 1, &[("max.message.bytes", "4000000")]);
+    site.set_quota(("client-id", "tests"), "producer_byte_rate", Some(1));
+    assert_eq!(throttle_ms(&mut site.admin, &topic, 3_000_000), i32::MAX);
+}
+
+#[test]
+#[ignore = "takes half a minute: tests/long quotas"]
+fn a_producer_that_ignores_a_long_wait_is_held_to_its_rate() {
+    let Some(mut site) = Site::own("") else { return };
+    let (topic, user) = (site.topic(), site.user(&[(Operation::Write, ResourceType::Topic)]));
+    site.set_quota(("user", &user), "producer_byte_rate", Some(RATE));
+    let ([mut old, mut new], started) = ([(); 2].map(|()| site.log_in(&user)), Instant::now());
+    throttle_ms(&mut old, &topic, 27 * RATE);
+    std::thread::scope(|scope| {
+        for c in [&mut old, &mut new] {
+            scope.spawn(|| {
+                throttle_ms(c, &topic, 1);
+                // A slow machine cannot fail this bound.
+                assert!(started.elapsed().as_secs() >= 25);
+            });
+        }
+    });
 }

@@ -2,9 +2,12 @@
 
 use bytes::Bytes;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
-use kafka_protocol::messages::{JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest};
+use kafka_protocol::messages::{
+    JoinGroupRequest, LeaveGroupRequest, MetadataRequest, ProduceRequest, SyncGroupRequest,
+};
 
 use super::*;
+use crate::storage_faults::with_a_hanging_write;
 
 #[test]
 fn every_group_is_coordinated_here() {
@@ -234,4 +237,50 @@ fn a_member_that_misses_a_round_stays_only_if_it_is_static() {
         let stayed = joined.members.iter().any(|member| member.member_id == absent.id());
         assert_eq!(stayed, instance.is_some());
     }
+}
+
+#[test]
+fn a_static_member_that_returns_with_another_protocol_starts_a_round() {
+    let (_peer, topic, group) = start();
+    let member = |names: &[&str]| {
+        let mut member = Classic::new(&group, &topic).with_instance("a");
+        let offer = |name: &&str| protocol(name, subscription(&topic, &[]));
+        member.join.protocols = names.iter().map(offer).collect();
+        member
+    };
+    let first = member(&["range"]).lead(&topic);
+    let joined = member(&["sticky", "range"]).join();
+    assert_eq!((joined.generation_id, joined.skip_assignment), (first.generation + 1, false));
+    assert_eq!(joined.protocol_name, Some(text("sticky")));
+}
+
+#[test]
+fn requests_behind_a_parked_join_are_applied_and_answered_after_it() {
+    let (_peer, topic, mut group) = start();
+    let (mut a, mut b) = (Classic::new(&group, &topic).lead(&topic), Classic::new(&group, &topic));
+    b.begin_join();
+    b.c.send(9, &produce_request(&topic, &[(0, batch(&["behind"]))]));
+    b.c.send(12, &metadata_request(&[]));
+    a.await_heartbeat(RebalanceInProgress);
+    assert_eq!(group.c.produce(&topic, 0, batch(&["ahead"])), 0);
+    assert!(!b.c.has_input());
+    assert_eq!(a.join().generation_id, b.end_join().generation_id);
+    assert_eq!(b.c.receive::<ProduceRequest>().responses[0].partition_responses[0].base_offset, 1);
+    assert_eq!(b.c.receive::<MetadataRequest>().brokers.len(), 1);
+}
+
+#[test]
+fn heartbeats_metadata_and_reads_are_answered_while_a_sync_hangs() {
+    if kafka_address().is_some() {
+        return;
+    }
+    let scratch = tempfile::tempdir().unwrap();
+    let join =
+        |broker: &Broker, topic: &Topic| Classic::new(&Group::on(broker, "g"), topic).lead(topic);
+    let (broker, topic, mut member, writer) = with_a_hanging_write(scratch.path(), join);
+    let mut c = broker.connect();
+    assert_eq!(member.heartbeat(), None);
+    assert_eq!(c.describe("t").topic_id, topic.id);
+    assert_eq!(texts(c.fetch_all(&topic, 0)), ["a"]);
+    assert!(!writer.has_input());
 }

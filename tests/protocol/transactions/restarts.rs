@@ -168,3 +168,38 @@ fn offsets_are_the_same_before_and_after_a_kill_however_commits_were_mixed() {
         producers.iter_mut().for_each(|(t, _)| *t = t.twin_at(broker.address()));
     }
 }
+
+#[test]
+fn offsets_that_expire_around_a_pending_one_are_the_same_after_a_kill() {
+    let Some((mut broker, topic)) = start_own("[groups]\noffsets_retention = \"1s\"") else {
+        return;
+    };
+    let (mut c, groups) = (broker.connect(), ["committing", "aborting", "idle"]);
+    let open = [0, 1].map(|n| {
+        let mut t = Transactor::start(broker.address(), groups[n], PROTOCOLS[n]);
+        t.offset(groups[n], &topic, 7);
+        t
+    });
+    groups.iter().for_each(|group| c.commit_plainly(group, &topic, 1));
+    wait_for(|| c.group_offset("idle", &topic, true) == Ok(-1));
+    // Nothing more expires, so whatever differs from here on is the restart's doing.
+    broker.reload_with("[groups]\noffsets_retention = \"1d\"".into()).unwrap();
+    let view = |broker: &Broker| {
+        let mut c = broker.connect();
+        groups.map(|group| [false, true].map(|stable| c.group_offset(group, &topic, stable)))
+    };
+    let view_across_a_kill = |broker: &mut Broker| {
+        let before = view(broker);
+        broker.kill();
+        broker.restart();
+        assert_eq!(view(broker), before);
+        before.map(|[_, stable]| stable)
+    };
+    let pending = Err(UnstableOffsetCommit);
+    assert_eq!(view_across_a_kill(&mut broker), [pending, pending, Ok(-1)]);
+    let [mut committing, mut aborting] = open.map(|t| t.twin_at(broker.address()));
+    committing.offset(groups[0], &topic, 8);
+    committing.commit();
+    aborting.abort();
+    assert!(matches!(view_across_a_kill(&mut broker), [Ok(8), Ok(-1 | 1), Ok(-1)]));
+}
