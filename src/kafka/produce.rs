@@ -239,13 +239,13 @@ fn outcome(index: i32, result: Result<Appended, AppendError>, version: i16) -> O
             log_append_time,
             log_start_offset,
             message: None,
-            bad_record: None,
+            bad_records: Box::default(),
         },
         Err(error) => Outcome {
             message: Some(error.to_string()),
-            bad_record: match &error {
-                AppendError::Invalid(invalid) => invalid.record_index(),
-                _ => None,
+            bad_records: match &error {
+                AppendError::Invalid(invalid) => invalid.record_indexes().into(),
+                _ => Box::default(),
             },
             log_start_offset: match error {
                 AppendError::OutOfOrder { log_start_offset, .. } => log_start_offset,
@@ -264,7 +264,7 @@ fn failed(index: i32, error: ResponseError, version: i16) -> Outcome {
         log_append_time: -1,
         log_start_offset: -1,
         message: None,
-        bad_record: None,
+        bad_records: Box::default(),
     }
 }
 

@@ -52,15 +52,21 @@ pub enum Invalid {
     MissingKey { index: i32 },
     #[error("record {index} has timestamp {timestamp}, outside the allowed {min} to {max}")]
     Timestamp { index: i32, timestamp: i64, min: i64, max: i64 },
+    /// More than one record lacks its key or has a bad timestamp.
+    #[error("{cause}, and other records break the topic's rules too")]
+    Several { cause: Box<Invalid>, indexes: Box<[i32]> },
 }
 
 impl Invalid {
-    /// The position in its batch of the record that breaks a rule of the topic.
-    pub fn record_index(&self) -> Option<i32> {
-        match *self {
-            Invalid::MissingKey { index } | Invalid::Timestamp { index, .. } => Some(index),
-            Invalid::LogAppendTime => Some(0),
-            _ => None,
+    /// The positions in their batch of the records that break a rule of the topic.
+    pub fn record_indexes(&self) -> &[i32] {
+        match self {
+            Invalid::MissingKey { index } | Invalid::Timestamp { index, .. } => {
+                std::slice::from_ref(index)
+            }
+            Invalid::Several { indexes, .. } => indexes,
+            Invalid::LogAppendTime => &[0],
+            _ => &[],
         }
     }
 }

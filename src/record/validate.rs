@@ -12,6 +12,9 @@ use super::{
     crc_matches, plain,
 };
 
+/// A refusal names at most one record for this many bytes of the batch, which bounds its reply.
+const BYTES_PER_OFFENDER: usize = 4;
+
 /// What the topic and the request allow.
 #[derive(Clone, Debug)]
 pub struct Rules {
@@ -146,8 +149,10 @@ pub fn validate(batch: &Bytes, rules: &Rules) -> Result<Checked, Invalid> {
             Some(_) => (i64::MIN, i64::MAX),
             None => (*rules.timestamps.start(), *rules.timestamps.end()),
         },
+        offenders: Offenders { limit: batch.len() / BYTES_PER_OFFENDER, ..Default::default() },
     };
     let plain_bytes = walk(header, &batch[HEADER_LEN..], rules.plain_bytes_max, &mut checker)?;
+    checker.offenders.verdict()?;
 
     let mut checked = Checked {
         header: *header.0,
@@ -204,6 +209,40 @@ struct Checker {
     max_timestamp: i64,
     keys_required: bool,
     allowed: (i64, i64),
+    offenders: Offenders,
+}
+
+/// The records that break a rule of the topic. A producer takes those not named for innocent.
+#[derive(Default)]
+struct Offenders {
+    cause: Option<Invalid>,
+    indexes: Vec<i32>,
+    limit: usize,
+}
+
+impl Offenders {
+    #[cold]
+    fn add(&mut self, index: i32, fault: Invalid) {
+        // As in Kafka, any bad timestamp decides the batch's error code.
+        if let (None, _) | (Some(Invalid::MissingKey { .. }), Invalid::Timestamp { .. }) =
+            (&self.cause, &fault)
+        {
+            self.cause = Some(fault);
+        }
+        if self.indexes.len() < self.limit {
+            self.indexes.push(index);
+        }
+    }
+
+    fn verdict(self) -> Result<(), Invalid> {
+        match self.cause {
+            None => Ok(()),
+            Some(cause) if self.indexes.len() == 1 => Err(cause),
+            Some(cause) => {
+                Err(Invalid::Several { cause: cause.into(), indexes: self.indexes.into() })
+            }
+        }
+    }
 }
 
 impl Checker {
@@ -218,13 +257,12 @@ impl Checker {
         if fields.offset_delta != index {
             return Err(Invalid::OffsetDelta { index, delta: fields.offset_delta });
         }
-        if self.keys_required && fields.key.is_none() {
-            return Err(Invalid::MissingKey { index });
-        }
         let timestamp = self.base_timestamp.wrapping_add(fields.timestamp_delta);
         let (min, max) = self.allowed;
-        if (timestamp < min || timestamp > max) && timestamp != NO_TIMESTAMP {
-            return Err(Invalid::Timestamp { index, timestamp, min, max });
+        if self.keys_required && fields.key.is_none() {
+            self.offenders.add(index, Invalid::MissingKey { index });
+        } else if (timestamp < min || timestamp > max) && timestamp != NO_TIMESTAMP {
+            self.offenders.add(index, Invalid::Timestamp { index, timestamp, min, max });
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);
         Ok(ControlFlow::Continue(()))

@@ -132,6 +132,7 @@ pub fn error_code(invalid: &Invalid) -> ResponseError {
         | Invalid::TooLargeRecompressed { .. }
         | Invalid::ExpandsPastLimit { .. }
         | Invalid::ZstdWindow { .. } => ResponseError::MessageTooLarge,
+        Invalid::Several { cause, .. } => error_code(cause),
         Invalid::LogAppendTime | Invalid::Timestamp { .. } => ResponseError::InvalidTimestamp,
         Invalid::Truncated { .. }
         | Invalid::OldFormat(_)

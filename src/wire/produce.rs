@@ -108,8 +108,8 @@ pub struct Outcome {
     pub log_append_time: i64,
     pub log_start_offset: i64,
     pub message: Option<String>,
-    /// The position in the batch of the record that `message` is about.
-    pub bad_record: Option<i32>,
+    /// The positions in the batch of the records at fault. Only the first repeats `message`.
+    pub bad_records: Box<[i32]>,
 }
 
 /// Appends a whole frame. `outcomes` has one item for each partition of `topics`, in order.
@@ -146,10 +146,11 @@ fn put_outcome(writer: &mut Writer<'_>, version: i16, outcome: &Outcome) {
         writer.out.put_i64(outcome.log_start_offset);
     }
     if version >= MESSAGES_SINCE {
-        writer.length(Some(outcome.bad_record.iter().len()));
-        if let Some(index) = outcome.bad_record {
+        writer.length(Some(outcome.bad_records.len()));
+        let mut message = outcome.message.as_deref();
+        for &index in &outcome.bad_records {
             writer.out.put_i32(index);
-            writer.text(outcome.message.as_deref());
+            writer.text(message.take());
             writer.no_tags();
         }
         writer.text(outcome.message.as_deref());

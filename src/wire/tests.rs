@@ -168,13 +168,13 @@ fn produce_responses_match_the_reference() {
                     log_append_time: rng.i64(..),
                     log_start_offset: rng.i64(..),
                     message: rng.bool().then(|| "é".repeat(rng.usize(..200))),
-                    bad_record: rng.bool().then(|| rng.i32(..)),
+                    bad_records: (0..rng.u8(..3)).map(|_| rng.i32(..)).collect(),
                 };
                 let message = ours.message.clone().map(StrBytes::from);
-                let errors = ours.bad_record.map(|index| {
+                let errors = ours.bad_records.iter().enumerate().map(|(place, &index)| {
                     BatchIndexAndErrorMessage::default()
                         .with_batch_index(index)
-                        .with_batch_index_error_message(message.clone())
+                        .with_batch_index_error_message(message.clone().filter(|_| place == 0))
                 });
                 let partition = PartitionProduceResponse::default()
                     .with_index(ours.index)
@@ -182,7 +182,7 @@ fn produce_responses_match_the_reference() {
                     .with_base_offset(ours.base_offset)
                     .with_log_append_time_ms(ours.log_append_time)
                     .with_log_start_offset(ours.log_start_offset)
-                    .with_record_errors(errors.into_iter().collect());
+                    .with_record_errors(errors.collect());
                 topic.partition_responses.push(partition.with_error_message(message));
                 outcomes.push(ours);
             }

@@ -242,6 +242,39 @@ fn a_compacted_topic_names_the_record_without_a_key() {
 }
 
 #[test]
+fn every_record_at_fault_is_named_and_a_bad_timestamp_decides_the_code() {
+    let (peer, mut c) = Peer::start();
+    let rules = [("cleanup.policy", "compact"), ("message.timestamp.before.max.ms", "3600000")];
+    let topic = peer.topic_with(1, &rules);
+    for codec in CODECS {
+        for (third_time, expected, named) in
+            [(now_ms(), InvalidRecord, &[0, 3][..]), (1, InvalidTimestamp, &[0, 2, 3])]
+        {
+            let mut builder = Builder::new(codec);
+            builder.push(now_ms(), None, Some(b"keyless"), &[]);
+            builder.push(now_ms(), Some(b"good"), None, &[]);
+            builder.push(third_time, Some(b"third"), None, &[]);
+            builder.push(1, None, Some(b"keyless and old"), &[]);
+            let outcome = outcome(&mut c, 9, &produce_request(&topic, &[(0, builder.finish())]));
+            assert_eq!(error(outcome.error_code), Some(expected));
+            assert_eq!(Vec::from_iter(outcome.record_errors.iter().map(|e| e.batch_index)), named);
+        }
+    }
+    assert_eq!(c.end_offset(&topic, 0), 0);
+}
+
+#[test]
+fn a_refusal_grows_no_faster_than_its_compressed_batch() {
+    let Some(broker) = own_broker("") else { return };
+    let mut c = broker.connect();
+    let topic = c.create_topic("t", 1, &[("cleanup.policy", "compact")]);
+    let batch = compressed(Codec::Zstd, &[""; 20_000]);
+    let limit = batch.len() / 4;
+    let outcome = outcome(&mut c, 9, &produce_request(&topic, &[(0, batch)]));
+    assert_eq!((outcome.record_errors.len(), limit < 20_000), (limit, true));
+}
+
+#[test]
 fn a_false_max_timestamp_is_recomputed() {
     let (peer, mut c) = Peer::start();
     let topic = peer.topic(1);
