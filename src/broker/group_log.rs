@@ -175,7 +175,12 @@ impl GroupLog {
         coordinator.is_full = !broker.shared.member_memory.has_room();
         let result = work(
             &mut coordinator,
-            Env { now: broker.clock.now(), topics: &**catalog, settings: &config.groups },
+            Env {
+                now: broker.clock.now(),
+                topics: &**catalog,
+                settings: &config.groups,
+                given: catalog.given(),
+            },
         );
         let Effects { records, membership_changed, replies, rebalances, crowded_out } =
             coordinator.take_effects();

@@ -10,6 +10,7 @@ mod clients;
 mod clock;
 mod cut;
 mod disks;
+mod given;
 mod group_log;
 mod groups;
 mod log_dirs;

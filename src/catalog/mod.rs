@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use crate::config::topic::{NAME_LEN_MAX, NameError, check_name};
+use crate::config::given::{Owner, Values};
 use crate::config::{Config, TopicDefaults, topic};
 pub use error::{CatalogError, unknown_pin};
 pub use internal::{OFFSETS_PARTITIONS, OFFSETS_TOPIC};
@@ -65,6 +66,8 @@ pub enum Change {
     Access { to: crate::auth::Change },
     /// To an uplink's positions or notes.
     Uplink { to: UplinkChange },
+    /// These are now all the settings that a group or the broker was given.
+    Given { owner: Owner, values: Values },
 }
 
 /// All collections are persistent, so a clone costs nothing and a change a logarithm.
@@ -135,6 +138,7 @@ impl Catalog {
             }
             Change::Access { to } => self.topics.change_access(to),
             Change::Uplink { to } => self.topics.change_uplinks(to),
+            Change::Given { owner, values } => self.topics.give(owner, values.clone()),
             Change::Purged { id } => {
                 self.deleting.remove(id);
             }
@@ -222,7 +226,10 @@ impl Catalog {
         });
         let access = self.topics.access().as_changes().map(|to| Change::Access { to });
         let uplinks = self.topics.uplinks().as_changes().map(|to| Change::Uplink { to });
-        [reserved].into_iter().chain(deleted).chain(created).chain(access).chain(uplinks).collect()
+        let given = self.topics.given();
+        let given = given.owners().map(|owner| Change::Given { values: given.of(&owner), owner });
+        let topics = [reserved].into_iter().chain(deleted).chain(created);
+        topics.chain(access).chain(uplinks).chain(given).collect()
     }
 
     /// Deleted topics whose files may still exist.

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{UplinkChange, Uplinks};
 use crate::auth::{self, Access};
+use crate::config::given::{Given, Owner, Values};
 use crate::config::{Uplink, topic};
 
 #[derive(Clone, Debug)]
@@ -66,6 +67,7 @@ pub struct Snapshot {
     version: u64,
     access: Access,
     uplinks: Uplinks,
+    given: Given,
 }
 
 impl Snapshot {
@@ -117,7 +119,15 @@ impl Snapshot {
         }
     }
 
-    /// Rises with every change but those to uplinks.
+    pub fn given(&self) -> &Given {
+        &self.given
+    }
+
+    pub(super) fn give(&mut self, owner: &Owner, values: Values) {
+        self.given.set(owner, values);
+    }
+
+    /// Rises with every change to topics and to access.
     pub fn version(&self) -> u64 {
         self.version
     }

@@ -1,10 +1,11 @@
-//! The broker's own settings under Kafka's names. Clients can read them and cannot change them.
+//! The broker's own settings under Kafka's names. Clients can read these and cannot change them.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use Origin::{Fixed, Key, TopicSetting};
 
+use super::given::{HEARTBEAT, SESSION};
 use super::shown::ValueType::{self, Boolean, Int, List, Long};
 use super::shown::{Layer, Shown};
 use super::{Config, Listener, closest, quoted, topic};
@@ -55,10 +56,10 @@ pub const THROTTLES: [&str; 3] = [
     "follower.replication.throttled.rate",
 ];
 
-/// The settings of a group, each with the broker's setting that decides it for all groups.
+/// The settings of a group, each with the broker's setting that is its default.
 const GROUP_SETTINGS: [(&str, &str); 2] = [
-    ("consumer.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms"),
-    ("consumer.session.timeout.ms", "group.consumer.session.timeout.ms"),
+    (HEARTBEAT, "group.consumer.heartbeat.interval.ms"),
+    (SESSION, "group.consumer.session.timeout.ms"),
 ];
 
 impl Running<'_> {
@@ -69,11 +70,12 @@ impl Running<'_> {
         shown
     }
 
-    /// What holds for each group.
+    /// What holds for a group without settings of its own.
     pub fn show_group(&self) -> Vec<Shown> {
         let renamed = |setting: Setting| {
-            let (name, _) = GROUP_SETTINGS.iter().find(|(_, name)| *name == setting.name)?;
-            Some(Shown { name, ..setting.show() })
+            let (name, default) = GROUP_SETTINGS.iter().find(|(_, name)| *name == setting.name)?;
+            let about = format!("for this group, in place of the broker's {default}").into();
+            Some(Shown { name, about, ..setting.show() })
         };
         self.group_settings().into_iter().filter_map(renamed).collect()
     }
@@ -93,19 +95,10 @@ impl Running<'_> {
         }
     }
 
-    /// As `refusal`, for a setting of one group.
-    pub fn group_refusal(&self, name: &str) -> String {
-        match GROUP_SETTINGS.iter().find(|(known, _)| *known == name) {
-            Some((_, decider)) => {
-                format!("{name} is the same for every group, and {}", self.refusal(decider))
-            }
-            None => format!("weirlog has no group setting {}", quoted(name)),
-        }
-    }
-
     fn settings(&self) -> Vec<Setting> {
         let mut all = self.node_settings();
         all.extend(self.limit_settings());
+        all.extend(self.connection_settings());
         all.extend(self.topic_settings());
         all.extend(self.group_settings());
         all.extend(self.transaction_settings());
@@ -152,6 +145,16 @@ impl Running<'_> {
         ]
     }
 
+    fn connection_settings(&self) -> [Setting; 2] {
+        let idle_ms = self.config.limits.idle_time.as_millis();
+        let session_ms = self.config.security.session_lifetime.unwrap_or_default().as_millis();
+        [
+            ("limits.idle_time", "connections.max.idle.ms", "600000", idle_ms),
+            ("security.session_lifetime", "connections.max.reauth.ms", "0", session_ms),
+        ]
+        .map(|(key, name, kafka_default, ms)| Key(key).gives(name, Long, Some(kafka_default), ms))
+    }
+
     fn topic_settings(&self) -> Vec<Setting> {
         let defaults = &self.config.topic_defaults;
         let (partitions, auto_create, retention) = (
@@ -188,7 +191,7 @@ impl Running<'_> {
         settings
     }
 
-    fn group_settings(&self) -> [Setting; 5] {
+    fn group_settings(&self) -> [Setting; 6] {
         let groups = &self.config.groups;
         let time = |key, name, kafka_default, value: Duration| {
             Key(key).gives(name, Int, Some(kafka_default), value.as_millis())
@@ -208,6 +211,12 @@ impl Running<'_> {
                 "group.consumer.session.timeout.ms",
                 "45000",
                 groups.session_timeout,
+            ),
+            time(
+                "groups.initial_delay",
+                "group.initial.rebalance.delay.ms",
+                "3000",
+                groups.initial_delay,
             ),
             time(
                 "groups.min_session_timeout",

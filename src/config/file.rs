@@ -208,6 +208,9 @@ fn read_groups(value: Value<'_>, groups: &mut Groups) -> Result<(), Problem> {
             value.duration(Duration::from_millis(10)..=Duration::from_hours(24))
         })?;
     }
+    table.set("initial_delay", &mut groups.initial_delay, |value| {
+        value.duration(Duration::ZERO..=Duration::from_mins(5))
+    })?;
     if groups.min_session_timeout > groups.max_session_timeout {
         return Err(value.problem("min_session_timeout is longer than max_session_timeout"));
     }

@@ -147,6 +147,7 @@ pub const KEYS: &[Key] = &[
     key("groups", "offsets_retention", RETENTIONS, "How long the offsets of an unused group are kept.", |c| retention(c.groups.offsets_retention)),
     key("groups", "min_session_timeout", TIMEOUTS, "The shortest session that a classic member may ask for.", |c| duration(c.groups.min_session_timeout)),
     key("groups", "max_session_timeout", TIMEOUTS, "The longest session that a classic member may ask for.", |c| duration(c.groups.max_session_timeout)),
+    key("groups", "initial_delay", "0 to 5 min", "How long an empty classic group waits after each new member before it assigns partitions.", |c| duration(c.groups.initial_delay)),
     key("groups", "session_timeout", TIMEOUTS, "The session of a member of the consumer protocol.", |c| duration(c.groups.session_timeout)),
     key("groups", "heartbeat_interval", TIMEOUTS, "How often such a member heartbeats, and so how soon it hears of a rebalance.", |c| duration(c.groups.heartbeat_interval)).by_default("by profile"),
     key("transactions", "max_ids", "1 to 10,000,000", "Transactional ids. At the limit, one that has been unused for an hour makes way.", |c| plain(c.transactions.max_ids)),

@@ -5,6 +5,7 @@ mod address;
 pub mod broker;
 pub(crate) mod document;
 mod file;
+pub mod given;
 pub mod keys;
 mod listener;
 pub mod mqtt;
@@ -155,6 +156,8 @@ pub struct Groups {
     /// The range in which members of the classic protocol may choose.
     pub min_session_timeout: Duration,
     pub max_session_timeout: Duration,
+    /// How long the first round of an empty classic group waits for further members.
+    pub initial_delay: Duration,
     /// For members of the consumer protocol.
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
@@ -187,6 +190,7 @@ impl Default for Groups {
             offsets_retention: Some(Duration::from_hours(90 * 24)),
             min_session_timeout: Duration::from_secs(6),
             max_session_timeout: Duration::from_mins(30),
+            initial_delay: Duration::ZERO,
             session_timeout: Duration::from_secs(45),
             heartbeat_interval: Duration::from_secs(3),
         }

@@ -20,13 +20,17 @@ pub struct Layer {
     pub source: Source,
 }
 
-/// The numbers are Kafka's DYNAMIC_TOPIC_CONFIG, STATIC_BROKER_CONFIG and DEFAULT_CONFIG.
+/// The numbers are Kafka's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    /// Given by a client, to this broker or to all.
+    OneBroker = 2,
+    AllBrokers = 3,
     /// From the broker's configuration, where that differs from Kafka's default.
     Broker = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// The numbers are Kafka's.

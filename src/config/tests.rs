@@ -101,6 +101,7 @@ max = 50
 offsets_retention = "30 days"
 min_session_timeout = "1s"
 max_session_timeout = "5 min"
+initial_delay = "2s"
 session_timeout = "20s"
 heartbeat_interval = "500ms"
 
@@ -279,6 +280,7 @@ fn every_key_is_read_however_the_file_was_saved() {
             offsets_retention: Some(Duration::from_hours(30 * 24)),
             min_session_timeout: Duration::from_secs(1),
             max_session_timeout: Duration::from_mins(5),
+            initial_delay: Duration::from_secs(2),
             session_timeout: Duration::from_secs(20),
             heartbeat_interval: Duration::from_millis(500),
         },

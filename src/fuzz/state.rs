@@ -167,7 +167,9 @@ fn in_group_env<T>(work: impl FnOnce(group::Env) -> T) -> T {
         catalog.snapshot()
     });
     let now = group::Now { ms: 1, wall_ms: 1_800_000_000_000, wall_trusted: true };
-    TOPICS.with(|topics| work(group::Env { now, topics, settings: &Default::default() }))
+    TOPICS.with(|topics| {
+        work(group::Env { now, topics, settings: &Default::default(), given: &Default::default() })
+    })
 }
 
 /// What is accepted can be described, and its snapshot is accepted too.

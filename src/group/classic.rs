@@ -42,6 +42,9 @@ pub struct Classic {
     open_until_ms: Option<i64>,
     #[serde(skip)]
     last_newcomer_ms: Option<i64>,
+    /// The group was empty when this round began.
+    #[serde(skip)]
+    is_first_round: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -105,6 +108,7 @@ impl Classic {
             promised: BTreeMap::new(),
             round_began_ms: 0,
             open_until_ms: None,
+            is_first_round: false,
             last_newcomer_ms: None,
         }
     }
@@ -149,6 +153,12 @@ impl Classic {
         if !self.members.is_empty() && last_newcomer.is_some_and(|ms| now_ms - ms < CROWD_MS) {
             self.open_until_ms =
                 Some((now_ms + CROWD_QUIET_MS).min(self.round_began_ms + CROWD_MS));
+        }
+        self.is_first_round |= self.members.is_empty();
+        let delay_ms = turn.env.settings.initial_delay.as_millis() as i64;
+        if self.is_first_round && delay_ms > 0 {
+            let latest_ms = self.round_began_ms + i64::from(join.rebalance_timeout_ms);
+            self.open_until_ms = Some((now_ms + delay_ms).min(latest_ms));
         }
         if self.members.is_empty() {
             (self.protocol_type, self.leader) = (join.protocol_type.clone(), id.clone());
@@ -269,6 +279,7 @@ impl Classic {
 
     fn close_round(&mut self, turn: &mut Turn) {
         (self.round_began_ms, self.open_until_ms) = (turn.now_ms(), None);
+        self.is_first_round = false;
         let joined =
             || self.members.iter().filter(|(_, member)| member.joining.is_some()).map(|(id, _)| id);
         let leader = joined().find(|&id| *id == self.leader).or(joined().next()).cloned();

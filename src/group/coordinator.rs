@@ -168,9 +168,20 @@ impl Coordinator {
 
     pub fn beat(&mut self, id: &str, beat: Beat, env: Env) -> Result<BeatReply, GroupError> {
         self.check_room(id, |group| group.grows_by_beat(&beat))?;
+        // The session may have been shortened since the deadline was set.
+        let session = env.given.for_group(id, env.settings).session_timeout;
+        self.bring_deadline_forward(id, env.now.ms + session.as_millis() as i64);
         self.enter(id, (beat.epoch != 0).then_some(NO_SUCH_GROUP), env, |group, turn| {
             group.beat(beat, turn)
         })
+    }
+
+    fn bring_deadline_forward(&mut self, id: &str, latest_ms: i64) {
+        let deadline = self.groups.get_mut(id).and_then(|entry| entry.deadline.as_mut());
+        if let Some(deadline) = deadline.filter(|deadline| **deadline > latest_ms) {
+            self.deadlines.remove(&(std::mem::replace(deadline, latest_ms), id.to_owned()));
+            self.deadlines.insert((latest_ms, id.to_owned()));
+        }
     }
 
     pub fn commit(&mut self, id: &str, commit: Commit, env: Env) -> Result<(), GroupError> {
@@ -349,6 +360,7 @@ impl Coordinator {
         let Entry { group, history, deadline, member_bytes } =
             self.groups.get_mut(id).expect("the group was found");
         let replies_before = self.effects.replies.len();
+        let env = Env { settings: &env.given.for_group(id, env.settings), ..env };
         let mut turn =
             Turn { env, changes: Vec::new(), replies: &mut self.effects.replies, history };
         let result = work(group, &mut turn);

@@ -68,6 +68,8 @@ pub struct Env<'a> {
     pub now: Now,
     pub topics: &'a dyn Topics,
     pub settings: &'a config::Groups,
+    /// In a group's turn, `settings` has the group's own among them.
+    pub given: &'a config::given::Given,
 }
 
 /// Names a request whose reply may come from a later call.

@@ -291,7 +291,7 @@ impl Group {
     /// An offset goes when nobody is subscribed to its topic, and neither its commit nor the group's
     /// last member is more recent than the retention. A group with nothing left goes after `grace_ms`.
     pub fn expire_offsets(&self, grace_ms: i64, turn: &mut Turn) {
-        let (Env { now, topics, settings }, subscribed) = (turn.env, self.subscribed_topics());
+        let (Env { now, topics, settings, .. }, subscribed) = (turn.env, self.subscribed_topics());
         let usual = settings.offsets_retention.map(|retention| retention.as_millis() as i64);
         let idle_ms = self.emptied.map_or(i64::MAX, |stamp| stamp.age_ms(now));
         let expired = |((topic, _), stored): &(&Partition, &Stored)| {

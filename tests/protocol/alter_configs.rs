@@ -4,7 +4,8 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{
-    AlterConfigsRequest, IncrementalAlterConfigsRequest, alter_configs_request as whole,
+    AlterConfigsRequest, IncrementalAlterConfigsRequest, ListConfigResourcesRequest,
+    alter_configs_request as whole,
 };
 
 use crate::describe_configs::{BROKER, GROUP, TOPIC};
@@ -14,6 +15,9 @@ const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
+
+const SESSION: &str = "consumer.session.timeout.ms";
+const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
 
 type Edit<'a> = (i8, &'a str, Option<&'a str>);
 
@@ -57,6 +61,20 @@ impl Connection {
     #[track_caller]
     fn edit(&mut self, topic: &Topic, edits: &[Edit]) {
         assert_eq!(self.try_edit(resource(TOPIC, &topic.name, edits)), (None, String::new()));
+    }
+
+    #[track_caller]
+    pub fn set_for_group(&mut self, group: &str, name: &str, value: &str) {
+        assert_eq!(self.try_edit(resource(GROUP, group, &[set(name, value)])).0, None);
+    }
+
+    /// What clients have given to a group or the broker, each as `name=value from source`.
+    fn given(&mut self, kind: i8, name: &str) -> Vec<String> {
+        let all = self.settings(kind, name).configs.into_iter();
+        let given = all.filter(|one| matches!(one.config_source, 2 | 3 | 8) && !one.read_only);
+        given
+            .map(|one| format!("{}={} from {}", one.name, one.value.unwrap(), one.config_source))
+            .collect()
     }
 
     /// Kafka's settings lag behind its reply to a change.
@@ -193,7 +211,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[test]
-fn a_change_to_the_broker_or_a_group_is_refused_with_the_key_of_the_file() {
+fn a_change_that_cannot_be_honoured_is_refused_with_the_key_of_the_file() {
     let Some(broker) = own_broker("") else { return };
     let mut c = broker.connect();
     for (kind, name, setting, expected, advice) in [
@@ -201,13 +219,79 @@ fn a_change_to_the_broker_or_a_group_is_refused_with_the_key_of_the_file() {
         (BROKER, "", "max.connections", InvalidRequest, "limits.connections"),
         (BROKER, "1", "offsets.retention.minutes", InvalidRequest, "groups.offsets_retention"),
         (BROKER, "1", "log.cleaner.threads", InvalidRequest, "no broker setting"),
-        (GROUP, "g", "consumer.session.timeout.ms", InvalidConfig, "groups.session_timeout"),
         (GROUP, "g", "share.auto.offset.reset", InvalidConfig, "no group setting"),
     ] {
         let (error, message) = c.try_edit(resource(kind, name, &[set(setting, "50000")]));
         assert_eq!(error, Some(expected), "{setting}");
         assert!(message.contains(setting) && message.contains(advice), "{message}");
     }
+}
+
+#[test]
+fn a_group_is_listed_and_described_while_it_has_settings() {
+    let (peer, mut c) = Peer::start();
+    let group = peer.name();
+    let is_listed = |c: &mut Connection| {
+        let request = ListConfigResourcesRequest::default().with_resource_types(vec![GROUP]);
+        c.call(1, &request).config_resources.iter().any(|one| one.resource_name.as_str() == group)
+    };
+    let dry_run = edit_request(vec![resource(GROUP, &group, &[set(HEARTBEAT, "7000")])]);
+    assert_eq!(c.call(1, &dry_run.with_validate_only(true)).responses[0].error_code, 0);
+    c.set_for_group(&group, SESSION, "50000");
+    wait_for(|| c.given(GROUP, &group) == [format!("{SESSION}=50000 from 8")] && is_listed(&mut c));
+    assert_eq!(c.try_edit(resource(GROUP, &group, &[(DELETE, SESSION, None)])).0, None);
+    wait_for(|| c.given(GROUP, &group).is_empty() && !is_listed(&mut c));
+}
+
+#[test]
+fn a_bad_setting_of_a_group_or_the_broker_changes_nothing() {
+    let Some(broker) = own_broker("groups.max = 2") else { return };
+    let (mut c, long) = (broker.connect(), "g".repeat(32_768));
+    c.set_for_group("one", SESSION, "50000");
+    let good = set(HEARTBEAT, "9000");
+    for (kind, name, edits, cause) in [
+        (GROUP, "g", &[good, set(SESSION, "5999")][..], "from 6000 to 1800000"),
+        (GROUP, "g", &[good, set(SESSION, "soon")], "from 6000 to 1800000"),
+        (GROUP, "g", &[good, set(SESSION, "9000")], "must be greater"),
+        (GROUP, "g", &[set(HEARTBEAT, "45000")], "must be greater"),
+        (GROUP, "g", &[set(HEARTBEAT, "99")], "from 100"),
+        (GROUP, "g", &[(APPEND, SESSION, Some("9000"))], "not a list"),
+        (GROUP, &long, &[good], "at most 32767"),
+        (BROKER, "1", &[set("background.threads", "0")], "from 1 to"),
+    ] {
+        let (error, message) = c.try_edit(resource(kind, name, edits));
+        assert!(error == Some(InvalidConfig) && message.contains(cause), "{edits:?}: {message}");
+        assert_eq!(c.given(kind, name), [""; 0]);
+    }
+    let two_more = ["two", "three"].map(|group| resource(GROUP, group, &[good]));
+    let outcomes = c.call(1, &edit_request(two_more.into())).responses;
+    assert_eq!([0, 1].map(|at| error(outcomes[at].error_code)), [None, Some(InvalidConfig)]);
+    c.set_for_group("one", SESSION, "60000");
+}
+
+#[test]
+fn settings_of_groups_and_hints_to_the_broker_outlive_kills_and_snapshots() {
+    let Some(mut broker) = own_broker("") else { return };
+    let mut c = broker.connect();
+    let both = [set("background.threads", "9"), set("num.replica.fetchers", "2")];
+    assert_eq!(c.try_edit(resource(BROKER, "", &both)).0, None);
+    assert_eq!(c.try_edit(resource(BROKER, "1", &[set("background.threads", "8")])).0, None);
+    c.set_for_group("g", SESSION, "50000");
+    // The second round has enough changes for the state log to be replaced by a snapshot.
+    for changes in [0, 80] {
+        for ms in 10_000..10_000 + changes {
+            c.set_for_group(&"g".repeat(30_000), SESSION, &ms.to_string());
+        }
+        broker.kill();
+        broker.restart();
+        c = broker.connect();
+        assert_eq!(c.given(GROUP, "g"), [format!("{SESSION}=50000 from 8")]);
+        let hints = ["background.threads=8 from 2", "num.replica.fetchers=2 from 3"];
+        assert_eq!(c.given(BROKER, "1"), hints);
+    }
+    let nothing = whole::AlterConfigsResource::default().with_resource_type(BROKER);
+    c.call(2, &AlterConfigsRequest::default().with_resources(vec![nothing]));
+    assert_eq!(c.given(BROKER, "1"), ["background.threads=8 from 2"]);
 }
 
 #[test]

@@ -142,6 +142,8 @@ fn the_broker_and_groups_show_their_settings_under_kafkas_names() {
         ("message.max.bytes", "1048588"),
         ("log.cleanup.policy", "delete"),
         ("group.max.session.timeout.ms", "1800000"),
+        ("connections.max.idle.ms", "600000"),
+        ("connections.max.reauth.ms", "0"),
     ] {
         assert_eq!(value(find(&broker, name)), expected, "{name}");
     }

@@ -68,7 +68,12 @@ impl World {
     fn call<T>(&mut self, work: impl FnOnce(&mut Coordinator, Env) -> T) -> T {
         let result = work(
             &mut self.coordinator,
-            Env { now: self.now, topics: &self.topic, settings: &self.settings },
+            Env {
+                now: self.now,
+                topics: &self.topic,
+                settings: &self.settings,
+                given: &Default::default(),
+            },
         );
         let effects = self.coordinator.take_effects();
         self.log.extend(effects.records);

@@ -49,6 +49,22 @@ fn a_lone_member_is_let_in_at_once_and_a_crowd_in_one_more_round() {
 }
 
 #[test]
+fn an_initial_delay_gathers_an_empty_groups_members_and_holds_up_no_later_round() {
+    let mut world = World::new(4);
+    world.settings.initial_delay = std::time::Duration::from_secs(3);
+    let first = world.join("a", "");
+    world.pass(2900);
+    let second = world.join("b", "");
+    world.pass(2999);
+    assert!(world.joined(first).is_none());
+    world.pass(1);
+    let (members, generation) = settle(&mut world, &[first, second]);
+    assert_eq!(generation, 1);
+    let tickets = [world.join("c", ""), world.join("a", &members[0]), world.join("b", &members[1])];
+    assert_eq!(settle(&mut world, &tickets).1, 2);
+}
+
+#[test]
 fn a_silent_member_is_named_with_the_pause_and_the_partitions_that_moved() {
     let (mut world, members) = pair();
     world.pass(9000);

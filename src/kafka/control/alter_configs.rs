@@ -1,4 +1,4 @@
-//! AlterConfigs, which replaces all that a topic was given, and IncrementalAlterConfigs, which edits it.
+//! AlterConfigs, which replaces all that a resource was given, and IncrementalAlterConfigs, which edits it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,6 +14,8 @@ use super::refusal::Refusal;
 use crate::auth::Operation;
 use crate::catalog::{CatalogError, Reconfiguration};
 use crate::config::broker::{Running, THROTTLES};
+use crate::config::given::{Amendment, Owner};
+use crate::config::quoted;
 use crate::config::topic::Edit;
 use crate::kafka::Context;
 
@@ -85,7 +87,7 @@ async fn alter(
     }
     let config = context.broker.config();
     let broker = running(context, &config);
-    let (mut refusals, mut places, mut topics) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut refusals, mut topics, mut others) = (Vec::new(), Vec::new(), Vec::new());
     for (place, asked) in resources.iter().enumerate() {
         let decision = match mentions[&(asked.resource_type, &asked.name)] {
             1 => authorize(context, Operation::AlterConfigs, asked.resource_type, &asked.name)
@@ -93,11 +95,18 @@ async fn alter(
             _ => Err(Refusal::invalid("Each resource must appear at most once.")),
         };
         refusals.push(decision.as_ref().err().cloned());
-        if let Ok(Some(topic)) = decision {
-            places.push(place);
-            topics.push(topic);
+        match decision {
+            Ok(Decision::Topic(topic)) => topics.push((place, topic)),
+            Ok(Decision::Other(other)) => others.push((place, other)),
+            Err(_) => {}
         }
     }
+    let (places, others): (Vec<_>, _) = others.into_iter().unzip();
+    let outcomes = context.broker.amend_settings(context.caller, others, validate_only).await;
+    for (place, outcome) in places.into_iter().zip(outcomes) {
+        refusals[place] = outcome.err().map(Refusal::from);
+    }
+    let (places, topics): (Vec<_>, _) = topics.into_iter().unzip();
     let outcomes = context.broker.configure_topics(context.caller, topics, validate_only).await;
     for (place, outcome) in places.into_iter().zip(outcomes) {
         refusals[place] = outcome.err().map(|error| match error {
@@ -112,32 +121,31 @@ async fn alter(
     refusals
 }
 
-/// `None` if there is nothing to change.
-fn decide(
-    broker: &Running<'_>,
-    asked: &Asked,
-    replace: bool,
-) -> Result<Option<Reconfiguration>, Refusal> {
-    let (mut edits, resource) =
-        (edits(asked)?, Resource::identify(asked.resource_type, &asked.name)?);
-    if matches!(resource, Resource::Broker | Resource::AllBrokers) {
-        // None of these is ever set.
-        edits.retain(|(name, edit)| !(*edit == Edit::Delete && THROTTLES.contains(&name.as_str())));
-    }
-    match (resource, edits.first()) {
-        (Resource::Topic(""), _) => {
-            Err(Refusal::invalid("Default topic resources are not allowed."))
+enum Decision {
+    Topic(Reconfiguration),
+    Other(Amendment),
+}
+
+fn decide(broker: &Running<'_>, asked: &Asked, replace: bool) -> Result<Decision, Refusal> {
+    let mut edits = edits(asked)?;
+    let owner = match Resource::identify(asked.resource_type, &asked.name)? {
+        Resource::Topic("") => {
+            return Err(Refusal::invalid("Default topic resources are not allowed."));
         }
-        (Resource::Topic(name), _) => {
-            Ok(Some(Reconfiguration { name: name.into(), replace, edits }))
+        Resource::Topic(name) => {
+            return Ok(Decision::Topic(Reconfiguration { name: name.into(), replace, edits }));
         }
-        (_, None) => Ok(None),
-        (Resource::Broker | Resource::AllBrokers, Some((name, _))) => {
-            Err(Refusal::invalid(&broker.refusal(name)))
+        Resource::Other(owner) => owner,
+    };
+    // None of these is ever set.
+    edits.retain(|(name, edit)| !(*edit == Edit::Delete && THROTTLES.contains(&name.as_str())));
+    match (edits.iter().find(|(name, _)| !owner.takes(name)), &owner) {
+        (None, _) => Ok(Decision::Other(Amendment { owner, replace, edits })),
+        (Some((name, _)), Owner::Group(_)) => {
+            let message = format!("weirlog has no group setting {}", quoted(name));
+            Err(Refusal::new(ResponseError::InvalidConfig, &message))
         }
-        (Resource::Group, Some((name, _))) => {
-            Err(Refusal::new(ResponseError::InvalidConfig, &broker.group_refusal(name)))
-        }
+        (Some((name, _)), _) => Err(Refusal::invalid(&broker.refusal(name))),
     }
 }
 

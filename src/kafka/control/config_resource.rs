@@ -9,6 +9,7 @@ use super::text;
 use crate::auth::{self, Operation};
 use crate::config::Config;
 use crate::config::broker::Running;
+use crate::config::given::Owner;
 use crate::kafka::{Context, NODE_ID};
 
 const TOPIC: i8 = 2;
@@ -19,19 +20,16 @@ const GROUP: i8 = 32;
 
 pub enum Resource<'a> {
     Topic(&'a str),
-    Broker,
-    /// What clients have set for every broker, which here is always nothing.
-    AllBrokers,
-    Group,
+    Other(Owner),
 }
 
 impl Resource<'_> {
     pub fn identify(resource_type: i8, name: &str) -> Result<Resource<'_>, Refusal> {
         let cause = match resource_type {
             TOPIC => return Ok(Resource::Topic(name)),
-            BROKER if name.is_empty() => return Ok(Resource::AllBrokers),
-            BROKER if name.parse() == Ok(NODE_ID) => return Ok(Resource::Broker),
-            GROUP if !name.is_empty() => return Ok(Resource::Group),
+            BROKER if name.is_empty() => return Ok(Resource::Other(Owner::AllBrokers)),
+            BROKER if name.parse() == Ok(NODE_ID) => return Ok(Resource::Other(Owner::Broker)),
+            GROUP if !name.is_empty() => return Ok(Resource::Other(Owner::Group(name.into()))),
             BROKER => format!("Unexpected broker id, expected {NODE_ID}, but received {name:?}"),
             GROUP => "Group name must not be empty".to_owned(),
             BROKER_LOGGER => "weirlog has no loggers to configure".to_owned(),
@@ -68,7 +66,7 @@ pub fn running<'a>(context: &Context<'a>, config: &'a Config) -> Running<'a> {
     }
 }
 
-/// A group or a metrics subscription is listed once it has settings of its own, so never.
+/// A group is listed while it has settings of its own.
 pub async fn list(
     context: &Context<'_>,
     request: ListConfigResourcesRequest,
@@ -87,8 +85,14 @@ pub async fn list(
     if wants(BROKER) {
         resources.push(resource(BROKER, &NODE_ID.to_string()));
     }
+    let catalog = context.broker.catalog();
+    if wants(GROUP) {
+        resources.extend(catalog.given().owners().filter_map(|owner| match owner {
+            Owner::Group(name) => Some(resource(GROUP, &name)),
+            _ => None,
+        }));
+    }
     if wants(TOPIC) {
-        let catalog = context.broker.catalog();
         resources.extend(catalog.topics().map(|topic| resource(TOPIC, &topic.name)));
     }
     response.with_config_resources(resources)

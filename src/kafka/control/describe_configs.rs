@@ -16,6 +16,7 @@ use super::refusal::Refusal;
 use crate::auth::Operation;
 use crate::catalog::{self, CatalogError, Snapshot};
 use crate::config::broker::Running;
+use crate::config::given::Owner;
 use crate::config::shown::{Layer, Shown};
 use crate::config::topic;
 use crate::kafka::Context;
@@ -66,22 +67,30 @@ fn describe(
     asked: &DescribeConfigsResource,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
     let resource = Resource::identify(asked.resource_type, &asked.resource_name)?;
-    let mut settings = match resource {
+    let mut settings = match &resource {
         Resource::Topic(name) => {
             catalog::check_name(name).map_err(CatalogError::from)?;
             let topic = catalog.by_name(name).ok_or(CatalogError::UnknownName)?;
             topic::show(&broker.config.topic_defaults, &topic.overrides)
         }
-        Resource::Broker => broker.show(),
-        Resource::AllBrokers => Vec::new(),
-        Resource::Group => broker.show_group(),
+        Resource::Other(owner) => {
+            let inherited = match owner {
+                Owner::Broker => broker.show(),
+                Owner::AllBrokers => Vec::new(),
+                Owner::Group(_) => broker.show_group(),
+            };
+            catalog.given().show(owner, inherited)
+        }
     };
     if let Some(names) = asked.configuration_keys.as_ref().filter(|names| !names.is_empty()) {
         settings.retain(|setting| names.iter().any(|name| name.as_str() == setting.name));
     }
     let entry = |setting: Shown| {
-        // MirrorMaker copies no setting that is read-only, and Kafka would refuse these.
-        let read_only = !matches!(resource, Resource::Topic(_)) || topic::is_own(setting.name);
+        let read_only = match &resource {
+            // MirrorMaker copies no setting that is read-only, and Kafka would refuse these.
+            Resource::Topic(_) => topic::is_own(setting.name),
+            Resource::Other(owner) => !owner.takes(setting.name),
+        };
         entry(request, setting).with_read_only(read_only)
     };
     Ok(settings.into_iter().map(entry).collect())

@@ -52,6 +52,21 @@ fn the_partitions_of_a_silent_or_absent_consumer_go_to_the_others() {
 }
 
 #[test]
+fn a_groups_own_timers_hold_for_its_present_members_and_for_no_other_group() {
+    let Some((broker, topic, mut group)) = start_own(r#"min_session_timeout = "10ms""#) else {
+        return;
+    };
+    let mut other = Group::on(&broker, "other");
+    let [mut a, mut b] = [&group, &other].map(|group| Consumer::new(group, &topic).holding(4));
+    group.c.set_for_group("g", "consumer.heartbeat.interval.ms", "200");
+    group.c.set_for_group("g", "consumer.session.timeout.ms", "1000");
+    let interval = |member: &mut Consumer| member.c.call(1, &member.full()).heartbeat_interval_ms;
+    assert_eq!([interval(&mut b), interval(&mut a)], [3000, 200]);
+    group.await_listed("consumer Empty");
+    assert_eq!(other.listed(), "consumer Stable");
+}
+
+#[test]
 fn sessions_run_out_after_a_restart_too() {
     let Some((mut broker, topic, classic)) = start_own(SHORT_SESSIONS) else { return };
     let mut a = Classic::new(&classic, &topic);
