@@ -47,7 +47,7 @@ class Weirlog:
     """
 
     def __init__(self, data_dir, config_file=None, listen=True, log=None):
-        self.log = log
+        self._stderr = log
         self.listen = listen
         self.data_dir = data_dir
         self.config_file = config_file
@@ -58,7 +58,9 @@ class Weirlog:
         command = [WEIRLOG, "serve", "--shards", "2"]
         command += ["--data-dir", self.data_dir] + ["--listen", self.address] * self.listen
         command += ["--config", self.config_file] if self.config_file else []
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self.log, text=True)
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=self._stderr, text=True
+        )
         self.address = read_line(self.process).removeprefix("weirlog is ready on ").strip()
 
     def stop(self):
@@ -91,14 +93,15 @@ def write_properties(file, settings):
 
 
 @contextlib.contextmanager
-def apache_kafka(directory, more_settings=None, output=None):
+def apache_kafka(directory, more_settings=None, output=None, more_listeners=()):
     """Runs one node of Apache Kafka with node id 1, and yields its address."""
     address, controller = free_addresses(2)
+    listeners = [f"PLAINTEXT://{address}", f"CONTROLLER://{controller}", *more_listeners]
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
         "log.dirs": directory / "data",
-        "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
+        "listeners": ",".join(listeners),
         "controller.listener.names": "CONTROLLER",
         "controller.quorum.bootstrap.servers": controller,
         "offsets.topic.num.partitions": 4,

@@ -29,32 +29,39 @@ class Run:
         self.broker = broker
         self.logs = logs
         logs.mkdir(parents=True, exist_ok=True)
+        for old in logs.glob("broker.*.log"):
+            old.unlink()
 
     def all(self, tests, jobs):
-        """Returns a result for each test's name. One that fails in the crowd runs again alone."""
+        """Returns a result for each test's name. One that fails runs again, alone."""
         with self.started(tests) as addresses, ThreadPoolExecutor(jobs) as pool:
             if self.broker == "weirlog":
                 check_excuses(tests, addresses[tests[0].setup])
             results = pool.map(lambda test: self.one(test, addresses[test.setup]), tests)
             results = {test.name: result for test, result in zip(tests, results, strict=True)}
-            for test in tests:
-                excused = test.needs and self.broker == "weirlog"
-                if results[test.name].outcome == Outcome.FAILED and not excused and tests[1:]:
-                    results[test.name] = self.one(test, addresses[test.setup], retried=True)
+        # Whether an exception passes on Kafka decides nothing, so it gets no second try.
+        failed = [t for t in tests if results[t.name].outcome == Outcome.FAILED and not t.needs]
+        with self.started(failed) as addresses:
+            for test in failed:
+                results[test.name] = self.one(test, addresses[test.setup], retried=True)
         return results
 
     @contextlib.contextmanager
     def started(self, tests):
         """Yields the address of a new broker for each setup."""
         with contextlib.ExitStack() as stack:
-            addresses = {}
+            # On a busy disk, Kafka takes longer to create a topic than tests will wait.
+            addresses, place = {}, "/dev/shm" if self.broker == "kafka" else None
             for setup in dict.fromkeys(test.setup for test in tests):
-                directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                log = stack.enter_context(open(self.logs / f"broker.{setup.name}.log", "w"))
+                directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place)))
+                log = stack.enter_context(open(self.logs / f"broker.{setup.name}.log", "a"))
                 addresses[setup] = stack.enter_context(BROKERS[self.broker](setup, directory, log))
             yield addresses
 
     def one(self, test, address, retried=False):
+        if test.needs and self.broker == "weirlog":
+            # It could only wait for its timeout.
+            return Result(Outcome.SKIPPED, 0)
         log = self.logs / f"{test.name.replace('/', '.')}{'.retry' * retried}.log"
         began = time.monotonic()
         with tempfile.TemporaryDirectory() as directory:
@@ -80,7 +87,7 @@ def execute(command, directory, log, timeout_s):
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            start_new_session=True,
+            process_group=0,
         )
     try:
         return process.wait(timeout_s)

@@ -2,12 +2,15 @@
 
 import abc
 import enum
+import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from processes import CACHE
 
 HOME = CACHE.parent / "outside"
+USER = "tester"
+PASSWORD = secrets.token_hex()
 
 
 class Outcome(enum.StrEnum):
@@ -23,6 +26,8 @@ class Setup:
     name: str = "default"
     partitions: int = 1
     auto_create: bool = True
+    # Clients log in as USER with SCRAM-SHA-256, and ACLs allow everything until a test denies it.
+    login: bool = False
     # Further settings, which must mean the same to both: lines of TOML with dotted keys, and
     # Kafka's properties.
     weirlog: tuple[str, ...] = ()
