@@ -39,7 +39,7 @@ impl Store {
     }
 
     /// Anything else in that directory is not ours.
-    fn cuts(&self) -> impl Iterator<Item = (Uuid, PathBuf)> {
+    pub(super) fn cuts(&self) -> impl Iterator<Item = (Uuid, PathBuf)> {
         let dirs = fs::read_dir(self.fs.root().join(HELD)).into_iter().flatten().flatten();
         dirs.filter_map(|dir| Some((dir.file_name().to_str()?.parse().ok()?, dir.path())))
     }

@@ -28,6 +28,10 @@ pub fn set_aside() -> &'static Path {
     Path::new("set-aside")
 }
 
+pub fn mended() -> &'static Path {
+    Path::new("mended")
+}
+
 pub fn log_dir(log: LogId) -> PathBuf {
     logs().join(log.to_string())
 }

@@ -19,6 +19,7 @@ mod held;
 mod index;
 pub mod journal;
 mod layout;
+mod leftovers;
 mod producers;
 mod read;
 mod records;

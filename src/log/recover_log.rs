@@ -18,7 +18,7 @@ use super::read::report_damage;
 use super::recovery::{set_aside, set_aside_path};
 use super::scan::{Scanner, Step};
 use super::segment::Segment;
-use super::{Epochs, LogId, LogState, Point, SegmentId, Store, layout};
+use super::{Epochs, LogId, LogState, Point, SegmentId, Store, layout, leftovers};
 use crate::disk::{File, Open, if_found};
 use crate::record::{Header, verdict_of};
 use crate::stats::{EventKind, Stats};
@@ -34,6 +34,8 @@ pub struct LogRecovery<'a> {
     pub committed: &'a BTreeMap<i64, Committed>,
     /// The checkpoint is lost, so all that the files hold counts as committed.
     pub salvage: bool,
+    /// So what lies past the committed end may have been acknowledged.
+    pub has_lost_rounds: bool,
 }
 
 /// What a pass over the segments found.
@@ -206,7 +208,7 @@ impl LogRecovery<'_> {
 
     fn cut(&self, file: &dyn File, segment: &Segment, size: u64) -> Result<()> {
         let (base, end) = (segment.base_offset, segment.end);
-        let name = format!("{}-{base}-from-{}.log", self.log, end.position);
+        let name = format!("{}-{base}-from-{}.log", self.aside_stem(), end.position);
         set_aside(self.store, &name, file.read_range(end.position..size)?.0)?;
         self.report_cut(segment.id(), size - end.position, end.offset);
         file.set_size(end.position)
@@ -214,12 +216,16 @@ impl LogRecovery<'_> {
 
     fn set_aside_segment(&self, base: i64) -> Result<()> {
         let size = self.store.open_for_writing(self.log, base, false)?.cached.size()?;
-        let target = set_aside_path(self.store, &format!("{}-{base}.log", self.log))?;
+        let target = set_aside_path(self.store, &format!("{}-{base}.log", self.aside_stem()))?;
         let id = SegmentId::original(base);
         self.store.fs.rename(&layout::segment(self.log, id), &target)?;
         self.report_cut(id, size, base);
         self.store.files.close_one((self.log, id));
         if_found(self.store.fs.remove_file(&layout::index(self.log, id))).map(drop)
+    }
+
+    fn aside_stem(&self) -> String {
+        format!("{}{}", leftovers::prefix(!self.salvage && !self.has_lost_rounds), self.log)
     }
 
     fn report_cut(&self, id: SegmentId, bytes: u64, offset: i64) {

@@ -224,6 +224,7 @@ impl<'a> Recovery<'a> {
             state,
             committed: &self.replayed.committed.remove(&log).unwrap_or_default(),
             salvage: self.last_run == LastRun::Unknown,
+            has_lost_rounds: self.replayed.unknown_loss,
         }
         .run()?;
         if !raised && (self.replayed.unknown_loss || self.replayed.torn.contains(&log)) {
@@ -250,7 +251,7 @@ impl<'a> Recovery<'a> {
             self.check(log)?;
         }
         let has_crashed = self.has_crashed();
-        let Recovery { mut store, logs, .. } = self;
+        let Recovery { mut store, logs, stats, .. } = self;
         if has_crashed {
             store.fs.sync_everything(SyncSite::here())?;
         }
@@ -267,6 +268,7 @@ impl<'a> Recovery<'a> {
         for (shard, slot) in store.journal_files.extract_if(.., is_spare) {
             store.fs.remove_file(&layout::journal(shard, slot))?;
         }
+        store.trim_unfinished(stats);
         store.fill_reserve();
         store.budget.note_stored(logs.values().map(LogState::size_bytes).sum::<u64>() as i64);
         store.files.close(|_, _| true);

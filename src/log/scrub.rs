@@ -3,7 +3,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 
@@ -13,12 +13,10 @@ use super::{LogId, Point, SegmentId, SegmentView, Store, layout};
 use crate::disk::{Open, if_found};
 use crate::stats::Stats;
 
-const MENDED: &str = "mended";
-
 /// Within a data directory. The file grows whenever the segment is mended, which tells a backup that
 /// what it has of the segment is out of date.
 pub fn mend_tally(log: LogId, id: SegmentId) -> PathBuf {
-    Path::new(MENDED).join(format!("{log}-{}", layout::stem(id)))
+    layout::mended().join(format!("{log}-{}", layout::stem(id)))
 }
 
 impl SegmentView {
@@ -86,7 +84,7 @@ impl SegmentView {
     }
 
     fn count_mend(&self, store: &Store) -> io::Result<()> {
-        store.fs.create_dir(MENDED.as_ref())?;
+        store.fs.create_dir(layout::mended())?;
         let tally = store.fs.open(&mend_tally(self.log, self.segment.id()), Open::Create)?;
         tally.write_at(&[Bytes::from_static(b".")], tally.size()?)
     }

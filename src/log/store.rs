@@ -211,6 +211,7 @@ impl Store {
         for &log in logs {
             if_found(self.fs.remove_dir_all(&layout::log_dir(log)))?;
         }
+        self.remove_stale_tallies();
         self.budget.ask_for_measuring();
         self.synced(self.fs.sync_dir(layout::logs(), SyncSite::here()))
     }

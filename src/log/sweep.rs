@@ -54,7 +54,9 @@ impl Store {
             true => self.sync_all()?,
             false => emptied.iter().try_for_each(|&log| self.sync_names(log))?,
         }
-        emptied.into_iter().try_for_each(|log| self.sweep_one(log))
+        emptied.into_iter().try_for_each(|log| self.sweep_one(log))?;
+        self.remove_stale_tallies();
+        Ok(())
     }
 
     fn sweep_one(&self, log: LogId) -> io::Result<()> {

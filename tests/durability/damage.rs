@@ -1,6 +1,7 @@
 //! Flipped bits and missing indexes in real files.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,7 @@ use kafka_protocol::ResponseError;
 use rustix::fs::{Advice, fadvise};
 
 use crate::common::*;
+use crate::upgrade::weirlog;
 use crate::{events, value};
 
 const RECORDS: u64 = 60;
@@ -36,6 +38,13 @@ fn flip(path: &Path) {
     file.read_exact_at(&mut byte, position).unwrap();
     file.write_all_at(&[byte[0] ^ 4], position).unwrap();
     file.sync_all().unwrap();
+}
+
+pub fn names_in(dir: &Path) -> Vec<String> {
+    fs::read_dir(dir)
+        .unwrap()
+        .map(|file| file.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 fn assert_only_the_victim_is_lost(broker: &Broker, topic: &Topic, path: &Path) {
@@ -77,6 +86,46 @@ fn a_range_that_was_checked_is_checked_again_when_it_comes_from_the_disk() {
         records_in(&records).len() == VICTIM as usize
     });
     assert_only_the_victim_is_lost(&broker, &topic, &path);
+}
+
+#[test]
+fn a_tally_of_mends_goes_with_its_segment_or_its_topic() {
+    let disks = Disks::new();
+    let mut broker = disks.broker("ab", "").start();
+    let names = ["kept", "trimmed", "deleted"];
+    let topics = names.map(|name| broker.fill(name, 1, 3, &[]));
+    broker.stop();
+    topics.iter().for_each(|topic| disks.damage("a", topic));
+    broker.restart();
+    broker.disk("scrub").unwrap();
+    let tallies = || names_in(&disks.path("a/mended"));
+    assert_eq!(tallies().len(), 3);
+    weirlog(&broker, &["topic", "alter", "trimmed", "--set", "retention.ms=1", "--yes"]);
+    wait_for(|| tallies().len() == 2);
+    weirlog(&broker, &["topic", "delete", "deleted", "--yes"]);
+    wait_for(|| tallies().len() == 1);
+    assert!(tallies()[0].starts_with(&topics[0].id.simple().to_string()));
+}
+
+#[test]
+fn old_unfinished_writes_make_way_with_an_event_and_all_else_that_was_set_aside_stays() {
+    let (_scratch, mut broker, _, path) = filled();
+    let aside = broker.data_dir().join("set-aside");
+    let mut crash = || {
+        broker.kill();
+        File::options().append(true).open(&path).unwrap().write_all(b"torn").unwrap();
+        broker.restart();
+        events(&broker, "recovery").join("\n")
+    };
+    assert!(crash().contains("4 unfinished bytes"));
+    let [first] = &names_in(&aside)[..] else { panic!("{:?}", names_in(&aside)) };
+    let evidence = "run-1-0-round-7.journal";
+    for name in [first, evidence] {
+        File::create(aside.join(name)).unwrap().set_len(64 << 20).unwrap();
+    }
+    assert!(crash().contains("are removed: 1 file(s), 67108864 bytes"));
+    let left = names_in(&aside);
+    assert!(left.len() == 2 && left.contains(&evidence.into()) && !left.contains(first));
 }
 
 #[test]

@@ -17,6 +17,7 @@ use bytes::Bytes;
 use super::Floor;
 use super::format::{Entry, FileHeader, Round};
 use crate::disk::{BLOCK, Open};
+use crate::log::leftovers;
 use crate::log::recovery::set_aside;
 use crate::log::{LogId, LogState, Point, StartError, Store, layout};
 use crate::stats::{EventKind, Stats};
@@ -120,7 +121,8 @@ impl Replay<'_> {
             let place = format!("round {} of {path}", round.number);
             if skipped || !whole {
                 let suspect = bytes.slice(previous_end..round.extent.end.min(bytes.len()));
-                let name = format!("{}-round-{}.journal", file.header.shard, round.number);
+                let prefix = leftovers::prefix(is_final && !skipped && !self.result.unknown_loss);
+                let name = format!("{prefix}{}-round-{}.journal", file.header.shard, round.number);
                 set_aside(self.store, &name, suspect)?;
             }
             if skipped || (!is_final && round.entries.is_none()) {
