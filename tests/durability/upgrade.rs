@@ -1,5 +1,11 @@
 //! Data directories that released versions wrote. `tests/fixtures/README.md` says what they hold.
 
+#[allow(dead_code)]
+#[path = "../ingest/mqtt/device.rs"]
+mod device;
+mod format_2;
+mod writer;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -13,12 +19,15 @@ use crate::{counter, events};
 /// Offsets of groups would otherwise expire as the fixtures age.
 const CONFIG: &str = "[groups]\noffsets_retention = \"forever\"";
 
+fn unpack_into(name: &str, dir: &Path) {
+    let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
+    let mut tar = Command::new("tar");
+    assert!(tar.arg("-xf").arg(archive).arg("-C").arg(dir).status().unwrap().success());
+}
+
 pub fn unpack(name: &str) -> TempDir {
     let dir = tempfile::tempdir().unwrap();
-    let archive =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{name}.tar.gz"));
-    let mut tar = Command::new("tar");
-    assert!(tar.arg("-xzf").arg(archive).arg("-C").arg(dir.path()).status().unwrap().success());
+    unpack_into(&format!("{name}.tar.gz"), dir.path());
     dir
 }
 
@@ -28,11 +37,15 @@ fn value(topic: &str, partition: i32, offset: i64) -> Vec<u8> {
 
 /// The offsets that a partition holds, each of which must have its own value.
 fn offsets(c: &mut Connection, topic: &str, partition: i32) -> Vec<i64> {
+    offsets_from(c, topic, partition, 0)
+}
+
+fn offsets_from(c: &mut Connection, topic: &str, partition: i32, first: i64) -> Vec<i64> {
     let check = |record: Record| {
         assert!(record.value == Some(value(topic, partition, record.offset)), "{record:?}");
         record.offset
     };
-    c.fetch_all(&Topic::named(topic), partition).into_iter().map(check).collect()
+    c.fetch_from(&Topic::named(topic), partition, first).into_iter().map(check).collect()
 }
 
 fn committed(c: &mut Connection, group: &str) -> Vec<(i32, i64)> {
@@ -48,6 +61,14 @@ pub fn weirlog(broker: &Broker, words: &[&str]) -> String {
     let output = command.args(words).args(["-b", broker.address()]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// Partition 0 still knows the last batch that its idempotent producer sent.
+fn assert_last_batch_is_a_retry(c: &mut Connection, topic: &Topic, offset: i64) {
+    let fetched = c.fetch(topic, 0, offset).records.unwrap();
+    let mut retry = weirlog::record::batches(&fetched).next().unwrap().to_vec();
+    retry[..8].fill(0);
+    assert_eq!(c.produce(topic, 0, retry.into()), offset);
 }
 
 /// `more` is how many records each partition has gained since the clean stop.
@@ -68,12 +89,7 @@ fn assert_whole(broker: &Broker, more: i64, appended: i64) {
     assert_eq!(committed(&mut c, "classic"), [(0, 100 + more / 2)]);
     assert_eq!(committed(&mut c, "consumer"), [(0, 200 + more / 2)]);
 
-    // The last batch that the idempotent producer sent is still known as a retry.
-    let (topic, last) = (Topic::named("events"), 240 + more);
-    let fetched = c.fetch(&topic, 0, last).records.unwrap();
-    let mut retry = weirlog::record::batches(&fetched).next().unwrap().to_vec();
-    retry[..8].fill(0);
-    assert_eq!(c.produce(&topic, 0, retry.into()), last);
+    assert_last_batch_is_a_retry(&mut c, &Topic::named("events"), 240 + more);
     for kind in ["damage", "index_rebuilt"] {
         assert_eq!(events(broker, kind), [""; 0]);
     }

@@ -23,7 +23,7 @@ fn command(dirs: &[&Path], flags: &[&str]) -> Command {
 }
 
 /// The status, stdout and stderr.
-fn verify(dirs: &[&Path], flags: &[&str]) -> (i32, String, String) {
+pub fn verify(dirs: &[&Path], flags: &[&str]) -> (i32, String, String) {
     let output = command(dirs, flags).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
