@@ -91,6 +91,13 @@ impl Io {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
+        #[cfg(test)]
+        if let Backend::Simulated(disk) = &self.0 {
+            let wait = disk.state().background_wait;
+            if !wait.is_zero() {
+                tokio::time::sleep(wait).await;
+            }
+        }
         self.run_on(background::spawn, tidily(work)).await
     }
 

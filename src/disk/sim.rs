@@ -164,6 +164,8 @@ pub struct State {
     pub full: bool,
     /// No operation from a shard completes.
     pub stalled: bool,
+    /// How long work of low priority waits for a core.
+    pub background_wait: Duration,
     /// Every operation fails.
     pub dead: bool,
     /// Takes the place of `history` where several disks lose power together.

@@ -130,6 +130,17 @@ impl Shard {
         lane: &Rc<Lane>,
         mut logs: Vec<(LogId, Option<(Epochs, i64)>)>,
     ) -> Result<(), AppendError> {
+        // A compaction, a mend or a sweep that began while a copy was attached still uses its files.
+        for (log, _) in &logs {
+            let partition = self.partitions.borrow().get(log).cloned();
+            if let Some(partition) = partition {
+                drop(partition.files_turn.lock().await);
+            }
+        }
+        // So does the sweep of a stop, which takes no turn.
+        if self.stopping.get() {
+            return Err(AppendError::Stopping);
+        }
         let shard = self.clone();
         let in_turn = async move |lane: Rc<Lane>| {
             lane.outlast_readers().await;

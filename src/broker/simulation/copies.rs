@@ -11,6 +11,7 @@ use super::{Node, batch};
 use crate::broker::{AppendError, DiskState, Order, Place, ReadError};
 use crate::catalog::{NewTopic, Topic, TopicRef};
 use crate::disk::sim::Image;
+use crate::record::{Builder, Codec};
 use crate::stats::{Counter, EventKind};
 
 fn bay(disks: usize, has_witness: bool) -> Arc<Bay> {
@@ -272,6 +273,39 @@ fn a_topic_that_was_deleted_while_a_disk_was_away_goes_from_it_too() {
             .flat_map(Image::files)
             .all(|(path, _)| !path.to_str().unwrap().contains(&id))
     );
+}
+
+#[test]
+fn a_copy_may_leave_and_come_back_at_any_point_of_a_compaction() {
+    const STEP: Duration = Duration::from_millis(300);
+    for (steps, comes_back) in (0..12).flat_map(|steps| [(steps, false), (steps, true)]) {
+        let bay = bay(2, true);
+        let work = async |node: &Node| {
+            let topic = node.create_with("t", 1, &[("cleanup.policy", "compact")]).await;
+            for offset in 0..3 {
+                let mut builder = Builder::new(Codec::None);
+                builder.push(0, Some(b"key"), Some(&[0; 5000]), &[]);
+                assert_eq!(node.append(&topic, 0, builder.finish()).await, Ok(offset));
+            }
+            ["/a", "/b"].iter().for_each(|dir| bay.disk(dir).state().background_wait = STEP);
+            let change = async {
+                sleep(STEP * steps + STEP / 10).await;
+                node.set("t", "weirlog.disks", "/a").await;
+                if comes_back {
+                    sleep(STEP / 3).await;
+                    node.set("t", "weirlog.disks", "/a,/b").await;
+                }
+            };
+            tokio::join!(node.broker().compact(&topic), change).0.remove(0).unwrap();
+            sleep(10 * STEP).await;
+            node.check_copies_are_equal(&bay).await.unwrap();
+            assert_eq!(node.events(EventKind::DiskFailed), [], "after {steps} steps");
+            let (id, image) = (topic.id.simple().to_string(), bay.disk("/b").state().image.clone());
+            let is_there = image.files().any(|(path, _)| path.to_str().unwrap().contains(&id));
+            assert_eq!(is_there, comes_back, "after {steps} steps");
+        };
+        bay.run(1, &[], work).unwrap();
+    }
 }
 
 #[test]
