@@ -300,6 +300,8 @@ class Administrator(Role):
     """Creates, grows, reconfigures, fills, trims and deletes topics, under a few names."""
 
     NAMES = tuple(f"changing-{number}" for number in range(5))
+    # So that cuts and compactions also meet copies that are being made or removed.
+    COPYING_CHANCE = 0.25
 
     def __init__(self, load, name):
         super().__init__(load, name)
@@ -316,8 +318,7 @@ class Administrator(Role):
         make()
         self.possible[name] = {changed}
         self.load.counts["topic changes"] += 1
-        if self.load.disks > 1 and self.chance.random() < 0.1:
-            # So that cuts also meet copies that are being made or removed.
+        if self.load.disks > 1 and self.chance.random() < self.COPYING_CHANCE:
             self._set(self.chance.choice([name if changed else SMALL, KEYED]), self._copies())
         return True
 

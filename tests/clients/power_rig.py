@@ -5,10 +5,12 @@ killed, the devices forget some or all of what was not flushed, and they are mou
 """
 
 import contextlib
+import json
 import random
 import select
 import signal
 import socket
+import subprocess
 import time
 from collections import Counter
 
@@ -16,7 +18,7 @@ from appliance import Appliance
 from devices import mounted
 from group_rig import BROKER_CONFIG
 from power_load import PowerLoad
-from processes import TIMEOUT_S, wait_for
+from processes import TIMEOUT_S, WEIRLOG, wait_for
 from transaction_rig import Crew
 
 DISK_BYTES = 640 << 20
@@ -148,7 +150,8 @@ class Site:
         }
         self.chance.choices([*weights], [*weights.values()])[0]()
         if self.chance.random() < 0.1:
-            self._verify()
+            # A cut can tear one of the two checkpoints, which the next start writes again.
+            self._verify(but_for="checkpoint")
 
     def cut(self, moment, may_have_stopped=False, percent=None):
         unflushed = sum(disk.order("stall").unflushed for disk in self.disks)
@@ -189,6 +192,11 @@ class Site:
         self._close_life()
         self._verify()
 
-    def _verify(self):
-        """It changes nothing, and must not take what a cut leaves for a fault."""
-        self.broker.run("verify", *(disk.path for disk in self.disks))
+    def _verify(self, but_for=None):
+        """It changes nothing."""
+        command = [WEIRLOG, "verify", "--json", *(disk.path for disk in self.disks)]
+        done = subprocess.run(command, capture_output=True, timeout=TIMEOUT_S, check=False)
+        assert done.returncode in (0, 1), done.stderr
+        reports = [json.loads(line) for line in done.stdout.splitlines()]
+        faults = [fault for each in reports for fault in each["faults"] if fault["kind"] != but_for]
+        assert len(reports) == len(self.disks) and not faults, [each["message"] for each in faults]
