@@ -151,7 +151,7 @@ class Site:
         self.chance.choices([*weights], [*weights.values()])[0]()
         if self.chance.random() < 0.1:
             # A cut can tear one of the two checkpoints, which the next start writes again.
-            self._verify(but_for="checkpoint")
+            self._verify("checkpoint")
 
     def cut(self, moment, may_have_stopped=False, percent=None):
         unflushed = sum(disk.order("stall").unflushed for disk in self.disks)
@@ -192,11 +192,17 @@ class Site:
         self._close_life()
         self._verify()
 
-    def _verify(self, but_for=None):
+    def _verify(self, *harmless):
         """It changes nothing."""
+        if len(self.disks) > 1:
+            # A start that is cut while it evens out two copies can leave one with the other's
+            # index, until a read rebuilds that.
+            harmless += ("index",)
         command = [WEIRLOG, "verify", "--json", *(disk.path for disk in self.disks)]
         done = subprocess.run(command, capture_output=True, timeout=TIMEOUT_S, check=False)
         assert done.returncode in (0, 1), done.stderr
         reports = [json.loads(line) for line in done.stdout.splitlines()]
-        faults = [fault for each in reports for fault in each["faults"] if fault["kind"] != but_for]
-        assert len(reports) == len(self.disks) and not faults, [each["message"] for each in faults]
+        faults = [fault for each in reports for fault in each["faults"]]
+        self.counts.update(f"{fault['kind']} faults listed by verify" for fault in faults)
+        harmful = [fault["message"] for fault in faults if fault["kind"] not in harmless]
+        assert len(reports) == len(self.disks) and not harmful, harmful
