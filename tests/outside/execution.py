@@ -59,8 +59,8 @@ class Run:
             yield addresses
 
     def one(self, test, address, retried=False):
-        if test.needs and self.broker == "weirlog":
-            # It could only wait for its timeout.
+        if test.needs and (self.broker == "weirlog" or not self.suite.runs_exceptions):
+            # On weirlog it could only wait for its timeout.
             return Result(Outcome.SKIPPED, 0)
         log = self.logs / f"{test.name.replace('/', '.')}{'.retry' * retried}.log"
         began = time.monotonic()

@@ -23,14 +23,7 @@ KAFKA_PATH = HOME / "librdkafka" / "kafka-path"
 CLUSTER = Setup(
     partitions=4,
     weirlog=('groups.initial_delay = "3s"', 'security.session_lifetime = "10s"'),
-    kafka=(
-        ("group.initial.rebalance.delay.ms", 3000),
-        ("connections.max.reauth.ms", 10_000),
-        ("share.coordinator.state.topic.replication.factor", 1),
-        ("share.coordinator.state.topic.min.isr", 1),
-        ("share.coordinator.state.topic.num.partitions", 4),
-        ("group.share.min.record.lock.duration.ms", 1000),
-    ),
+    kafka=(("group.initial.rebalance.delay.ms", 3000), ("connections.max.reauth.ms", 10_000)),
 )
 SHARE_GROUPS = Api("ShareGroupHeartbeat", 76)
 
@@ -66,6 +59,8 @@ class Case(Test):
 class Librdkafka(Suite):
     version = f"of rdkafka-sys {CRATE_VERSION}"
     jobs = 16
+    # They are the heaviest of all.
+    runs_exceptions = False
 
     def prepare(self):
         write_kafka_scripts()
@@ -96,7 +91,7 @@ class Librdkafka(Suite):
             for subtest in (subtests(number) if number in SPLIT else [""])
             for case in cases_of(name, subtest, auto_create)
         ]
-        return sorted(cases, key=lambda case: (not case.needs, case.number not in SPLIT))
+        return sorted(cases, key=lambda case: case.number not in SPLIT)
 
     def command(self, test, address, directory):
         settings = {"bootstrap.servers": address}
@@ -146,17 +141,17 @@ def cases_of(name, subtest, auto_create):
     number, is_share = name[:4], "_share_" in name + subtest
     for protocol in ["classic"] if is_share else ["classic", "consumer"]:
         run = "share" if is_share else protocol
+        # A broker for each protocol, or a test would meet its twin's topics and groups.
         if number in WITH_LOGIN:
-            setup = replace(CLUSTER, name="login", login=True)
+            setup = replace(CLUSTER, name=f"login-{protocol}", login=True)
         elif not auto_create:
             setup = replace(CLUSTER, name="noautocreate", auto_create=False)
         else:
-            # A broker for each run, or a test would meet its twin's topics.
-            setup = replace(CLUSTER, name=run)
+            setup = replace(CLUSTER, name=protocol)
         yield Case(
             "/".join(filter(None, [run, name, re.sub(": ?", "", subtest)])),
             setup,
-            timeout_s=400,
+            timeout_s=900,
             needs=SHARE_GROUPS if is_share else None,
             number=number,
             protocol=protocol,

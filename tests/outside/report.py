@@ -36,7 +36,7 @@ def compare(tests, results):
     faults = []
     for test in sorted(tests, key=lambda test: test.name):
         theirs, ours = (results[broker][test.name].outcome for broker in ("kafka", "weirlog"))
-        if theirs == Outcome.PASSED != ours and test.needs:
+        if test.needs:
             headings[f"Exceptions, which need {test.needs.name}"].append(test.name)
         elif theirs == Outcome.PASSED != ours:
             faults.append(test.name)

@@ -60,6 +60,8 @@ class Suite(abc.ABC):
     version: str
     # How many tests run at once on each broker.
     jobs: int
+    # Whether Kafka runs the tests that need an API which weirlog lacks.
+    runs_exceptions = True
 
     @abc.abstractmethod
     def prepare(self) -> None:
