@@ -80,6 +80,10 @@ impl Consumer {
         let resubscribed = update(&mut member.topics, beat.topics.or(joins.then(BTreeSet::new)))
             | update(&mut member.pattern, pattern.or(joins.then_some(None)))
             | update(&mut member.assignor, beat.assignor.map(Some).or(joins.then_some(None)));
+        // As on Kafka, a new member with both names and a pattern first gets the named topics.
+        let is_new = joins && member.assigned.is_empty() && member.pattern.is_some();
+        let waits = is_new && member.topics.iter().any(|name| turn.env.topics.find(name).is_some());
+        let resubscribed = resubscribed | update(&mut member.pattern_waits, Some(waits));
         let changed = update(&mut member.client, Some(beat.client))
             | update(&mut member.rack, beat.rack.map(Some))
             | update(&mut member.rebalance_timeout_ms, beat.rebalance_timeout_ms)
@@ -224,7 +228,8 @@ impl Consumer {
         let (mut topics, mut matches) = (BTreeMap::new(), HashMap::new());
         let mut subscriptions = Vec::new();
         for member in self.members.values() {
-            let matched = member.pattern.as_ref().map(|pattern| {
+            let pattern = member.pattern.as_ref().filter(|_| !member.pattern_waits);
+            let matched = pattern.map(|pattern| {
                 let matching =
                     |regex: Pattern| catalog.names().filter(|name| regex.matches(name)).collect();
                 &*matches

@@ -35,6 +35,9 @@ pub struct Member {
     pub rebalance_timeout_ms: i32,
     pub topics: BTreeSet<String>,
     pub pattern: Option<String>,
+    /// The pattern counts only from its next heartbeat.
+    #[serde(skip)]
+    pub pattern_waits: bool,
     pub assignor: Option<Assignor>,
     pub classic: Option<ClassicSide>,
     pub epoch: i32,
