@@ -32,12 +32,12 @@ impl Broker {
     pub async fn open_offsets_topic(&self, caller: &Caller) {
         let created = self.create_topics(caller, vec![NewTopic::named(OFFSETS_TOPIC)], false).await;
         let Some(id) = created.iter().flatten().next().map(|topic| topic.id) else { return };
-        let filled = self.shared.ask_each_shard(move |broker: Rc<Broker>| async move {
+        let filled = move |broker: Rc<Broker>| async move {
             for log in broker.group_logs.values() {
                 let _ = log.fed.subscribe().wait_for(|&fed| fed == id).await;
             }
-        });
-        let _ = timeout(FIRST_FILL_WAIT, filled).await;
+        };
+        self.shared.ask_each_shard(move |broker| timeout(FIRST_FILL_WAIT, filled(broker))).await;
     }
 }
 

@@ -169,7 +169,7 @@ fn a_missing_disk_shows_everywhere_until_it_is_replaced() {
     let refusal = broker.connect().try_produce(&lone, 0, batch(&["x"])).error_code;
     assert_eq!(refusal, ResponseError::KafkaStorageError.code());
     let election = election_request(&[(&lone, &[0]), (&twice, &[0])]);
-    let elect = |request| {
+    let elect = |request: kafka_protocol::messages::ElectLeadersRequest| {
         let topics = broker.connect().call(2, &request).replica_election_results;
         let partitions = topics.into_iter().flat_map(|topic| topic.partition_result);
         Vec::from_iter(partitions.filter_map(|one| ResponseError::try_from_code(one.error_code)))
