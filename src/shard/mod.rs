@@ -50,6 +50,8 @@ pub use partition::{Commit, CopyFacts, Intake, Partition, PartitionFacts};
 pub use reads::{Bounds, Fetched, OffsetQuery, Read};
 pub use replica::Role;
 pub use state_log::{Copies, StateLog};
+#[cfg(test)]
+pub(crate) use watch::Watchers;
 pub use watch::{Mailbox, Watch};
 
 const LOADS_PER_TURN: usize = 256;

@@ -45,7 +45,7 @@ impl Watch {
 }
 
 #[derive(Default)]
-pub(super) struct Watchers(Vec<Weak<Watch>>);
+pub(crate) struct Watchers(Vec<Weak<Watch>>);
 
 impl Watchers {
     pub fn arm(&mut self, watch: &Arc<Watch>) {

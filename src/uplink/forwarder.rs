@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Desk;
 use super::gather::Round;
-use super::lanes::{Lanes, PAUSE_MAX};
+use super::lane::{PAUSE_MAX, Trouble};
+use super::lanes::Lanes;
 use super::pace::{Backoff, Debt, WINDOW_BYTES_FIRST, Window};
 use super::report::{self, LinkState};
 use super::shipping::Failure;
@@ -95,7 +96,7 @@ impl<'a> Forwarder<'a> {
         topics.mark_changed();
         while self.follow(&mut topics) {
             let (now, mailbox) = (Instant::now(), self.lanes.mailbox.clone());
-            mailbox.take();
+            self.lanes.review();
             let due = self.next_round(now);
             if due.is_some_and(|due| due <= now) {
                 let outcome = self.step(now).await;
@@ -176,9 +177,7 @@ impl<'a> Forwarder<'a> {
 
     /// Tries each broker in turn, while the failure is one that another may not have.
     async fn connect(&mut self) -> anyhow::Result<Upstream> {
-        for route in self.lanes.routes.values_mut() {
-            (route.upstream, route.is_reconciled) = (None, false);
-        }
+        self.lanes.forget_routes();
         let (link, mut addresses, mut first_error) = (&self.uplink.link, Vec::new(), None);
         for known in
             self.answered.iter().chain(&link.bootstrap).chain(self.brokers.iter().take(BROKERS_MAX))
@@ -285,19 +284,18 @@ impl<'a> Forwarder<'a> {
     }
 
     async fn save(&mut self) -> anyhow::Result<()> {
-        let unsaved = self.lanes.all().filter(|(.., lane)| !lane.is_saved);
-        let marks = Vec::from_iter(unsaved.filter_map(|(log, _, lane)| Some((log, lane.mark?))));
+        let marks = self.lanes.unsaved();
         if !marks.is_empty() {
             let name = self.uplink.name.as_str().into();
             self.shared.save_marks(&name, marks).await.context("cannot save its positions here")?;
-            self.lanes.all_mut().for_each(|lane| lane.is_saved = true);
+            self.lanes.note_saved();
         }
         Ok(())
     }
 
     /// Takes an id of its own, and goes on from the positions that it knows to be its own.
     async fn part_from_twin(&mut self) -> anyhow::Result<()> {
-        self.lanes.all_mut().for_each(|lane| lane.forget_upstream());
+        self.lanes.forget_upstream();
         self.save().await?;
         let (old, alias) = (report::id_of(self.shared, &self.uplink), fastrand::u32(..));
         let rename = move |notes: &mut Notes| notes.alias = Some((alias, wall_clock_ms()));
@@ -344,8 +342,8 @@ impl<'a> Forwarder<'a> {
             self.tell(EventKind::Uplink, format_args!("it is up again after {seconds} s"));
         }
         self.desk.report.lock().note_contact();
-        for (log, route, lane) in self.lanes.all() {
-            let is_news = |trouble: &&super::lanes::Trouble| {
+        for (log, route, lane) in self.lanes.awake() {
+            let is_news = |trouble: &&Trouble| {
                 trouble.backoff.due > began && trouble.backoff.failures == FAILURES_QUIET
             };
             if let Some(trouble) = lane.trouble.as_ref().filter(is_news) {

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use tokio::time::Instant;
 
 use super::forwarder::Forwarder;
-use super::lanes::{Gap, Sent};
+use super::lane::{Gap, Sent};
 use super::pack::{self, Parcel, Place, Terms, Unreadable};
 use super::times::Times;
 use crate::broker::{ReadError, hold_at, is_status_ring};

@@ -1,236 +1,39 @@
-//! Where an uplink stands with each partition: which may go next, and what a refusal calls for.
+//! All of an uplink's partitions, and which of them go next.
+//!
+//! A lane that is settled and at the end of its log sleeps until its watch fires. Rounds look only at
+//! the lanes that are awake, so idle partitions cost them nothing.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::pace::Backoff;
-use super::pack::Place;
-use super::position::SHARERS_MAX;
-use super::times::Tolerance;
+use super::lane::{Lane, Route};
 use crate::catalog::{Mark, Snapshot};
-use crate::client::{self, ClientError};
 use crate::config::Uplink;
 use crate::log::LogId;
 use crate::shard::{Mailbox, Watch};
-use crate::stats::wall_clock_ms;
-
-pub const PAUSE_MAX: Duration = Duration::from_secs(30);
-/// Each try costs the link a batch, and it takes a person to end a refusal.
-const REFUSED_PAUSE_MAX: Duration = Duration::from_mins(5);
-/// However slow the link is, such tries take at most about a tenth of it.
-const REFUSED_REST_FACTOR: u32 = 10;
-
-/// One of our partitions.
-pub struct Lane {
-    pub mark: Option<Mark>,
-    pub is_saved: bool,
-    /// The upstream partition.
-    pub target: i32,
-    pub watch: Arc<Watch>,
-    /// It has more, whatever its watch says.
-    pub is_behind: bool,
-    /// The round in which it last had a turn.
-    pub turn: u64,
-    pub trouble: Option<Trouble>,
-    pub caution: Option<Caution>,
-    /// What the operator has given up.
-    pub skip: Option<Gap>,
-    /// The last loss, so that a round that fails does not count it again.
-    pub counted: Option<Gap>,
-}
-
-/// The offsets that are next to go, and cannot.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gap {
-    pub epoch: i32,
-    pub first: i64,
-    pub end: Place,
-}
-
-impl Gap {
-    pub fn records(self) -> u64 {
-        (self.end.offset - self.first) as u64
-    }
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.records() {
-            1 => write!(f, "offset {}", self.first),
-            _ => write!(f, "offsets {} to {}", self.first, self.end.offset - 1),
-        }
-    }
-}
-
-pub struct Trouble {
-    pub cause: String,
-    pub backoff: Backoff,
-    /// It will not pass by itself.
-    pub is_refusal: bool,
-    /// The cause is on this box.
-    pub is_local: bool,
-    /// The one record that upstream refuses, or those that are damaged.
-    pub culprit: Option<Gap>,
-}
-
-/// Closes in on a refused record, so that all before it can go.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Caution {
-    clean_until: i64,
-    suspect_until: i64,
-    records_max: usize,
-}
-
-/// A batch that was sent.
-#[derive(Clone, Copy)]
-pub struct Sent {
-    /// Where the batch before it ended, unless it was its partition's first in the round.
-    pub after: Option<i64>,
-    pub end: Place,
-    pub epoch: i32,
-    pub records: usize,
-    pub restamped: usize,
-    pub bytes: usize,
-}
-
-/// One of our topics.
-pub struct Route {
-    pub name: Arc<str>,
-    pub rank: usize,
-    pub lanes: Vec<Lane>,
-    /// As this session last saw it.
-    pub upstream: Option<client::Topic>,
-    /// This session has compared its positions with upstream's.
-    pub is_reconciled: bool,
-    /// These two are learnt from refusals.
-    pub batch_bytes_max: usize,
-    pub tolerance: Option<Tolerance>,
-}
 
 #[derive(Default)]
 pub struct Lanes {
-    pub routes: BTreeMap<Uuid, Route>,
+    pub routes: FxHashMap<Uuid, Route>,
     pub mailbox: Arc<Mailbox>,
+    /// Only these may be changed.
+    awake: BTreeSet<LogId>,
+    topics_by_serial: FxHashMap<u32, Uuid>,
+    next_serial: u32,
     /// What a retry has cost in vain. The healthy lanes are owed as long, from their next round on.
     owed: Duration,
     /// Until then they go before those in trouble.
     respite: Option<Instant>,
 }
 
-impl Lane {
-    pub fn is_ready(&self, now: Instant) -> bool {
-        match &self.trouble {
-            Some(trouble) => trouble.backoff.due <= now,
-            None => self.is_behind || !self.watch.is_armed(),
-        }
-    }
-
-    pub fn move_to(&mut self, mark: Mark) {
-        (self.mark, self.is_saved) = (Some(mark), false);
-        self.caution.take_if(|caution| caution.suspect_until <= mark.offset);
-    }
-
-    pub fn forget_upstream(&mut self) {
-        if let Some(mark) = self.mark.filter(|mark| mark.is_upstream) {
-            self.move_to(Mark { is_upstream: false, ..mark });
-        }
-    }
-
-    /// For a round that starts at `offset`: where to stop, and the most records in a batch.
-    pub fn limits(&self, offset: i64) -> (i64, usize) {
-        match self.caution {
-            Some(caution) if offset < caution.clean_until => (caution.clean_until, usize::MAX),
-            Some(caution) if offset < caution.suspect_until => {
-                (caution.suspect_until, caution.records_max)
-            }
-            _ => (i64::MAX, usize::MAX),
-        }
-    }
-
-    fn give_way(&mut self, cost: Duration, now: Instant) {
-        if let Some(Trouble { backoff, is_refusal, .. }) = &mut self.trouble {
-            let factor = if *is_refusal { REFUSED_REST_FACTOR } else { 1 };
-            backoff.due = backoff.due.max(now + cost * factor);
-        }
-    }
-
-    pub fn hold(&mut self, cause: String, is_refusal: bool, now: Instant) -> &mut Trouble {
-        let longest = if is_refusal { REFUSED_PAUSE_MAX } else { PAUSE_MAX };
-        let backoff = Backoff::after(self.trouble.take().map(|old| old.backoff), longest, now);
-        self.is_behind = true;
-        self.trouble.insert(Trouble { cause, backoff, is_refusal, is_local: false, culprit: None })
-    }
-}
-
-impl Route {
-    pub fn hold_all(&mut self, cause: &str, is_refusal: bool, now: Instant) {
-        self.upstream = None;
-        for lane in &mut self.lanes {
-            lane.hold(cause.into(), is_refusal, now);
-        }
-    }
-
-    /// A partition keeps the target that it has had, so that its order holds if upstream grows.
-    pub fn aim(&mut self, upstream: client::Topic, now: Instant) {
-        let (count, mut sharers) = (upstream.partition_count(), HashMap::<i32, usize>::new());
-        for (index, lane) in (0..).zip(&mut self.lanes) {
-            let used =
-                lane.mark.map(|mark| mark.target).filter(|target| (0..count).contains(target));
-            lane.target = used.unwrap_or(index % count);
-            *sharers.entry(lane.target).or_default() += 1;
-        }
-        if sharers.values().any(|&sharing| sharing > SHARERS_MAX) {
-            let name = upstream.name.as_str();
-            let cause = format!(
-                "over {SHARERS_MAX} partitions would share one of {name:?}; give that topic more"
-            );
-            return self.hold_all(&cause, true, now);
-        }
-        self.upstream = Some(upstream);
-    }
-
-    /// Decides what to try next, after upstream has not taken `sent`.
-    pub fn note_refusal(&mut self, index: i32, sent: Sent, error: &ClientError, now: Instant) {
-        use ResponseError::*;
-        let lane = &mut self.lanes[index as usize];
-        let ClientError::Refused { error: code, message, .. } = error else {
-            lane.hold(error.to_string(), false, now);
-            return;
-        };
-        let named = message.as_ref().and_then(|text| Tolerance::parse(text, now));
-        let assumed = Tolerance::assume(wall_clock_ms(), now).filter(|_| self.tolerance.is_none());
-        let tolerance = named.or(assumed).filter(|_| *code == InvalidTimestamp);
-        let is_about_size = matches!(code, MessageTooLarge | RecordListTooLarge);
-        let is_about_records =
-            is_about_size || matches!(code, InvalidRecord | CorruptMessage | InvalidTimestamp);
-        if tolerance.is_some() || !is_about_records {
-            self.tolerance = tolerance.or(self.tolerance);
-            lane.hold(error.to_string(), tolerance.is_none() && !error.is_retriable(), now);
-            return;
-        }
-        let mut records_max = sent.records.div_ceil(2);
-        if is_about_size && sent.records > 1 && sent.bytes / 2 < self.batch_bytes_max {
-            (self.batch_bytes_max, records_max) = (sent.bytes / 2, sent.records - 1);
-        }
-        let clean_until = sent.after.unwrap_or(i64::MIN);
-        lane.caution = Some(Caution { clean_until, suspect_until: sent.end.offset, records_max });
-        if sent.records > 1 || sent.after.is_some() {
-            // The next try differs, so it need not wait. It goes apart from the others.
-            lane.trouble = None;
-            lane.hold(error.to_string(), false, now).backoff.due = now;
-            return;
-        }
-        let gap = Gap { epoch: sent.epoch, first: sent.end.offset - 1, end: sent.end };
-        let cause = format!("the record at {gap} ({} bytes): {error}", sent.bytes);
-        lane.hold(cause, true, now).culprit = Some(gap);
-    }
+fn logs_of(topic: Uuid, route: &Route) -> impl Iterator<Item = LogId> + use<> {
+    (0..route.lanes.len() as i32).map(move |partition| LogId { topic, partition })
 }
 
 impl Lanes {
@@ -238,45 +41,106 @@ impl Lanes {
     pub fn follow(&mut self, uplink: &Uplink, catalog: &Snapshot) {
         let mut known = std::mem::take(&mut self.routes);
         for topic in catalog.topics().filter(|topic| uplink.forwards(&topic.name)) {
-            let mut route = known.remove(&topic.id).unwrap_or_else(|| Route {
-                name: topic.name.clone(),
-                rank: 0,
-                lanes: Vec::new(),
-                upstream: None,
-                is_reconciled: false,
-                batch_bytes_max: usize::MAX,
-                tolerance: None,
+            let mut route = known.remove(&topic.id).unwrap_or_else(|| {
+                self.next_serial = self.next_serial.wrapping_add(1);
+                self.topics_by_serial.insert(self.next_serial, topic.id);
+                Route::new(topic.name.clone(), self.next_serial)
             });
             route.rank = uplink.rank(&topic.name);
             for partition in route.lanes.len() as i32..topic.partition_count() {
+                let mark = catalog.uplinks().mark(&uplink.name, topic.id, partition);
+                let watch_id = u64::from(route.serial) << 32 | partition as u64;
                 route.upstream = None;
-                route.lanes.push(Lane {
-                    mark: catalog.uplinks().mark(&uplink.name, topic.id, partition),
-                    is_saved: true,
-                    target: partition,
-                    watch: Watch::new(0, self.mailbox.clone()),
-                    is_behind: true,
-                    turn: 0,
-                    trouble: None,
-                    caution: None,
-                    skip: None,
-                    counted: None,
-                });
+                route.lanes.push(Lane::new(
+                    partition,
+                    mark,
+                    Watch::new(watch_id, self.mailbox.clone()),
+                ));
+                self.awake.insert(LogId { topic: topic.id, partition });
             }
             self.routes.insert(topic.id, route);
         }
+        for (topic, gone) in known {
+            self.topics_by_serial.remove(&gone.serial);
+            logs_of(topic, &gone).for_each(|log| _ = self.awake.remove(&log));
+        }
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (LogId, &Route, &Lane)> {
-        self.routes.iter().flat_map(|(&topic, route)| {
-            (0..)
+    /// Between rounds: wakes the lanes that have new records, and lets those sleep that can.
+    pub fn review(&mut self) {
+        debug_assert!(self.routes.iter().all(|(&topic, route)| {
+            logs_of(topic, route)
                 .zip(&route.lanes)
-                .map(move |(partition, lane)| (LogId { topic, partition }, route, lane))
+                .all(|(log, lane)| lane.is_settled() || self.awake.contains(&log))
+        }));
+        self.wake_written();
+        self.awake.retain(|log| {
+            let route = &self.routes[&log.topic];
+            let lane = &route.lanes[log.partition as usize];
+            !(lane.is_settled() && lane.watch.is_armed() && route.upstream.is_some())
+        });
+    }
+
+    fn wake_written(&mut self) {
+        let log_of = |watch_id: u64| {
+            let topic = *self.topics_by_serial.get(&((watch_id >> 32) as u32))?;
+            Some(LogId { topic, partition: watch_id as i32 })
+        };
+        self.awake.extend(self.mailbox.take().into_iter().filter_map(log_of));
+    }
+
+    fn wake_all(&mut self) {
+        self.awake = self.routes.iter().flat_map(|(&topic, route)| logs_of(topic, route)).collect();
+    }
+
+    /// By topic and partition. Every lane that is ready, unsaved or in trouble is among them.
+    pub fn awake(&self) -> impl Iterator<Item = (LogId, &Route, &Lane)> {
+        self.awake.iter().map(|&log| {
+            let route = &self.routes[&log.topic];
+            (log, route, &route.lanes[log.partition as usize])
         })
     }
 
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Lane> {
-        self.routes.values_mut().flat_map(|route| &mut route.lanes)
+    fn change_awake(&mut self, mut change: impl FnMut(&mut Lane)) {
+        for log in &self.awake {
+            let route = self.routes.get_mut(&log.topic).expect("a lane goes with its route");
+            change(&mut route.lanes[log.partition as usize]);
+        }
+    }
+
+    /// A new session knows nothing of upstream.
+    pub fn forget_routes(&mut self) {
+        self.wake_all();
+        for route in self.routes.values_mut() {
+            (route.upstream, route.is_reconciled) = (None, false);
+        }
+    }
+
+    /// No position is known to be upstream's any more.
+    pub fn forget_upstream(&mut self) {
+        self.wake_all();
+        self.change_awake(Lane::forget_upstream);
+    }
+
+    /// The topics that this session does not know, and those whose trouble is due. All their lanes wake.
+    pub fn wake_unrouted(&mut self, now: Instant) -> Vec<Uuid> {
+        let wanting = self.awake().filter(|(_, route, lane)| match lane.trouble {
+            Some(_) => lane.is_ready(now),
+            None => route.upstream.is_none(),
+        });
+        let mut topics = Vec::from_iter(wanting.map(|(log, ..)| log.topic));
+        topics.dedup();
+        self.awake.extend(topics.iter().flat_map(|topic| logs_of(*topic, &self.routes[topic])));
+        topics
+    }
+
+    pub fn unsaved(&self) -> Vec<(LogId, Mark)> {
+        let unsaved = self.awake().filter(|(.., lane)| !lane.is_saved);
+        unsaved.filter_map(|(log, _, lane)| Some((log, lane.mark?))).collect()
+    }
+
+    pub fn note_saved(&mut self) {
+        self.change_awake(|lane| lane.is_saved = true);
     }
 
     pub fn route(&mut self, topic: Uuid) -> &mut Route {
@@ -293,17 +157,18 @@ impl Lanes {
             true => Some(now),
             false => lane.trouble.as_ref().map(|trouble| trouble.backoff.due),
         };
-        self.all().filter_map(due).min()
+        self.awake().filter_map(due).min()
     }
 
     /// The partitions for a round, by rank and then the longest waiting first. One failure aborts
     /// a whole transaction, so those in trouble have a round to themselves.
     pub fn choose(&mut self, now: Instant) -> Vec<(usize, LogId)> {
+        self.wake_written();
         if !self.owed.is_zero() {
             self.respite = Some(now + std::mem::take(&mut self.owed));
         }
         let ready =
-            self.all().filter(|(_, route, lane)| route.upstream.is_some() && lane.is_ready(now));
+            self.awake().filter(|(_, route, lane)| route.upstream.is_some() && lane.is_ready(now));
         let (healthy, troubled): (Vec<_>, Vec<_>) =
             ready.partition(|(.., lane)| lane.trouble.is_none());
         let is_owed = !healthy.is_empty() && self.respite.is_some_and(|until| now < until);
@@ -320,7 +185,7 @@ impl Lanes {
 
     /// After a reload, since the operator may have seen to the cause.
     pub fn retry_now(&mut self, now: Instant) {
-        self.all_mut().flat_map(|lane| &mut lane.trouble).for_each(|held| held.backoff.due = now);
+        self.change_awake(|lane| lane.trouble.iter_mut().for_each(|held| held.backoff.due = now));
         for route in self.routes.values_mut() {
             (route.batch_bytes_max, route.tolerance) = (usize::MAX, None);
         }
@@ -340,8 +205,14 @@ impl Lanes {
 
 #[cfg(test)]
 mod tests {
+    use kafka_protocol::ResponseError;
+
     use super::*;
     use crate::catalog::{Catalog, Change};
+    use crate::client::{self, ClientError};
+    use crate::shard::Watchers;
+    use crate::uplink::lane::Sent;
+    use crate::uplink::pack::Place;
 
     const LOG: LogId = LogId { topic: Uuid::from_u128(777), partition: 0 };
 
@@ -374,6 +245,39 @@ mod tests {
             lanes.route(LOG.topic).note_refusal(0, sent, &error, now);
             lanes.lane(LOG).trouble.as_ref().is_some_and(|trouble| trouble.culprit.is_some())
         })
+    }
+
+    #[test]
+    fn a_lane_at_the_end_of_its_log_sleeps_until_it_is_written_to_or_the_session_ends() {
+        let (mut lanes, now) = (lanes_of(1000), Instant::now());
+        let (busy, mut of_busy, mut of_idle) =
+            (LogId { partition: 777, ..LOG }, Watchers::default(), Watchers::default());
+        let route = lanes.route(LOG.topic);
+        route.upstream = Some(client::Topic::default());
+        for (partition, lane) in (0..).zip(&mut route.lanes) {
+            lane.is_behind = false;
+            let watchers = if partition == busy.partition { &mut of_busy } else { &mut of_idle };
+            watchers.arm(&lane.watch);
+        }
+        lanes.review();
+        assert_eq!((lanes.awake().count(), lanes.next_due(now)), (0, None));
+
+        of_busy.fire();
+        lanes.review();
+        assert_eq!((lanes.awake().count(), lanes.next_due(now)), (1, Some(now)));
+        assert_eq!(lanes.choose(now), [(lanes.routes[&LOG.topic].rank, busy)]);
+
+        lanes.forget_routes();
+        lanes.review();
+        assert_eq!(lanes.awake().count(), 1000);
+        assert_eq!(lanes.wake_unrouted(now), [LOG.topic]);
+
+        let (uplink, catalog) =
+            (Uplink::to(Vec::new(), vec!["*".into()]), Catalog::new(&Default::default(), 1, 0));
+        of_idle.fire();
+        lanes.follow(&uplink, &catalog.snapshot());
+        lanes.review();
+        assert_eq!(lanes.awake().count(), 0, "its topic is gone");
     }
 
     #[test]

@@ -7,6 +7,7 @@
 
 mod forwarder;
 mod gather;
+mod lane;
 mod lanes;
 mod pace;
 mod pack;

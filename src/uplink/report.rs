@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Desk;
-use super::lanes::{Gap, Lanes, Sent};
+use super::lane::{Gap, Sent};
+use super::lanes::Lanes;
 use crate::broker::{Shared, hold_at};
 use crate::config::Uplink;
 use crate::log::LogId;
@@ -169,8 +170,9 @@ impl Report {
     }
 
     pub fn show_held(&mut self, lanes: &Lanes, now: Instant) {
-        let held =
-            lanes.all().filter_map(|(log, route, lane)| Some((log, route, lane.trouble.as_ref()?)));
+        let held = lanes
+            .awake()
+            .filter_map(|(log, route, lane)| Some((log, route, lane.trouble.as_ref()?)));
         let (mut held, wall_ms) = (Vec::from_iter(held), wall_clock_ms());
         held.sort_by_key(|(.., trouble)| (trouble.culprit.is_none(), !trouble.is_refusal));
         self.held_partitions = held.len();

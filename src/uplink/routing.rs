@@ -27,18 +27,12 @@ impl Forwarder<'_> {
         upstream: &mut Upstream,
         now: Instant,
     ) -> Result<(), ClientError> {
-        let wanted = self.lanes.routes.iter().filter(|(_, route)| {
-            route.lanes.iter().any(|lane| match lane.trouble {
-                Some(_) => lane.is_ready(now),
-                None => route.upstream.is_none(),
-            })
-        });
-        let prefix = &self.uplink.link.prefix;
-        let (ids, names): (Vec<_>, Vec<_>) =
-            wanted.map(|(&id, route)| (id, format!("{prefix}{}", route.name))).unzip();
+        let ids = self.lanes.wake_unrouted(now);
         if ids.is_empty() {
             return Ok(());
         }
+        let name = |id| format!("{}{}", self.uplink.link.prefix, self.lanes.routes[id].name);
+        let names = Vec::from_iter(ids.iter().map(name));
         let (found, mut topics) = (upstream.client().topics(&names, false).await?, Vec::new());
         for ((id, name), mut found) in ids.into_iter().zip(&names).zip(found) {
             let code = found.as_ref().err().and_then(ClientError::code);

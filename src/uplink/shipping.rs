@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::forwarder::Forwarder;
 use super::gather::{Load, Round};
-use super::lanes::Sent;
+use super::lane::Sent;
 use super::position;
 use super::upstream::{Receipt, Sender, Upstream};
 use crate::catalog::Mark;
@@ -145,19 +145,15 @@ impl Forwarder<'_> {
         }
         let moved =
             BTreeSet::from_iter(round.loads.keys().map(|&log| (log.topic, self.slot(log).1)));
-        let mut slots = BTreeMap::<_, Vec<(i32, Mark)>>::new();
-        for (log, _, lane) in
-            self.lanes.all().filter(|(log, _, lane)| moved.contains(&(log.topic, lane.target)))
-        {
-            let mark = round.loads.get(&log).and_then(|load| load.mark).or(lane.mark);
-            slots
-                .entry((log.topic, lane.target))
-                .or_default()
-                .extend(mark.map(|mark| (log.partition, mark)));
-        }
-        let committed = slots.into_iter().map(|((topic, _), marks)| {
+        let committed = moved.into_iter().map(|(topic, target)| {
+            let marks =
+                self.lanes.routes[&topic].sharers(target).filter_map(|(partition, lane)| {
+                    let load = round.loads.get(&LogId { topic, partition });
+                    Some((partition, load.and_then(|load| load.mark).or(lane.mark)?))
+                });
+            let marks = Vec::from_iter(marks);
             let (partition, Mark { offset, .. }) = marks[0];
-            let (upstream, target) = self.slot(LogId { topic, partition });
+            let (upstream, _) = self.slot(LogId { topic, partition });
             (upstream, target, Committed { offset, metadata: position::encode(topic, marks) })
         });
         producer.commit_offsets(id, committed).await
