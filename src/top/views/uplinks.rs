@@ -23,7 +23,7 @@ pub fn draw_worst(canvas: &mut Canvas) {
         count => format!("Uplink {}, of {count}", one.name),
     };
     let mut facts = vec![("Backlog", backlog(one))];
-    facts.extend(last_error(one).filter(|_| one.condition() != "up"));
+    facts.extend(last_error(canvas.data, one).filter(|_| one.condition() != "up"));
     canvas.notice(
         &title,
         Span::styled(format!(" {} ", one.condition()), style(one).not_dim()),
@@ -42,7 +42,7 @@ pub fn table(data: &Data) -> Option<Table<'_>> {
         .right("RATE", 10, |one| number(ByteRate, one.out_rate))
         .optional()
         .left("LAST ERROR", 12, |one| text(one.last_error.as_deref().unwrap_or_default()))
-        .facts(facts);
+        .facts(|one| facts(data, one));
     Some(table.or_else(""))
 }
 
@@ -67,12 +67,12 @@ fn backlog(one: &UplinkStatus) -> String {
     )
 }
 
-fn last_error(one: &UplinkStatus) -> Option<(&'static str, String)> {
+fn last_error(data: &Data, one: &UplinkStatus) -> Option<(&'static str, String)> {
     let (error, time_ms) = one.last_error.as_ref().zip(one.last_error_ms)?;
-    Some(("Error", format!("{} {error}", Clock.show(time_ms as f64))))
+    Some(("Error", format!("{} {error}", Clock.show(data.local(time_ms)))))
 }
 
-fn facts(one: &UplinkStatus) -> Facts {
+fn facts(data: &Data, one: &UplinkStatus) -> Facts {
     let records = |number: u64| counted(number as usize, "record");
     let id = one.id.as_ref().map_or("at least once".into(), |id| format!("exactly once as {id}"));
     let sent = format!(
@@ -89,11 +89,11 @@ fn facts(one: &UplinkStatus) -> Facts {
     ];
     facts.extend(one.rate_limit.map(|rate| ("Limit", ByteRate.show(rate as f64))));
     let lost = |time_ms| {
-        let (counted, last) = (records(one.lost_records), Date.show(time_ms as f64));
+        let (counted, last) = (records(one.lost_records), Date.show(data.local(time_ms)));
         format!("{counted}{}, the last at {last}", one.uncounted())
     };
     facts.extend(one.lost_ms.map(|time_ms| ("Lost", lost(time_ms))));
-    facts.extend(last_error(one));
+    facts.extend(last_error(data, one));
     let held = one.held.iter().take(LISTED_MAX);
     facts.extend(
         held.map(|held| ("Held", format!("{}-{}: {}", held.topic, held.partition, held.cause))),
