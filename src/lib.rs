@@ -21,6 +21,7 @@ pub mod provision;
 pub mod record;
 pub mod shard;
 pub mod stats;
+mod text;
 pub mod top;
 pub mod txn;
 pub mod uplink;

@@ -13,8 +13,8 @@ use super::socket::Asking;
 use super::{args, interrupt, note, output};
 use crate::backup::{self, Destination, Options, Summary};
 use crate::node::admin::Request;
-use crate::node::advisor::counted;
 use crate::node::backups::{LEASE, Step, decode_cut};
+use crate::text::counted;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 /// Linux derives the priority of I/O from it too.

@@ -10,13 +10,13 @@ use flate2::write::GzEncoder;
 use serde::Serialize;
 
 use super::socket::Socket;
-use super::text::Escaped;
 use super::{doctor, note, output};
 use crate::config::{Config, Overrides, keys};
 use crate::node::admin::Request;
 use crate::node::history::{self, Point};
 use crate::node::status::{Advice, Scope, Status};
 use crate::stats::{Event, without_quotations};
+use crate::text::Escaped;
 
 /// More than a history ever has.
 const HISTORY_BYTES_MAX: u64 = 16 << 20;

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::socket::Socket;
-use super::text::Escaped;
 use crate::config::{Config, Overrides, keys};
 use crate::node::Change;
 use crate::node::admin::Request;
+use crate::text::Escaped;
 
 pub const PACKAGED: &str = "/etc/weirlog/weirlog.toml";
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::client::{Login, Security, Tls, TlsOptions};
-use crate::config::{Mechanism, read_text};
+use crate::config::Mechanism;
 
 const PASSWORD_VARIABLE: &str = "WEIRLOG_PASSWORD";
 
@@ -83,8 +83,7 @@ impl Credentials {
 pub fn password(file: Option<&Path>, ask: impl FnOnce() -> Result<String>) -> Result<String> {
     let clean = Login::password_in;
     match (file, std::env::var_os(PASSWORD_VARIABLE)) {
-        (Some(file), _) => (read_text(file).map_err(Into::into).and_then(|text| clean(&text)))
-            .with_context(|| format!("cannot use the password in {file:?}")),
+        (Some(file), _) => Login::read_password(file),
         (None, Some(text)) => (text.to_str().ok_or(anyhow!("it is not UTF-8")).and_then(clean))
             .with_context(|| format!("cannot use ${PASSWORD_VARIABLE}")),
         (None, None) => clean(&ask()?).context("cannot use that password"),

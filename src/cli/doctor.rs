@@ -9,12 +9,12 @@ use crossterm::style::{Color, Stylize};
 use serde::Serialize;
 
 use super::socket::{PACKAGED_DATA, Socket};
-use super::text::Escaped;
 use super::{is_closed_output, note};
 use crate::config::Config;
 use crate::node::admin::{Request, SOCKET_NAME};
 use crate::node::advisor::{self, Check, Reading};
 use crate::node::status::{Advice, Scope, Severity, Status};
+use crate::text::Escaped;
 
 /// 1 is kept for a critical finding.
 const NOT_CHECKED: u8 = 2;
@@ -56,8 +56,7 @@ pub fn run(args: Args) -> ExitCode {
 pub fn examine(args: &Args) -> anyhow::Result<Report> {
     let beside_data = args.data_dir.as_ref().map(|dir| dir.join(SOCKET_NAME));
     let socket = Socket { socket: args.socket.socket.clone().or(beside_data) };
-    let scope = Scope { after_ms: i64::MAX, ..Scope::default() };
-    let error = match socket.ask::<Status>(&Request::Status { scope }) {
+    let error = match socket.ask::<Status>(&Request::Status { scope: Scope::brief() }) {
         Ok(status) => return Ok(report(status, None)),
         Err(error) => error,
     };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::note;
-use super::text::Escaped;
+use crate::text::Escaped;
 
 /// The pause between two questions doubles from the first to the second.
 const PAUSE: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_millis(250);

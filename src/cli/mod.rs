@@ -23,7 +23,7 @@ mod quota;
 mod serve;
 mod socket;
 mod status;
-pub(crate) mod text;
+
 mod top;
 mod topic;
 mod uplink;
@@ -37,6 +37,7 @@ use clap::{Parser, Subcommand};
 
 use crate::node::journal_priority;
 use crate::stats::Urgency;
+use crate::text::Escaped;
 
 /// A Kafka-compatible log appliance for one Linux machine
 #[derive(Parser)]
@@ -148,7 +149,7 @@ fn is_closed_output(error: &anyhow::Error) -> bool {
 /// Writes one line to stderr, with control characters escaped.
 fn note(message: impl std::fmt::Display) {
     // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{}", text::Escaped(message.to_string().as_bytes()));
+    let _ = writeln!(io::stderr(), "{}", Escaped(message.to_string().as_bytes()));
 }
 
 fn runtime() -> io::Result<tokio::runtime::Runtime> {

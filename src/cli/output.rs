@@ -10,7 +10,7 @@ use comfy_table::presets::NOTHING;
 use jiff::SignedDuration;
 use serde::Serialize;
 
-use super::text::Escaped;
+use crate::text::Escaped;
 
 const ANSWER_BYTES_MAX: u64 = 1024;
 

@@ -75,8 +75,7 @@ impl Socket {
 
     /// Fails unless the socket's broker is the one that `client` reached at `address`.
     pub async fn check_cluster(&self, client: &mut Client, address: &str) -> anyhow::Result<()> {
-        let scope = Scope { after_ms: i64::MAX, ..Scope::default() };
-        let status: Status = self.ask(&Request::Status { scope })?;
+        let status: Status = self.ask(&Request::Status { scope: Scope::brief() })?;
         ensure!(
             client.cluster().await?.cluster_id.as_deref() == Some(&status.cluster_id),
             "{:?} belongs to another cluster than {address}",

@@ -7,7 +7,6 @@ use bytesize::ByteSize;
 use jiff::SignedDuration;
 
 use super::socket::{PACKAGED_DATA, Socket};
-use super::text::Escaped;
 use crate::broker::DiskState;
 use crate::node::admin::{Request, SOCKET_NAME};
 use crate::node::status::{
@@ -15,6 +14,7 @@ use crate::node::status::{
     TransactionStatus,
 };
 use crate::stats::{Counter, LatencySummary};
+use crate::text::{Escaped, counted};
 
 /// The most findings, groups and events that the summary lists.
 const LISTED_MAX: usize = 5;
@@ -81,7 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn node(status: &Status) -> String {
     let listeners = Vec::from_iter(status.listeners.iter().map(ToString::to_string)).join(", ");
-    let (up, shards) = (span(status.uptime_s as f64), count(status.shards.len(), "shard"));
+    let (up, shards) = (span(status.uptime_s as f64), counted(status.shards.len(), "shard"));
     format!("{}, up {up}, {shards} on {}, at {listeners}", status.version, status.io)
 }
 
@@ -93,7 +93,7 @@ fn attention(status: &Status) -> Vec<String> {
         }));
     lines.push(match status.advice.len() {
         0 => "nothing".into(),
-        found => format!("`weirlog doctor` explains {}", count(found, "finding")),
+        found => format!("`weirlog doctor` explains {}", counted(found, "finding")),
     });
     lines
 }
@@ -120,8 +120,8 @@ fn traffic(status: &Status) -> Vec<String> {
         format!(
             "{} stored in {}, {}",
             ByteSize(totals.stored_bytes),
-            count(totals.topics, "topic"),
-            count(totals.partitions, "partition")
+            counted(totals.topics, "topic"),
+            counted(totals.partitions, "partition")
         ),
     ]
 }
@@ -147,7 +147,8 @@ fn copies(status: &Status) -> Vec<String> {
     if status.disks.len() < 2 && copies.offline == 0 {
         return Vec::new();
     }
-    let (short, left) = (count(copies.under_replicated, "partition"), ByteSize(copies.bytes_left));
+    let (short, left) =
+        (counted(copies.under_replicated, "partition"), ByteSize(copies.bytes_left));
     let mut lines = vec![format!(
         "{short} short of copies, {} offline, {} catching up with {left} to go",
         copies.offline, copies.catching_up
@@ -171,7 +172,7 @@ fn dropped(status: &Status) -> Option<String> {
 }
 
 fn cleaner(cleaner: &CleanerStatus) -> Vec<String> {
-    let (queued, dirty) = (count(cleaner.queued, "partition"), ByteSize(cleaner.dirty_bytes));
+    let (queued, dirty) = (counted(cleaner.queued, "partition"), ByteSize(cleaner.dirty_bytes));
     let mut lines = vec![format!(
         "{dirty} not yet compacted, {queued} waiting, {} failing",
         cleaner.failing_partitions
@@ -200,7 +201,7 @@ fn groups(status: &Status) -> Vec<String> {
 }
 
 fn group(group: &GroupStatus) -> String {
-    let (records, time) = (count(group.lag_records as usize, "record"), span(group.lag_seconds));
+    let (records, time) = (counted(group.lag_records as usize, "record"), span(group.lag_seconds));
     let why = match &group.diagnosis {
         Diagnosis::KeepingUp => "keeping up".into(),
         Diagnosis::CatchingUp => "catching up".into(),
@@ -226,14 +227,14 @@ fn transactions(status: &Status) -> Vec<String> {
     let all = &status.transactions;
     let summary = (all.ids > 0).then(|| {
         let (ids, held) =
-            (count(all.ids, "transactional id"), count(all.groups_held_back, "group"));
+            (counted(all.ids, "transactional id"), counted(all.groups_held_back, "group"));
         format!("{} open of {ids}, {held} held back", all.open)
     });
     summary.into_iter().chain(all.listed.iter().take(LISTED_MAX).map(transaction)).collect()
 }
 
 fn transaction(one: &TransactionStatus) -> String {
-    let (age, partitions) = (span(one.age_seconds), count(one.partition_count, "partition"));
+    let (age, partitions) = (span(one.age_seconds), counted(one.partition_count, "partition"));
     let mut line =
         format!("{:.60}: producer {}, open {age}, {partitions}", one.id, one.producer_id);
     if let Some(first) = one.holds_back.first() {
@@ -250,9 +251,9 @@ fn door(door: &DoorStatus) -> String {
         "{} ({}): {}, {:.0} records/s, {} since start{}",
         door.protocol.name(),
         door.place(),
-        count(door.connections as usize, "connection"),
+        counted(door.connections as usize, "connection"),
         door.records_rate,
-        count(door.records as usize, "record"),
+        counted(door.records as usize, "record"),
         door.troubles(),
     )
 }
@@ -275,9 +276,9 @@ fn security(status: &Status) -> Vec<String> {
         (Counter::Denials, "denial"),
         (Counter::ThrottledRequests, "throttled request"),
     ];
-    let seen = seen.map(|(counter, thing)| count(status.counter(counter) as usize, thing));
+    let seen = seen.map(|(counter, thing)| counted(status.counter(counter) as usize, thing));
     let totals = [
-        kept.map(|(number, thing)| count(number, thing)).join(", "),
+        kept.map(|(number, thing)| counted(number, thing)).join(", "),
         format!("since start: {}", seen.join(", ")),
     ];
     listeners.chain(certificates).chain(totals).collect()
@@ -312,8 +313,4 @@ fn size(bytes: f64) -> ByteSize {
 
 pub(super) fn span(seconds: f64) -> String {
     format!("{:#}", SignedDuration::from_secs(seconds as i64))
-}
-
-pub(super) fn count(number: usize, thing: &str) -> String {
-    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }

@@ -29,8 +29,7 @@ pub fn run(Args { socket, bootstrap, credentials }: Args) -> Result<()> {
         "top needs a terminal that can move its cursor; `weirlog status` prints the same figures"
     );
     // A wrong path or a missing permission would otherwise look like a broker that is restarting.
-    let scope = Scope { after_ms: i64::MAX, ..Scope::default() };
-    socket.ask::<Status>(&Request::Status { scope })?;
+    socket.ask::<Status>(&Request::Status { scope: Scope::brief() })?;
     let door = Door { address: bootstrap, security: credentials.load()?.clone() };
     crate::top::run(socket.path(), &door).context("the terminal failed")
 }

@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::output::{self, Confirmation, maybe};
 use super::socket::Asking;
-use super::status::{count, span};
+use super::status::span;
 use crate::node::admin::Request;
 use crate::node::status::{HeldPartition, UplinkStatus};
 use crate::stats::wall_clock_ms;
+use crate::text::counted;
 
 /// The most held partitions, and topics, that are listed for one uplink.
 const LISTED_MAX: usize = 10;
@@ -48,7 +49,7 @@ pub fn run(command: Command) -> Result<()> {
                 asking.socket.ask(&Request::Skip { uplink, topic, partition })?;
             let words = format!(
                 "{} from offset {start} of {place} will be passed over.",
-                count((end - start) as usize, "record")
+                counted((end - start) as usize, "record")
             );
             asking.tell(&json!({ "offset": start, "records": end - start }), words)
         }
@@ -94,7 +95,7 @@ fn show(all: &[UplinkStatus]) -> Result<()> {
 }
 
 fn details(one: &UplinkStatus) -> Vec<String> {
-    let records = |number: u64| count(number as usize, "record");
+    let records = |number: u64| counted(number as usize, "record");
     let ago = |time_ms: i64| span((wall_clock_ms() - time_ms).max(0) as f64 / 1000.0);
     let delivery =
         one.id.as_ref().map_or("at least once".into(), |id| format!("exactly once as {id}"));

@@ -16,7 +16,7 @@ use super::{is_closed_output, note, output};
 use crate::broker::Siblings;
 use crate::disk::{FileSystem, RealFileSystem};
 use crate::log::verify::{Mode, Progress, Report};
-use crate::node::advisor::counted;
+use crate::text::counted;
 
 const FAULTY: u8 = 1;
 const NOT_CHECKED: u8 = 2;

@@ -1,9 +1,10 @@
+//! Why a call failed, and whether it is worth another try.
+
 use std::io;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use tokio::time::Instant;
 
 /// Why a call failed, as one sentence. Text that came from a broker is not escaped.
 #[derive(Debug, thiserror::Error)]
@@ -73,37 +74,5 @@ impl ClientError {
             Self::Refused { error, .. } => error.is_retriable() || self.awaits_markers(),
             _ => false,
         }
-    }
-}
-
-/// The retry budget of one operation.
-pub(super) struct Patience {
-    started: Instant,
-    timeout: Duration,
-    pause: Duration,
-}
-
-impl Patience {
-    const PAUSE_MIN: Duration = Duration::from_millis(2);
-    const PAUSE_MAX: Duration = Duration::from_millis(200);
-    /// Markers mostly take less than the shortest pause, so for this long there is none.
-    const MARKERS_TIME: Duration = Duration::from_millis(100);
-
-    pub fn new(timeout: Duration) -> Patience {
-        Patience { started: Instant::now(), timeout, pause: Self::PAUSE_MIN }
-    }
-
-    /// Pauses before another try, or hands the error back if there is to be none.
-    pub async fn bear(&mut self, error: ClientError) -> Result<(), ClientError> {
-        let waited = self.started.elapsed();
-        if !error.is_retriable() || waited >= self.timeout {
-            return Err(error);
-        }
-        if error.awaits_markers() && waited < Self::MARKERS_TIME {
-            return Ok(());
-        }
-        tokio::time::sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(Self::PAUSE_MAX);
-        Ok(())
     }
 }

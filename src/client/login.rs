@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kafka_protocol::ResponseError::UnsupportedSaslMechanism;
@@ -13,7 +14,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{ClientError, Connection};
-use crate::config::Mechanism;
+use crate::config::{Mechanism, read_text};
 use crate::wire::scram::{self, Hash};
 
 /// Fewer would let a false broker guess the password cheaply, and more would let it hang the client.
@@ -35,6 +36,12 @@ struct Proof {
 }
 
 impl Login {
+    pub fn read_password(file: &Path) -> anyhow::Result<String> {
+        let password =
+            read_text(file).map_err(Into::into).and_then(|text| Login::password_in(&text));
+        password.with_context(|| format!("cannot use the password in {file:?}"))
+    }
+
     /// Without what editors put around it. Spaces are part of it.
     pub fn password_in(text: &str) -> anyhow::Result<String> {
         let password = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);

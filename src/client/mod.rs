@@ -12,6 +12,7 @@ mod groups;
 mod login;
 mod member;
 mod partitions;
+mod retries;
 mod security;
 mod topics;
 mod transactions;
@@ -28,15 +29,16 @@ pub use connection::{
     Connection, IDLE_TIME_MAX, RESPONSE_BYTES_MAX, decode_response, encode_request,
 };
 pub use error::ClientError;
-use error::Patience;
+
 pub use groups::{
     Committed, GroupDescription, GroupListing, MemberDescription, Offsets, check_commit,
 };
 pub use login::Login;
 pub use member::{Member, check_heartbeat, is_rebalance};
 pub use partitions::{
-    Fetched, Position, ProducerId, fetch_request, next_sequence, produce_outcomes, produce_request,
+    Position, ProducerId, fetch_request, next_sequence, produce_outcomes, produce_request,
 };
+use retries::Retries;
 pub use security::{Security, Tls, TlsOptions};
 pub use topics::{NewTopic, Topic, addresses};
 pub use transactions::{Refusals, TransactionProtocol, TransactionalProducer};
@@ -151,7 +153,7 @@ impl Client {
         &mut self,
         attempt: impl AsyncFn(&mut Client) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut patience = None;
+        let mut retries = None;
         loop {
             match attempt(self).await {
                 Ok(answer) => return Ok(answer),
@@ -160,9 +162,9 @@ impl Client {
                     if !self.resends && error.awaits_markers() {
                         tokio::time::sleep(MARKERS_PAUSE).await;
                     }
-                    patience
-                        .get_or_insert_with(|| Patience::new(self.terms.timeout))
-                        .bear(error)
+                    retries
+                        .get_or_insert_with(|| Retries::new(self.terms.timeout))
+                        .pause_after(error)
                         .await?;
                 }
             }
@@ -183,7 +185,7 @@ impl Client {
         split: impl Fn(&Topic, R::Response) -> Result<Answers<Answer>, ClientError>,
     ) -> Result<BTreeMap<i32, Answer>, ClientError> {
         let mut done = BTreeMap::new();
-        let mut patience = Patience::new(self.terms.timeout);
+        let mut retries = Retries::new(self.terms.timeout);
         loop {
             let mut failures = Vec::new();
             let mut by_leader = BTreeMap::<&str, Vec<_>>::new();
@@ -222,7 +224,7 @@ impl Client {
                 cause: "a reply leaves out a partition that was asked for".into(),
             });
             let may_have_moved = !worst.awaits_markers();
-            patience.bear(worst).await?;
+            retries.pause_after(worst).await?;
             if may_have_moved {
                 self.refresh(topic).await?;
             }

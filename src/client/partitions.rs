@@ -43,7 +43,7 @@ pub enum Position {
 pub struct Fetched {
     /// Whole batches, perhaps followed by part of one. The first may start before the offset.
     pub records: Bytes,
-    pub high_watermark: i64,
+
     pub aborted: Aborted,
 }
 
@@ -177,7 +177,6 @@ impl Client {
                 let fetched = Fetched {
                     aborted: Aborted::new(aborted.map(|one| (one.first_offset, one.producer_id.0))),
                     records: answer.records.unwrap_or_default(),
-                    high_watermark: answer.high_watermark,
                 };
                 let checked = ClientError::check(answer.error_code, None, action);
                 (answer.partition_index, checked.map(|()| fetched))

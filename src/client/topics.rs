@@ -15,7 +15,11 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
-use super::{Client, ClientError, Patience, address, text};
+use super::{Client, ClientError, Retries, address, text};
+
+/// In one request.
+const TOPICS_ASKED_MAX: usize = 1000;
+const SEEDS_MAX: usize = 16;
 
 /// A topic and its leaders as last seen. Calls that take it mutably keep it fresh.
 #[derive(Clone, Debug)]
@@ -67,7 +71,7 @@ pub struct NewTopic<'a> {
 impl Client {
     /// Looks a topic up. With `create`, a broker that auto-creates topics is asked to.
     pub async fn topic(&mut self, name: &str, create: bool) -> Result<Topic, ClientError> {
-        let mut patience = Patience::new(self.terms.timeout);
+        let mut retries = Retries::new(self.terms.timeout);
         let is_unknown =
             |error: &ClientError| error.code() == Some(ResponseError::UnknownTopicOrPartition);
         loop {
@@ -76,8 +80,11 @@ impl Client {
                 Err(error) => error,
             };
             // Kafka also calls a topic unknown while it is auto-creating it.
-            let outcome =
-                if is_unknown(&error) && !create { Err(error) } else { patience.bear(error).await };
+            let outcome = if is_unknown(&error) && !create {
+                Err(error)
+            } else {
+                retries.pause_after(error).await
+            };
             match outcome {
                 Err(error) if is_unknown(&error) => {
                     return Err(ClientError::UnknownTopic(name.into()));
@@ -104,11 +111,11 @@ impl Client {
             let action = || format!("create topic {:?}", new.name);
             ClientError::check(result.error_code, result.error_message.as_ref(), action)?;
         }
-        let mut patience = Patience::new(self.terms.timeout);
+        let mut retries = Retries::new(self.terms.timeout);
         loop {
             match self.metadata(new.name, false).await {
                 Ok(topic) => return Ok(topic),
-                Err(error) => patience.bear(error).await?,
+                Err(error) => retries.pause_after(error).await?,
             }
         }
     }
@@ -221,7 +228,3 @@ fn with_leaders(
     }
     Ok(Topic { name, id: found.topic_id, leaders })
 }
-
-/// In one request.
-const TOPICS_ASKED_MAX: usize = 1000;
-const SEEDS_MAX: usize = 16;

@@ -9,7 +9,8 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use super::stream::Stream;
-use super::tls::{self, Credentials};
+use super::subject::subject;
+use super::tls::Credentials;
 use super::tls_session::Session;
 use crate::broker::{Broker, Caller, Memory, Principal, Reservation};
 use crate::config::Listener;
@@ -82,7 +83,7 @@ impl Entrance {
         let principal = match session.and_then(|session| session.peer_certificates()?.first()) {
             _ if !self.listener.authenticates() => Principal::Anonymous,
             Some(certificate) if self.listener.sasl.is_empty() => Principal::Subject(
-                tls::subject(certificate)
+                subject(certificate)
                     .ok_or(io::Error::other(
                         "its certificate's subject is empty, too long or unreadable",
                     ))?

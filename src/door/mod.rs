@@ -10,7 +10,8 @@ mod patience;
 pub mod send;
 mod send_tls;
 mod stream;
-pub(crate) mod tls;
+pub(crate) mod subject;
+mod tls;
 mod tls_session;
 
 use std::io::{self, ErrorKind};

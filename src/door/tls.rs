@@ -1,4 +1,4 @@
-//! A listener's certificate and key, and what certificates say.
+//! A listener's certificate and key, and the authorities of its clients.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ pub struct Credentials {
     pub expiries: Vec<(PathBuf, i64)>,
 }
 
-fn parse<'a>(certificate: &'a CertificateDer) -> Result<X509Certificate<'a>, String> {
+pub(super) fn parse<'a>(certificate: &'a CertificateDer) -> Result<X509Certificate<'a>, String> {
     X509Certificate::from_der(certificate)
         .map(|(_, parsed)| parsed)
         .map_err(|error| error.to_string())
@@ -119,60 +119,4 @@ fn covered(certificate: &X509Certificate) -> (Vec<String>, Vec<IpAddr>) {
         }
     }
     (names, addresses)
-}
-
-/// As Java writes it (RFC 2253), so that ACLs made for Kafka hold: `CN=pump-7,O=Works`.
-pub fn subject(certificate: &CertificateDer) -> Option<String> {
-    const KEYWORDS: [(&str, &str); 9] = [
-        ("2.5.4.3", "CN"),
-        ("2.5.4.6", "C"),
-        ("2.5.4.7", "L"),
-        ("2.5.4.8", "ST"),
-        ("2.5.4.9", "STREET"),
-        ("2.5.4.10", "O"),
-        ("2.5.4.11", "OU"),
-        ("0.9.2342.19200300.100.1.1", "UID"),
-        ("0.9.2342.19200300.100.1.25", "DC"),
-    ];
-    let attribute = |attribute: &x509_parser::x509::AttributeTypeAndValue| {
-        let oid = attribute.attr_type().to_id_string();
-        let keyword = KEYWORDS.iter().find(|(known, _)| *known == oid).map(|&(_, keyword)| keyword);
-        // Older tools make a T61String of any value with an underscore.
-        let is_t61 = attribute.attr_value().tag() == x509_parser::asn1_rs::Tag::T61String;
-        let t61 = str::from_utf8(attribute.as_slice()).ok().filter(|it| is_t61 && it.is_ascii());
-        Some(match (keyword, attribute.as_str().ok().or(t61)) {
-            (Some(keyword), Some(value)) => format!("{keyword}={}", escaped(value)),
-            _ => {
-                let encoded =
-                    x509_parser::asn1_rs::ToDer::to_der_vec(attribute.attr_value()).ok()?;
-                format!(
-                    "{}=#{}",
-                    keyword.unwrap_or(&oid),
-                    String::from_iter(encoded.iter().map(|byte| format!("{byte:02x}")))
-                )
-            }
-        })
-    };
-    let part = |part: &x509_parser::x509::RelativeDistinguishedName| {
-        Some(part.iter().map(attribute).collect::<Option<Vec<_>>>()?.join("+"))
-    };
-    let mut parts: Vec<_> =
-        parse(certificate).ok()?.subject().iter().map(part).collect::<Option<_>>()?;
-    parts.reverse();
-    Some(parts.join(","))
-        .filter(|subject| (1..=crate::auth::NAME_BYTES_MAX).contains(&subject.len()))
-}
-
-/// So that no value can pass for further attributes.
-fn escaped(value: &str) -> String {
-    let (start, end) =
-        (value.len() - value.trim_start_matches(' ').len(), value.trim_end_matches(' ').len());
-    let escape = |(at, character): (usize, char)| match character {
-        '\0' => "\\00".into(),
-        _ if ",=+<>#;\"\\".contains(character) || !(start..end).contains(&at) => {
-            format!("\\{character}")
-        }
-        _ => character.to_string(),
-    };
-    value.char_indices().map(escape).collect()
 }

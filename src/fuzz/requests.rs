@@ -142,7 +142,7 @@ fn subject(bytes: &[u8]) -> bool {
     let (time, name) = (der(0x17, &[b"270101000000Z"]), sequence(&[bytes]));
     let (validity, key) = (sequence(&[&time, &time]), sequence(&[&ed25519, &bits]));
     let signed = sequence(&[&der(2, &[&[1]]), &ed25519, &sequence(&[]), &validity, &name, &key]);
-    let Some(text) = crate::door::tls::subject(&sequence(&[&signed, &ed25519, &bits]).into())
+    let Some(text) = crate::door::subject::subject(&sequence(&[&signed, &ed25519, &bits]).into())
     else {
         return false;
     };

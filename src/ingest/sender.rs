@@ -1,7 +1,7 @@
 //! One client of a door: who it is, whether it is still welcome, and what the operator sees of it.
 
 use std::cell::{Cell, Ref, RefCell};
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -136,7 +136,10 @@ impl Sender {
     }
 
     pub(super) fn set_host(&self, address: IpAddr) {
-        self.host.replace(address.to_canonical().to_string());
+        // In place, since a UDP port does this for each message.
+        let mut host = self.host.borrow_mut();
+        host.clear();
+        let _ = write!(host, "{}", address.to_canonical());
     }
 
     pub(super) fn host(&self) -> Ref<'_, String> {

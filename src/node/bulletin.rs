@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Node;
-use super::history::{Fresh, clipped};
+use super::history::Fresh;
 use super::status::{Advice, DiskStatus, Scope, Severity, Status, UplinkStatus};
 use crate::broker::is_status_ring;
 use crate::config::StatusTopic;
 use crate::stats::{Event, EventKind, Urgency};
+use crate::text::clipped;
 
 /// How soon a new alert is noticed, which also bounds the reports of one that flaps.
 const LOOK_PERIOD: Duration = Duration::from_secs(5);
@@ -54,7 +55,7 @@ impl Node {
 
     /// It wakes no shard.
     fn alerts(&self) -> BTreeSet<(String, Severity)> {
-        codes(&self.advised(&Scope { after_ms: i64::MAX, ..Scope::default() }).advice)
+        codes(&self.advised(&Scope::brief()).advice)
     }
 
     /// Returns whether it is written.
@@ -71,7 +72,7 @@ impl Node {
             ),
             Ok(()) => return true,
         };
-        self.shared.stats[0].report(EventKind::UplinkTrouble, trouble);
+        self.report_as(EventKind::UplinkTrouble, trouble);
         written.is_ok()
     }
 }

@@ -87,7 +87,7 @@ impl Node {
             }
             // The first time, a renewal may have written only one of two files.
             for trouble in troubles.iter().filter(|&trouble| earlier.contains(trouble)) {
-                self.shared.stats[0].report(
+                self.report_as(
                     EventKind::BadConfig,
                     format_args!("the old certificates stay in use: {trouble}"),
                 );

@@ -1,32 +1,23 @@
-//! What the node does about its disks: orders and their progress, its own files on them, and the stop.
+//! What an operator asks about disks: their list, orders, and how far those have come.
 
-use std::collections::BTreeMap;
-use std::io;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::desk::Desk;
-use super::shards::Shards;
+use super::Node;
 use super::status::{CopyStatus, DiskStatus, Layout};
-use super::{Node, NodeError};
-use crate::broker::{AppendError, Broker, DiskError, Move, Order, Shared, all_logs};
+use crate::broker::{AppendError, Broker, DiskError, Move, Order, all_logs};
 use crate::config::{Config, absolute, quoted};
-use crate::log::{DiskSet, Health, LogId, Seats, Store};
-use crate::stats::{Counter, EventKind};
+use crate::log::{DiskSet, LogId, Seats};
+use crate::stats::Counter;
 
 /// How long an answer waits for a shard before it makes do with what is known.
 const SHARD_PATIENCE: Duration = Duration::from_secs(2);
-const HOME_RETRY: Duration = Duration::from_secs(2);
+
 const BUSY_RETRIES: usize = 8;
 const BUSY_PAUSE: Duration = Duration::from_millis(500);
-const SHARDS_END_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub struct Disks {
@@ -155,82 +146,4 @@ impl Node {
              has emptied it and `weirlog disk forget` has given it up"
         ))
     }
-
-    /// A socket on a disk that is let go of would keep that from being unmounted, so it moves on.
-    pub(super) async fn serve_desk(self: Rc<Self>, mut desk: Desk) {
-        loop {
-            let beneath =
-                self.shared.stores().into_iter().find(|store| desk.lies_in(store.fs.root()));
-            let Some(health) = beneath.map(|store| store.health.clone()) else { break };
-            desk.serve_during(&self, health.until(Health::has_failed)).await;
-            while !self.move_desk(&mut desk).await {
-                desk.serve_during(&self, sleep(HOME_RETRY)).await;
-            }
-        }
-        desk.serve_during(&self, std::future::pending()).await
-    }
-
-    /// Returns whether the socket is now on a disk that is up.
-    async fn move_desk(&self, desk: &mut Desk) -> bool {
-        let (dir, true) = home(&self.shared) else { return false };
-        let opened = desk.open(Some(&dir)).await;
-        match &opened {
-            Ok(()) => self.report(format_args!("the admin socket is now in {dir:?}")),
-            Err(error) => self.report(error),
-        }
-        opened.is_ok()
-    }
-
-    /// Closes each disk on which every shard has saved all. One that is down keeps no other waiting.
-    pub(super) async fn stop(&self, shards: Shards) -> Result<(), NodeError> {
-        let mut troubles = BTreeMap::new();
-        let stop = async |broker: Rc<Broker>| broker.shard.stop().await;
-        for stopped in self.shared.ask_each_shard(stop).await {
-            let disks = stopped.ok_or_else(|| NodeError::Unclean("a shard has ended".into()))?;
-            troubles.extend(
-                disks
-                    .into_iter()
-                    .filter_map(|(disk, saved)| Some((disk, saved.err()?.to_string()))),
-            );
-        }
-        let config = self.shared.config.load_full();
-        let patience = |time| if config.storage.dirs.len() > 1 { time } else { Duration::MAX };
-        // By then the shards' tasks have ended, and only I/O that hangs is left.
-        let _ = timeout(patience(SHARDS_END_TIME), shards.join()).await;
-        let close = async |store: Arc<Store>| {
-            let (dir, trouble) = (store.fs.root().to_owned(), troubles.get(&store.disk).cloned());
-            let closing = async { spawn_blocking(move || store.close()).await? };
-            let closed = match trouble {
-                Some(cause) => Err(cause),
-                None => match timeout(patience(config.storage.stall_timeout), closing).await {
-                    Ok(closed) => closed.map_err(|error: io::Error| error.to_string()),
-                    Err(_) => Err("it does not answer".into()),
-                },
-            };
-            closed.err().map(|cause| (dir, cause))
-        };
-        let outcomes = join_all(self.shared.stores().into_iter().map(close)).await;
-        let (all, unclosed) = (outcomes.len(), Vec::from_iter(outcomes.into_iter().flatten()));
-        if let Some((_, cause)) = unclosed.first().filter(|_| unclosed.len() == all) {
-            return Err(NodeError::Unclean(cause.clone()));
-        }
-        for (dir, cause) in unclosed {
-            let message = format!(
-                "{dir:?} is left without a last checkpoint ({cause}), and is recovered when it is back"
-            );
-            self.shared.stats[0].report(EventKind::DiskFailed, message);
-        }
-        self.report("stopped");
-        Ok(())
-    }
-}
-
-/// Where the node keeps its own files: the first directory that is in use, and whether its disk is up.
-/// One that is up comes before any that is not.
-pub(super) fn home(shared: &Shared) -> (PathBuf, bool) {
-    let (config, stores) = (shared.config.load(), shared.stores());
-    let place = |dir: &Path| config.storage.dirs.iter().position(|named| absolute(named) == dir);
-    let first = stores.iter().min_by_key(|store| (store.health.is_down(), place(store.fs.root())));
-    let first = first.expect("the disk with the last copy of the catalog is never let go of");
-    (first.fs.root().into(), !first.health.is_down())
 }

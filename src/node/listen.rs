@@ -275,8 +275,7 @@ async fn accept(node: Rc<Node>, plan: Plan, socket: TcpListener, entrance: Entra
             Err(error) => Err(error),
         };
         if let Err(error) = handed {
-            node.shared.stats[0]
-                .report(EventKind::Refused, format_args!("cannot accept a connection: {error}"));
+            node.report_as(EventKind::Refused, format_args!("cannot accept a connection: {error}"));
             tokio::time::sleep(ACCEPT_RETRY).await;
         }
     }
@@ -294,7 +293,7 @@ async fn hand_over(
         Ok(place) => place,
         Err(limit) => {
             let message = format!("client at {}: refused, as {limit}", peer.ip());
-            node.shared.stats[0].report(EventKind::Refused, message);
+            node.report_as(EventKind::Refused, message);
             return Ok(());
         }
     };

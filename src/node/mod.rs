@@ -12,7 +12,9 @@ mod datagrams;
 mod desk;
 mod directories;
 pub mod disks;
+mod file_watch;
 pub mod history;
+mod home;
 mod host;
 mod listen;
 mod logging;
@@ -24,6 +26,7 @@ mod settings;
 mod shards;
 mod start;
 pub mod status;
+mod stop;
 mod systemd;
 mod ticks;
 mod waiting;
@@ -43,7 +46,7 @@ use tokio::task::{JoinSet, LocalSet};
 use crate::broker::{self, Shared};
 use crate::stats::EventKind;
 use desk::Desk;
-use reload::FileWatch;
+use file_watch::FileWatch;
 use settings::Settings;
 use start::Start;
 
@@ -187,6 +190,11 @@ impl Node {
     }
 
     fn report(&self, message: impl std::fmt::Display) {
-        self.shared.stats[0].report(EventKind::Node, message);
+        self.report_as(EventKind::Node, message);
+    }
+
+    /// The main thread has no events of its own, and adds to those of the first shard.
+    fn report_as(&self, kind: EventKind, message: impl std::fmt::Display) {
+        self.shared.stats[0].report(kind, message);
     }
 }

@@ -1,19 +1,15 @@
 //! Applies the config file to the running node: all of it, or none.
 
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde::{Deserialize, Serialize};
-use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
-use super::disks::home;
+use super::file_watch::FileWatch;
+use super::home::home;
 use super::{Node, host, systemd};
 use crate::config::Config;
 use crate::config::keys::KEYS;
@@ -72,7 +68,7 @@ impl Node {
         let message = format!(
             "the config file is not in effect, and the last that applied still is: {error}"
         );
-        self.shared.stats[0].report(EventKind::BadConfig, message);
+        self.report_as(EventKind::BadConfig, message);
     }
 
     async fn apply_file(self: &Rc<Self>, trigger: Trigger) -> Result<Vec<Change>, String> {
@@ -136,7 +132,7 @@ impl Node {
         let saved = async { timeout(SAVE_TIME_MAX, tokio::task::spawn_blocking(save)).await?? };
         if let Err::<_, io::Error>(error) = saved.await {
             let message = format!("cannot keep a copy of the config that applied: {error}");
-            self.shared.stats[0].report(EventKind::BadConfig, message);
+            self.report_as(EventKind::BadConfig, message);
         }
     }
 
@@ -167,54 +163,6 @@ impl Node {
             };
             if !is_in_effect {
                 let _ = self.reload(Trigger::Saved).await;
-            }
-        }
-    }
-}
-
-/// Watches the file's directory, since editors replace files. For a link it watches the target's too.
-pub(super) struct FileWatch {
-    events: AsyncFd<OwnedFd>,
-    path: std::path::PathBuf,
-}
-
-impl FileWatch {
-    pub fn new(path: &Path) -> io::Result<FileWatch> {
-        let descriptor = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
-        let events = super::ticks::watch(descriptor)?;
-        let watch = FileWatch { events, path: std::path::absolute(path)? };
-        watch.follow()?;
-        Ok(watch)
-    }
-
-    /// Returns the names that matter.
-    fn follow(&self) -> io::Result<Vec<std::ffi::OsString>> {
-        let mut names = Vec::new();
-        for path in std::iter::once(self.path.clone()).chain(self.path.canonicalize()) {
-            inotify::add_watch(
-                &self.events,
-                path.parent().unwrap_or(&path),
-                WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::MOVE_SELF,
-            )?;
-            names.extend(path.file_name().map(ToOwned::to_owned));
-        }
-        Ok(names)
-    }
-
-    async fn saved(&self) -> io::Result<()> {
-        let (names, mut buffer) = (self.follow()?, [MaybeUninit::uninit(); 4096]);
-        loop {
-            let mut ready = self.events.readable().await?;
-            let (mut reader, mut ours) = (inotify::Reader::new(&self.events, &mut buffer), false);
-            while let Ok(event) = reader.next() {
-                // An overflow has no name, and may hide a save.
-                ours |= event.file_name().is_none_or(|name| {
-                    names.iter().any(|known| known.as_encoded_bytes() == name.to_bytes())
-                });
-            }
-            ready.clear_ready();
-            if ours {
-                return Ok(());
             }
         }
     }

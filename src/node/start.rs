@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::desk::Desk;
 use super::directories::Directories;
-use super::disks::home;
+use super::home::home;
 use super::settings::Settings;
 use super::shards::Shards;
 use super::waiting::Waiting;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use ratatui::text::Span;
 
-use crate::cli::text::Escaped;
+use crate::text::Escaped;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unit {
@@ -82,11 +82,6 @@ fn time(ms: f64, pattern: &str) -> String {
 
 pub fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 }
-}
-
-/// Such as "1 member" or "2 members".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// With control characters and invalid UTF-8 spelled out.

@@ -5,7 +5,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Modifier, Style};
 
-use crate::cli::text::is_control;
+use crate::text::is_control;
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();

@@ -35,7 +35,7 @@ use crate::stats::EventKind;
 use forwarder::Forwarder;
 use report::Report;
 
-pub use report::{HeldPartition, LinkState, TopicBacklog, UplinkStatus};
+pub use report::{HeldPartition, LinkState, UplinkStatus};
 
 /// A round that is under way gets this long to end, so that it leaves no transaction open.
 const GRACE: Duration = Duration::from_secs(2);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
@@ -13,7 +13,7 @@ use crate::client::{
     Client, ClientError, Connection, Login, Security, Tls, TlsOptions, Topic, TransactionProtocol,
     TransactionalProducer, produce_outcomes, produce_request,
 };
-use crate::config::{Link, read_text};
+use crate::config::Link;
 
 /// A request that has this much takes no further batch.
 const REQUEST_BYTES: usize = 1 << 20;
@@ -52,9 +52,7 @@ fn security(link: &Link) -> anyhow::Result<Security> {
         cipher: None,
     };
     let log_in = |(user, file): (&String, &std::path::PathBuf)| {
-        let password =
-            read_text(file).map_err(Into::into).and_then(|text| Login::password_in(&text));
-        let password = password.with_context(|| format!("cannot use the password in {file:?}"))?;
+        let password = Login::read_password(file)?;
         anyhow::Ok(Arc::new(Login { mechanism: link.sasl, user: user.clone(), password }))
     };
     Ok(Security {

@@ -5,8 +5,6 @@ use bytes::{BufMut, BytesMut};
 use super::TopicKey;
 use super::writer::Writer;
 
-/// The first version whose clients can read zstd.
-pub const ZSTD_SINCE: i16 = 10;
 /// The first version that gives topics by id and not by name.
 pub const TOPIC_IDS_SINCE: i16 = 13;
 

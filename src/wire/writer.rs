@@ -4,6 +4,7 @@ use bytes::{BufMut, BytesMut};
 
 use super::TopicKey;
 use crate::record::varint;
+use crate::text::clipped;
 
 const PREFIX_LEN: usize = 4;
 
@@ -42,9 +43,7 @@ impl<'a> Writer<'a> {
 
     /// Text beyond the protocol's limit for a string is left out.
     pub fn text(&mut self, text: Option<&str>) {
-        self.string(
-            text.map(|text| &text.as_bytes()[..text.floor_char_boundary(i16::MAX as usize)]),
-        );
+        self.string(text.map(|text| clipped(text, i16::MAX as usize).as_bytes()));
     }
 
     fn string(&mut self, string: Option<&[u8]>) {

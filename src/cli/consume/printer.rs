@@ -15,9 +15,9 @@ use tokio::task::JoinHandle;
 
 use super::Args;
 use crate::cli::json::{self, Data};
-use crate::cli::text::Escaped;
 use crate::client::Aborted;
 use crate::record::{self, Record};
+use crate::text::Escaped;
 
 const WRITE_BYTES: usize = 64 << 10;
 /// A pipe takes this much whole or not at all, so a member knows exactly what it has printed.

@@ -14,10 +14,10 @@ use super::socket::Socket;
 use crate::broker::{DiskState, Move, Order, Place};
 use crate::config::absolute;
 use crate::node::admin::Request;
-use crate::node::advisor::counted;
 use crate::node::disks::{Disks, Ordered, Work};
 use crate::node::status::{DiskStatus, Scope, Status};
 use crate::stats::EventKind;
+use crate::text::counted;
 use follow::Following;
 
 /// Moves that are printed one by one. JSON has all.

@@ -5,6 +5,7 @@ use bytes::{BufMut, BytesMut};
 use super::packet::{HEADER_LEN_MAX, Version, kind, property};
 use super::reason::{Reason, Refusal};
 use crate::record::varint;
+use crate::text::clipped;
 
 const CAUSE_BYTES_MAX: usize = 300;
 /// What a packet with a reason string takes beside that and its reason codes, at most.
@@ -123,7 +124,7 @@ impl Replies {
 
     /// Nothing, if it would make the packet too large for the client.
     fn reason_string(&self, cause: &str, codes: usize) -> Vec<u8> {
-        let cause = &cause[..cause.floor_char_boundary(CAUSE_BYTES_MAX)];
+        let cause = clipped(cause, CAUSE_BYTES_MAX);
         if FRAMING_BYTES + codes + cause.len() > self.packet_bytes_max {
             return Vec::new();
         }

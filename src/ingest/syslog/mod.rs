@@ -50,7 +50,9 @@ impl Message<'_> {
             ("syslog.part", part.as_ref().map(String::as_bytes)),
         ];
         let given = all.into_iter().filter(|(_, value)| value.is_some());
-        let headers = Vec::<Header>::from_iter(given.map(|(name, value)| (name.as_bytes(), value)));
+        let headers = SmallVec::<[Header; 10]>::from_iter(
+            given.map(|(name, value)| (name.as_bytes(), value)),
+        );
         let (key, value) = (Some(self.key), Some(self.bytes));
         // Its own time is only a header, so that a wrong clock cannot have it refused.
         let record = Record { key, value, headers: &headers };

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::config_resource::{Resource, authorize, running};
-use super::refusal::Refusal;
+use super::refusal::{Refusal, with_outcome};
 use crate::auth::Operation;
 use crate::catalog::{CatalogError, Reconfiguration};
 use crate::config::broker::{Running, THROTTLES};
@@ -40,11 +40,10 @@ macro_rules! answer {
         }));
         let refusals = alter($context, &asked, $replace, $request.validate_only).await;
         Vec::from_iter(asked.into_iter().zip(refusals).map(|(asked, refusal)| {
-            <$result>::default()
+            let result = <$result>::default()
                 .with_resource_type(asked.resource_type)
-                .with_resource_name(asked.name)
-                .with_error_code(refusal.as_ref().map_or(0, |no| no.code))
-                .with_error_message(refusal.map(|no| no.message))
+                .with_resource_name(asked.name);
+            with_outcome!(result, refusal.map_or(Ok(()), Err))
         }))
     }};
 }

@@ -7,9 +7,13 @@ use kafka_protocol::messages::api_versions_response::{
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use crate::kafka::{Context, NODE_ID};
+use crate::text::clipped;
 use crate::wire::api::{self, Api};
 
 const FEATURES_SINCE: i16 = 3;
+const SOFTWARE_SINCE: i16 = 3;
+/// Of the name of a client's software, and of its version.
+const LABEL_BYTES_KEPT: usize = 64;
 
 fn own_api() -> Option<&'static Api> {
     api::find(ApiKey::ApiVersions as i16)
@@ -62,9 +66,9 @@ fn advertised(api: &Api) -> ApiVersion {
 
 fn check(context: &Context<'_>, request: &ApiVersionsRequest) -> Result<(), ResponseError> {
     let labels = [&request.client_software_name, &request.client_software_version];
-    let [name, version] = labels.map(|label| &label[..label.floor_char_boundary(64)]);
+    let [name, version] = labels.map(|label| clipped(label, LABEL_BYTES_KEPT));
     context.caller.usage.borrow_mut().software = format!("{name} {version}").trim().into();
-    if context.version >= 3 && !labels.iter().all(|label| is_software_label(label)) {
+    if context.version >= SOFTWARE_SINCE && !labels.iter().all(|label| is_software_label(label)) {
         return Err(ResponseError::InvalidRequest);
     }
     // A client may say whom it means to reach, in case the address has passed to another broker.

@@ -88,7 +88,31 @@ pub async fn answer(
         Ok(ApiKey::AlterClientQuotas) => exchange.run(access::quotas::alter).await,
         Ok(ApiKey::DescribeUserScramCredentials) => exchange.run(access::users::describe).await,
         Ok(ApiKey::AlterUserScramCredentials) => exchange.run(access::users::alter).await,
-        Ok(key) => transactions::answer(key, exchange).await,
+        Ok(ApiKey::JoinGroup) => exchange.try_run(groups::classic::join).await,
+        Ok(ApiKey::SyncGroup) => exchange.try_run(groups::classic::sync).await,
+        Ok(ApiKey::Heartbeat) => exchange.try_run(groups::classic::heartbeat).await,
+        Ok(ApiKey::LeaveGroup) => exchange.try_run(groups::classic::leave).await,
+        Ok(ApiKey::ConsumerGroupHeartbeat) => exchange.try_run(groups::consumer::heartbeat).await,
+        Ok(ApiKey::OffsetFetch) => exchange.try_run(groups::offsets::fetch).await,
+        Ok(ApiKey::OffsetDelete) => exchange.try_run(groups::offsets::delete).await,
+        Ok(ApiKey::ListGroups) => exchange.run(groups::admin::list).await,
+        Ok(ApiKey::DescribeGroups) => exchange.try_run(groups::admin::describe_classic).await,
+        Ok(ApiKey::ConsumerGroupDescribe) => {
+            exchange.try_run(groups::admin::describe_consumer).await
+        }
+        Ok(ApiKey::DeleteGroups) => exchange.try_run(groups::admin::delete).await,
+        Ok(ApiKey::AddPartitionsToTxn) => {
+            exchange.try_run(transactions::producer::add_partitions).await
+        }
+        Ok(ApiKey::AddOffsetsToTxn) => exchange.try_run(transactions::producer::add_offsets).await,
+        Ok(ApiKey::TxnOffsetCommit) => exchange.try_run(groups::txn_commit::answer).await,
+        Ok(ApiKey::EndTxn) => exchange.try_run(transactions::producer::end).await,
+        Ok(ApiKey::WriteTxnMarkers) => exchange.run(transactions::admin::write_markers).await,
+        Ok(ApiKey::ListTransactions) => exchange.run(transactions::admin::list).await,
+        Ok(ApiKey::DescribeTransactions) => exchange.try_run(transactions::admin::describe).await,
+        Ok(ApiKey::DescribeProducers) => {
+            exchange.run(transactions::admin::describe_producers).await
+        }
         _ => Err(Malformed::new(format!("API key {} is not served", header.api_key))),
     }
 }

@@ -5,6 +5,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::text;
 use crate::catalog::CatalogError;
+use crate::text::clipped;
 
 /// A message may quote a client's text, and older versions cannot encode a long string.
 const MESSAGE_BYTES_MAX: usize = 1024;
@@ -17,7 +18,7 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(error: ResponseError, message: &str) -> Refusal {
-        let message = text(&message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)]);
+        let message = text(clipped(message, MESSAGE_BYTES_MAX));
         Refusal { code: error.code(), message }
     }
 

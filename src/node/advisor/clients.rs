@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Recent, advice, counted, size, span, worst_of};
+use super::{Recent, advice, size, span, worst_of};
 use crate::config::quoted;
 use crate::node::status::Severity::Hint;
 use crate::node::status::{Advice, ClientStatus, PartitionStatus, Status};
 use crate::record::Codec;
+use crate::text::counted;
 
 const MIB: f64 = bytesize::MIB as f64;
 /// A batch or a fetch reply under this is mostly overhead.

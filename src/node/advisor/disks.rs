@@ -1,10 +1,11 @@
 //! Disks that are down or badly chosen, and the copies that suffer by it.
 
-use super::{advice, counted, size, worst_of};
+use super::{advice, size, worst_of};
 use crate::broker::DiskState;
 use crate::config::quoted;
 use crate::node::status::Severity::{Critical, Warning};
 use crate::node::status::{Advice, CopiesStatus, DiskStatus, Status};
+use crate::text::counted;
 
 pub fn find(status: &Status) -> Vec<Advice> {
     let members = Vec::from_iter(status.disks.iter().filter(|disk| disk.number.is_some()));

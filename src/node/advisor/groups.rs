@@ -1,16 +1,17 @@
 //! Why consumer groups stall, fall behind or rebalance.
 
-use super::{advice, counted, span, worst_of};
+use super::{advice, span, worst_of};
 use crate::config::quoted;
 use crate::group::{Cause, CauseKind, GroupReport, Kind, Rebalance, State};
 use crate::node::status::Severity::{Hint, Warning};
-use crate::node::status::{Advice, Diagnosis, GroupStatus, Status};
+use crate::node::status::{Advice, Diagnosis, GroupStatus, RECENT_MS, Status};
+use crate::text::counted;
 
 /// Lag is known from commits, and a healthy Kafka Connect sink commits only once a minute.
 pub(super) const BEHIND_SECONDS: f64 = 65.0;
 /// A cooperative rebalance leaves members idle between its two rounds.
 const SETTLED_MS: i64 = 10_000;
-const RECENT_MS: i64 = 600_000;
+
 /// One is a crash, and no fault of a setting.
 const MISSED_SESSIONS_MIN: usize = 2;
 /// In a rolling restart each member comes back once. A group remembers only a few rebalances.

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::{advice, counted, size, span};
+use super::{advice, size, span};
 use crate::config::quoted;
 use crate::node::status::Severity::{Critical, Hint, Warning};
 use crate::node::status::{Advice, DiskStatus, Status};
+use crate::text::counted;
 
 /// Of descriptors and of maps.
 const LIMIT_LOW: u64 = 16_384;

@@ -99,7 +99,3 @@ fn span(seconds: f64) -> String {
         units.into_iter().find(|(_, unit)| seconds >= 2.0 * unit).unwrap_or(("s", 1.0));
     format!("{:.0} {name}", seconds / unit)
 }
-
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

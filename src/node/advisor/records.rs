@@ -1,11 +1,12 @@
 //! What becomes of stored records: compaction that fails, records that go unread, and batches that
 //! are compressed anew.
 
-use super::{advice, counted, size, span, worst_of};
+use super::{advice, size, span, worst_of};
 use crate::config::quoted;
 use crate::group::GroupReport;
 use crate::node::status::Severity::{Hint, Warning};
 use crate::node::status::{Advice, CleanerStatus, Status, TopicStatus};
+use crate::text::counted;
 
 /// A device may send only now and then.
 const RECOMPRESSED_COUNTS_MS: i64 = 600_000;

@@ -1,10 +1,11 @@
 //! Transactions that stay open, and so keep their partitions' readers waiting.
 
 use super::groups::BEHIND_SECONDS;
-use super::{advice, counted, span, worst_of};
+use super::{advice, span, worst_of};
 use crate::config::quoted;
 use crate::node::status::Severity::{Hint, Warning};
 use crate::node::status::{Advice, Status, TransactionStatus};
+use crate::text::counted;
 
 pub fn find(status: &Status) -> Vec<Advice> {
     let listed = status.transactions.listed.iter();

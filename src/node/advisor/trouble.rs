@@ -1,11 +1,12 @@
 //! What is wrong with the running node now.
 
 use super::host::is_near;
-use super::{Recent, advice, counted, size, span, worst_of};
+use super::{Recent, advice, size, span, worst_of};
 use crate::config::quoted;
 use crate::node::status::Severity::{Critical, Warning};
 use crate::node::status::{Advice, DiskStatus, KernelRates, Sample, Status};
 use crate::stats::{Event, EventKind};
+use crate::text::counted;
 
 /// Longer than the monitor ever leaves the shards alone.
 const SURVEY_STALE_S: u64 = 45;

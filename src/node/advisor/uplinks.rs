@@ -1,8 +1,9 @@
 //! Uplinks that are down, held or behind, and records that did not go as they should.
 
-use super::{advice, counted, size, span, worst_of};
+use super::{advice, size, span, worst_of};
 use crate::node::status::Severity::{Critical, Hint, Warning};
 use crate::node::status::{Advice, Status, UplinkStatus};
+use crate::text::counted;
 
 /// A change of leader, or a restart upstream, takes less.
 const PATIENCE_SECONDS: f64 = 60.0;

@@ -25,8 +25,8 @@ use crate::stats::{Event, EventKind};
 use recorder::{Now, Recorder};
 use ring::Ring;
 
+pub(super) use point::Fresh;
 pub use point::{DiskFigures, GroupLag, POINT_SECONDS, Point};
-pub(super) use point::{Fresh, clipped};
 pub use ring::{FILE_NAME, points_in};
 
 const READ_TIME_MAX: Duration = Duration::from_secs(5);
@@ -39,7 +39,7 @@ pub(super) struct History {
     /// `None` until the disks have been read.
     recorder: RefCell<Option<Recorder>>,
     reading: Mutex<()>,
-    copies: RefCell<Vec<Rc<Copy>>>,
+    copies: RefCell<Vec<Rc<DiskCopy>>>,
     fresh: RefCell<Fresh>,
     /// How many events there had been at the last look, and the seconds until the next.
     events_seen: Cell<(u64, usize)>,
@@ -47,15 +47,15 @@ pub(super) struct History {
 }
 
 /// The file on one disk.
-struct Copy {
+struct DiskCopy {
     store: Weak<Store>,
     /// Locked during a write. `None` if the file could not be read, and so must be left alone.
     written: Mutex<Option<Ring>>,
 }
 
-impl Copy {
-    fn of(store: &Arc<Store>, written: Option<Ring>) -> Rc<Copy> {
-        Rc::new(Copy { store: Arc::downgrade(store), written: Mutex::new(written) })
+impl DiskCopy {
+    fn of(store: &Arc<Store>, written: Option<Ring>) -> Rc<DiskCopy> {
+        Rc::new(DiskCopy { store: Arc::downgrade(store), written: Mutex::new(written) })
     }
 
     /// A write that fails is made up for by the next.
@@ -91,7 +91,7 @@ impl Node {
         stores.retain(|store| !store.health.is_down());
         let (rings, mut all) = (join_all(stores.iter().map(read)).await, Ring::default());
         rings.iter().flatten().for_each(|ring| all.merge(ring));
-        let copies = stores.iter().zip(rings).map(|(store, ring)| Copy::of(store, ring));
+        let copies = stores.iter().zip(rings).map(|(store, ring)| DiskCopy::of(store, ring));
         self.history.copies.replace(copies.collect());
         self.history.recorder.replace(Some(Recorder::new(all, self.now())));
     }
@@ -134,9 +134,9 @@ impl Node {
         let (mut copies, mut writes) = (self.history.copies.borrow_mut(), Vec::new());
         copies.retain(|copy| copy.store.strong_count() > 0);
         for store in self.shared.stores().into_iter().filter(|store| !store.health.is_down()) {
-            let is_its = |copy: &&Rc<Copy>| copy.store.as_ptr() == Arc::as_ptr(&store);
+            let is_its = |copy: &&Rc<DiskCopy>| copy.store.as_ptr() == Arc::as_ptr(&store);
             let copy = copies.iter().find(is_its).cloned().unwrap_or_else(|| {
-                copies.push(Copy::of(&store, Some(Ring::default())));
+                copies.push(DiskCopy::of(&store, Some(Ring::default())));
                 copies[copies.len() - 1].clone()
             });
             if copy.written.try_lock().is_ok() {

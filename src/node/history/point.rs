@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::node::status::{DiskStatus, GroupStatus, Sample, UplinkStatus};
 use crate::stats::{Event, EventKind, Urgency};
+use crate::text::clipped;
 
 /// Of running time.
 pub const POINT_SECONDS: u32 = 300;
@@ -61,10 +62,6 @@ pub struct DiskFigures {
     pub iops: u64,
     pub busy_percent: u8,
     pub sync_p99_us: u64,
-}
-
-pub fn clipped(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }
 
 fn raise<T: Ord + Copy>(peak: &mut T, value: T) {

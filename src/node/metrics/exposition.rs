@@ -9,6 +9,7 @@ use prometheus_client::registry::Registry;
 
 use crate::record::crc32c;
 use crate::stats::Times;
+use crate::text::clipped;
 
 /// Any topic's name fits.
 const LABEL_BYTES_MAX: usize = 255;
@@ -114,8 +115,7 @@ fn histogram(times: &Times) -> Value {
 /// format has no escape for other control characters. Text that has to change gets a checksum of the
 /// original, which keeps it apart from its like.
 pub fn label(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(LABEL_BYTES_MAX)];
-    let kept = kept.replace(|c: char| c.is_control() && c != '\n', "?");
+    let kept = clipped(text, LABEL_BYTES_MAX).replace(|c: char| c.is_control() && c != '\n', "?");
     if kept == text { kept } else { format!("{kept}#{:08x}", crc32c(text.as_bytes())) }
 }
 

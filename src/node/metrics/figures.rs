@@ -6,6 +6,7 @@ use procfs::DiskStat;
 use serde::Serialize;
 
 use super::exposition::{Labels, Page, label};
+use crate::node::status::kernel::SECTOR_BYTES;
 use crate::node::status::{DiskStatus, GroupStatus, Sample, ShardStatus, Status, TopicStatus};
 use crate::stats::{Counter, Times};
 
@@ -13,7 +14,6 @@ use crate::stats::{Counter, Times};
 const NAMES_MAX: usize = 1000;
 /// The seconds over which a shard's use of its core is taken.
 const CPU_WINDOW: usize = 15;
-const SECTOR_BYTES: f64 = 512.0;
 
 /// All that one page is made from.
 pub struct Scrape {
@@ -213,7 +213,7 @@ impl Scrape {
         page.gauges("info", "Always 1. Its labels describe the broker.", [(about, 1.0)]);
         add_gauges(page, NODE, &[(Labels::new(), status)]);
         for &counter in Counter::ALL {
-            let count = status.counters[counter.name()] as f64;
+            let count = status.counter(counter) as f64;
             page.counters(counter.name(), meaning(counter), [(Labels::new(), count)]);
         }
         let (mut findings, mut latest) = (BTreeMap::new(), BTreeMap::new());

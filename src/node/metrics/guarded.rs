@@ -21,7 +21,7 @@ pub(super) async fn serve(node: Rc<Node>, stream: TcpStream, entrance: Entrances
     let (peer, bytes) = (stream.peer_addr().ok()?.ip(), entrance.load().connection_bytes());
     let refuse = |limit: &String| {
         let message = format!("metrics client at {peer}: refused, as {limit}");
-        node.shared.stats[0].report(EventKind::Refused, message);
+        node.report_as(EventKind::Refused, message);
     };
     let place = node.doors.places.take(peer, bytes, &node.shared.config.load().limits);
     let (_place, stream) = (place.inspect_err(refuse).ok()?, stream.into_std().ok()?);

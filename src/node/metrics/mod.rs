@@ -49,7 +49,7 @@ pub(super) fn serve(node: &Rc<Node>, stream: TcpStream, entrance: &Entrances) {
     }
     let Ok(place) = PLACES.try_acquire() else {
         let message = format!("a metrics client was refused, as {CONNECTIONS_MAX} are connected");
-        return node.shared.stats[0].report(EventKind::Refused, message);
+        return node.report_as(EventKind::Refused, message);
     };
     let node = node.clone();
     tokio::task::spawn_local(async move {

@@ -63,8 +63,8 @@ impl Gauges {
             let (syncs, device) =
                 (Times::read([&store.activity.syncs]), gauge.mount.among(&devices));
             let reading = Reading { at: Instant::now(), writes, bytes, syncs, device };
-            push_bounded(&mut gauge.recent, WINDOW + 1, Some(reading));
-            push_bounded(&mut gauge.room, SPACE_WINDOW.end, Some(room(&store)));
+            push_bounded(&mut gauge.recent, WINDOW + 1, reading);
+            push_bounded(&mut gauge.room, SPACE_WINDOW.end, room(&store));
             self.each.insert(store.disk, gauge);
         }
         self.each.iter().map(|(&disk, gauge)| gauge.rates(disk)).collect()

@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use super::KernelRates;
 use crate::disk::Space;
 
-const SECTOR_BYTES: f64 = 512.0;
+pub const SECTOR_BYTES: f64 = 512.0;
 
 pub fn thread_cpu_ns(thread: i32) -> u64 {
     let read = || Process::myself()?.task_from_tid(thread)?.schedstat();

@@ -3,6 +3,7 @@
 mod copies;
 mod disks;
 mod doors;
+mod groups;
 pub(super) mod kernel;
 mod model;
 mod readings;
@@ -30,6 +31,7 @@ use survey::{Answers, Survey};
 pub use crate::uplink::{HeldPartition, LinkState, UplinkStatus};
 pub use copies::*;
 pub use doors::DoorStatus;
+pub(super) use groups::RECENT_MS;
 pub use model::*;
 pub use security::*;
 

@@ -34,6 +34,11 @@ pub enum Choice {
 }
 
 impl Scope {
+    /// None of them, and no samples or events.
+    pub fn brief() -> Scope {
+        Scope { after_ms: i64::MAX, ..Scope::default() }
+    }
+
     pub fn everything() -> Scope {
         let (partitions_of, details_of) = (Choice::All, Choice::All);
         Scope { after_ms: 0, topics: true, partitions_of, groups: true, details_of, clients: true }

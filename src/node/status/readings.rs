@@ -82,8 +82,8 @@ impl Readings {
     }
 
     pub fn take_sample(&mut self, shared: &Shared, totals: &Totals, maps: u64) {
-        push_bounded(&mut self.recent, WINDOW + 1, None);
-        self.recent.push_back(self.read(shared));
+        let reading = self.read(shared);
+        push_bounded(&mut self.recent, WINDOW + 1, reading);
         let disks = self.gauges.take_sample(shared);
         let span = self.span(1);
         let produce = SERVED.iter().position(|api| api.key == ApiKey::Produce).unwrap_or_default();
@@ -106,7 +106,7 @@ impl Readings {
             cpu_percent: shards().map(|shard| span.cpu_percent(shard)).collect(),
             disks,
         };
-        push_bounded(&mut self.history, SAMPLES_KEPT, Some(sample));
+        push_bounded(&mut self.history, SAMPLES_KEPT, sample);
     }
 
     /// The last `readings` intervals, or as many as there have been.
@@ -161,10 +161,10 @@ impl Readings {
     }
 }
 
-/// Makes room for one more, and adds `item` if there is one.
-pub fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: Option<T>) {
+/// The oldest make room.
+pub fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: T) {
     queue.drain(..queue.len().saturating_sub(most - 1));
-    queue.extend(item);
+    queue.push_back(item);
 }
 
 struct Span<'a> {

@@ -4,7 +4,8 @@ use ratatui::prelude::*;
 
 use super::Canvas;
 use crate::node::status::CleanerStatus;
-use crate::top::format::{Unit::*, counted, share};
+use crate::text::counted;
+use crate::top::format::{Unit::*, share};
 use crate::top::look::*;
 use crate::top::table::Facts;
 

@@ -10,8 +10,9 @@ use crate::broker::ClientUsage;
 use crate::config::Protocol;
 use crate::node::status::ClientStatus;
 use crate::stats::Counter;
+use crate::text::counted;
 use crate::top::data::Data;
-use crate::top::format::{Unit::*, counted, share};
+use crate::top::format::{Unit::*, share};
 use crate::top::look::*;
 use crate::top::table::{Cell, Facts, Table, Value, number, text};
 

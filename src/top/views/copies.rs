@@ -5,7 +5,8 @@ use ratatui::prelude::*;
 use super::Canvas;
 use crate::node::status::{CopyState, CopyStatus, PartitionStatus, Redundancy, Status, held};
 use crate::stats::Counter;
-use crate::top::format::{Unit::*, counted, share};
+use crate::text::counted;
+use crate::top::format::{Unit::*, share};
 use crate::top::look::*;
 use crate::top::table::{Cell, Facts, text};
 

@@ -4,8 +4,9 @@ use ratatui::style::Color;
 
 use crate::broker::DiskState;
 use crate::node::status::{DiskRates, DiskStatus, KernelRates, Sample};
+use crate::text::counted;
 use crate::top::data::Data;
-use crate::top::format::{Unit::*, counted, share};
+use crate::top::format::{Unit::*, share};
 use crate::top::look::*;
 use crate::top::table::{Facts, Table, meter, number, text};
 use crate::top::widgets::chart::Card;

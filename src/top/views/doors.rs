@@ -4,7 +4,8 @@ use ratatui::text::Span;
 
 use super::Canvas;
 use crate::node::status::DoorStatus;
-use crate::top::format::{Unit::*, counted};
+use crate::text::counted;
+use crate::top::format::Unit::*;
 use crate::top::look::*;
 
 /// Nothing, on a broker that speaks only Kafka's protocol.

@@ -4,8 +4,9 @@ use ratatui::style::Style;
 
 use super::group::{self, report};
 use crate::node::status::{Diagnosis, GroupStatus};
+use crate::text::counted;
 use crate::top::data::Data;
-use crate::top::format::{Unit::*, counted, short_member};
+use crate::top::format::{Unit::*, short_member};
 use crate::top::look::*;
 use crate::top::state::{Page, View};
 use crate::top::table::{Builder, Cell, Facts, Key, Table, Value, number, text};

@@ -4,8 +4,9 @@ use ratatui::prelude::*;
 
 use super::Canvas;
 use crate::node::status::{LinkState, UplinkStatus};
+use crate::text::counted;
 use crate::top::data::Data;
-use crate::top::format::{Unit::*, counted};
+use crate::top::format::Unit::*;
 use crate::top::look::*;
 use crate::top::table::{Facts, Table, number, text};
 
@@ -89,8 +90,8 @@ fn facts(data: &Data, one: &UplinkStatus) -> Facts {
     ];
     facts.extend(one.rate_limit.map(|rate| ("Limit", ByteRate.show(rate as f64))));
     let lost = |time_ms| {
-        let (counted, last) = (records(one.lost_records), Date.show(data.local(time_ms)));
-        format!("{counted}{}, the last at {last}", one.uncounted())
+        let (lost, last) = (records(one.lost_records), Date.show(data.local(time_ms)));
+        format!("{lost}{}, the last at {last}", one.uncounted())
     };
     facts.extend(one.lost_ms.map(|time_ms| ("Lost", lost(time_ms))));
     facts.extend(last_error(data, one));

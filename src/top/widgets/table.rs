@@ -4,6 +4,7 @@ use ratatui::prelude::*;
 use ratatui::widgets::Block;
 
 use super::{boxed, chart, fact_lines, frame, panel, take_bottom, take_top};
+use crate::text::clipped;
 use crate::top::format::{Unit, clip, safe, width, wrap};
 use crate::top::look::{ACCENT, FAINT, NOTICE, SELECTED, STRONG};
 use crate::top::state::View;
@@ -222,7 +223,7 @@ fn lay_out<'a>(
 
 fn words(value: &Value) -> String {
     match value {
-        Value::Text(text) => safe(&text[..text.floor_char_boundary(CELL_BYTES_MAX)]),
+        Value::Text(text) => safe(clipped(text, CELL_BYTES_MAX)),
         Value::Bytes(bytes) => safe(&bytes[..bytes.len().min(CELL_BYTES_MAX)]),
         Value::Number(number, unit) => unit.show(*number),
         _ => "-".into(),

@@ -1,18 +1,17 @@
 //! The group APIs. A handler copies whatever a group keeps, since a slice would pin its request.
 
-mod admin;
-mod classic;
+pub(super) mod admin;
+pub(super) mod classic;
 pub mod commit;
-mod consumer;
-mod offsets;
+pub(super) mod consumer;
+pub(super) mod offsets;
 pub mod txn_commit;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::Refusal;
-use super::{Exchange, by_topic, kept};
+use super::{by_topic, kept};
 use crate::auth::Operation;
 use crate::catalog::{Snapshot, Topic};
 use crate::group::{Client, GroupError, Identity, Partition};
@@ -23,23 +22,6 @@ pub(super) use classic::NULL_PROTOCOL_SINCE;
 
 /// From this version OffsetCommit and OffsetFetch give topics by id.
 const TOPIC_IDS_SINCE: i16 = 10;
-
-pub(super) async fn answer(key: ApiKey, exchange: Exchange<'_>) -> Result<(), Malformed> {
-    match key {
-        ApiKey::JoinGroup => exchange.try_run(classic::join).await,
-        ApiKey::SyncGroup => exchange.try_run(classic::sync).await,
-        ApiKey::Heartbeat => exchange.try_run(classic::heartbeat).await,
-        ApiKey::LeaveGroup => exchange.try_run(classic::leave).await,
-        ApiKey::ConsumerGroupHeartbeat => exchange.try_run(consumer::heartbeat).await,
-        ApiKey::OffsetFetch => exchange.try_run(offsets::fetch).await,
-        ApiKey::OffsetDelete => exchange.try_run(offsets::delete).await,
-        ApiKey::ListGroups => exchange.run(admin::list).await,
-        ApiKey::DescribeGroups => exchange.try_run(admin::describe_classic).await,
-        ApiKey::ConsumerGroupDescribe => exchange.try_run(admin::describe_consumer).await,
-        ApiKey::DeleteGroups => exchange.try_run(admin::delete).await,
-        _ => Err(Malformed::new(format!("API key {} is not served", key as i16))),
-    }
-}
 
 fn kept_if_given(text: &Option<StrBytes>) -> Result<Option<String>, Malformed> {
     text.as_ref().map(kept).transpose()

@@ -1,6 +1,16 @@
-//! Showing other people's bytes without letting them drive the terminal.
+//! Text for people: counts, and other people's bytes cut short and kept from driving a terminal.
 
 use std::fmt;
+
+/// Such as "1 member" or "2 members".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// As much of its start as fits, in whole characters.
+pub fn clipped(text: &str, bytes_max: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes_max)]
+}
 
 /// Whether a character can move the cursor, start an escape sequence or reorder a line.
 pub fn is_control(character: char) -> bool {
