@@ -85,10 +85,21 @@ impl Shares {
         let lighter =
             self.by_load.iter().take_while(|&&(load, _)| load + 1 < self.held[donor].len());
         lighter.copied().find_map(|(_, receiver)| {
-            let of_topic =
-                |&topic| self.held[donor].range((topic, 0)..=(topic, i32::MAX)).next_back();
-            Some((receiver, *members[receiver].topics.iter().find_map(of_topic)?))
+            Some((receiver, last_of_shared_topic(&self.held[donor], members[receiver].topics)?))
         })
+    }
+}
+
+/// Of the first of `topics` that `held` has any of. Each side leaps to the other's next topic, since
+/// a walk would pass again over all that earlier moves have taken.
+fn last_of_shared_topic(held: &Partitions, topics: &BTreeSet<Uuid>) -> Option<Partition> {
+    let mut wanted = *topics.first()?;
+    loop {
+        let &(found, _) = held.range((wanted, 0)..).next()?;
+        if found == wanted {
+            return held.range(..=(found, i32::MAX)).next_back().copied();
+        }
+        wanted = *topics.range(found..).next()?;
     }
 }
 
@@ -209,6 +220,15 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn uniform_halves_very_many_topics_for_a_newcomer() {
+        let topics = BTreeMap::from_iter((0..40_000).map(|id| (Uuid::from_u128(id), 1)));
+        let subscriptions = vec![topics.keys().copied().collect(); 2];
+        let previous = [topics.keys().map(|&id| (id, 0)).collect(), Partitions::new()];
+        let shares = assign(Assignor::Uniform, &subscriptions, &previous, &topics);
+        assert_eq!((shares[0].len(), shares[1].len()), (20_000, 20_000));
     }
 
     #[test]

@@ -62,6 +62,12 @@ pub struct Member {
     pub owes_sync: bool,
 }
 
+impl members::Member for Member {
+    fn instance_id(&self) -> Option<&str> {
+        self.instance_id.as_deref()
+    }
+}
+
 impl Member {
     pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
@@ -115,18 +121,17 @@ impl Classic {
 
     /// An `Ok` leaves the reply to `ticket` in the turn, or to a later one.
     pub fn join(&mut self, join: Join, ticket: Ticket, turn: &mut Turn) -> Result<(), GroupError> {
-        let shared =
-            |(name, _): &Protocol| self.members.values().all(|m| m.metadata(name).is_some());
         let same_type = self.members.is_empty() || self.protocol_type == join.protocol_type;
-        if join.protocol_type.is_empty() || !same_type || !join.protocols.iter().any(shared) {
+        if join.protocol_type.is_empty() || !same_type || !self.shares_a_protocol(&join) {
             return Err(GroupError::InconsistentGroupProtocol);
         }
         if !join.member_id.is_empty() && self.promised.remove(&join.member_id).is_none() {
-            self.check_member(&join.member_id, join.instance_id.as_deref())?;
+            members::find(&self.members, &join.member_id, join.instance_id.as_deref())?;
             self.rejoin(join, ticket, turn);
             return Ok(());
         }
-        let holder = join.instance_id.as_deref().and_then(|instance| self.holder_of(instance));
+        let holder =
+            join.instance_id.as_deref().and_then(|it| members::holder_of(&self.members, it));
         let id =
             if join.member_id.is_empty() { new_member_id(&join) } else { join.member_id.clone() };
         if let Some(old_id) = holder.map(str::to_owned) {
@@ -140,6 +145,16 @@ impl Classic {
             self.admit(id, join, ticket, turn);
         }
         Ok(())
+    }
+
+    fn shares_a_protocol(&self, join: &Join) -> bool {
+        let offers = |name: &String| join.protocols.iter().any(|(offered, _)| offered == name);
+        // The members share one, so there is no need to ask them all about one that drops none.
+        let drops_none = |member: &Member| member.protocols.iter().all(|(name, _)| offers(name));
+        let is_shared =
+            |(name, _): &Protocol| self.members.values().all(|m| m.metadata(name).is_some());
+        self.members.get(&join.member_id).is_some_and(drops_none)
+            || join.protocols.iter().any(is_shared)
     }
 
     fn admit(&mut self, id: String, join: Join, ticket: Ticket, turn: &mut Turn) {
@@ -255,13 +270,12 @@ impl Classic {
         }
     }
 
-    pub fn close_round_if_ready(&mut self, turn: &mut Turn) {
+    fn close_round_if_ready(&mut self, turn: &mut Turn) {
         self.open_until_ms.take_if(|until| *until <= turn.now_ms());
         let waiting = self.open_until_ms.is_some() || !self.promised.is_empty();
-        let all_joined = self.members.values().all(|member| member.joining.is_some());
         if self.state == State::PreparingRebalance
-            && all_joined
             && (!waiting || self.members.is_empty())
+            && self.members.values().all(|member| member.joining.is_some())
         {
             self.close_round(turn);
         }
@@ -300,7 +314,9 @@ impl Classic {
         let mut votes: BTreeMap<&String, usize> = shared.map(|name| (name, 0)).collect();
         for member in self.members.values() {
             let choice = member.protocols.iter().find(|(name, _)| votes.contains_key(name));
-            choice.map(|(name, _)| votes.entry(name).and_modify(|count| *count += 1));
+            if let Some((name, _)) = choice {
+                *votes.entry(name).or_default() += 1;
+            }
         }
         votes
             .into_iter()
@@ -409,13 +425,7 @@ impl Classic {
 
     fn let_go(&mut self, leave: &Leave, turn: &mut Turn) -> Result<(), GroupError> {
         if self.promised.remove(&leave.member_id).is_none() {
-            let instance = leave.instance_id.as_deref();
-            // An operator may name a static member by its instance id alone.
-            let named = instance
-                .filter(|_| leave.member_id.is_empty())
-                .and_then(|name| self.holder_of(name));
-            let id = named.unwrap_or(&leave.member_id).to_owned();
-            self.check_member(&id, instance)?;
+            let id = members::leaver(&self.members, leave)?.to_owned();
             let reason = leave.reason.as_deref();
             self.remove(
                 &id,
@@ -492,24 +502,8 @@ impl Classic {
         self.members.get_mut(id).expect("the member was checked")
     }
 
-    fn holder_of(&self, instance: &str) -> Option<&str> {
-        let holder = self.members.iter().find(|(_, m)| m.instance_id.as_deref() == Some(instance));
-        holder.map(|(id, _)| id.as_str())
-    }
-
-    fn check_member(&self, id: &str, instance: Option<&str>) -> Result<(), GroupError> {
-        match (self.members.get(id), instance) {
-            (Some(_), None) => Ok(()),
-            (Some(member), _) if member.instance_id.as_deref() == instance => Ok(()),
-            (_, Some(instance)) if self.holder_of(instance).is_some() => {
-                Err(GroupError::FencedInstanceId)
-            }
-            _ => Err(GroupError::UnknownMemberId),
-        }
-    }
-
     fn check(&self, identity: &Identity) -> Result<(), GroupError> {
-        self.check_member(&identity.member_id, identity.instance_id.as_deref())?;
+        members::find(&self.members, &identity.member_id, identity.instance_id.as_deref())?;
         if identity.epoch != self.generation {
             return Err(GroupError::IllegalGeneration);
         }

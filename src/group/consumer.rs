@@ -125,9 +125,8 @@ impl Consumer {
         instance: Option<String>,
         displaces: bool,
     ) -> Result<Option<Cause>, GroupError> {
-        let holder =
-            instance.as_deref().and_then(|instance| self.holder_of(instance)).map(str::to_owned);
-        let Some(old_id) = holder else {
+        let holder = instance.as_deref().and_then(|it| members::holder_of(&self.members, it));
+        let Some(old_id) = holder.map(str::to_owned) else {
             if self.members.contains_key(id) {
                 return Ok(None);
             }
@@ -414,20 +413,8 @@ impl Consumer {
         self.members.get_mut(id).expect("the member was checked")
     }
 
-    pub fn holder_of(&self, instance: &str) -> Option<&str> {
-        let holder = self.members.iter().find(|(_, m)| m.instance_id.as_deref() == Some(instance));
-        holder.map(|(id, _)| id.as_str())
-    }
-
     pub fn find(&self, id: &str, instance: Option<&str>) -> Result<&Member, GroupError> {
-        match (self.members.get(id), instance) {
-            (Some(member), None) => Ok(member),
-            (Some(member), _) if member.instance_id.as_deref() == instance => Ok(member),
-            (_, Some(instance)) if self.holder_of(instance).is_some() => {
-                Err(GroupError::FencedInstanceId)
-            }
-            _ => Err(GroupError::UnknownMemberId),
-        }
+        members::find(&self.members, id, instance)
     }
 
     pub fn subscribed_topics(&self) -> BTreeSet<String> {

@@ -13,6 +13,10 @@ use super::*;
 const NO_SUCH_GROUP: GroupError = GroupError::GroupIdNotFound("the group does not exist");
 /// Offsets are looked over this often, or ten times within a shorter retention.
 const SWEEP_MS_MAX: i64 = 600_000;
+/// Finding a group's size and deadline takes a look at every member, and in a rebalance every member
+/// calls. So a larger group than this is looked over once for all the calls within `RECOUNT_MS`.
+const MEMBERS_COUNTED_AT_ONCE_MAX: usize = 64;
+const RECOUNT_MS: i64 = 50;
 
 /// What calls have left for their caller to do.
 #[derive(Default)]
@@ -34,6 +38,8 @@ struct Entry {
     /// It may be early: a heartbeat only puts things off, and leaves this alone.
     deadline: Option<i64>,
     member_bytes: usize,
+    /// The present call adds to its memory, so that must be counted before the next.
+    is_growing: bool,
 }
 
 pub struct Coordinator {
@@ -99,7 +105,11 @@ impl Coordinator {
         id: &str,
         grows: impl FnOnce(&Group) -> bool,
     ) -> Result<(), GroupError> {
-        if !self.is_full || self.groups.get(id).is_some_and(|entry| !grows(&entry.group)) {
+        let is_growing = self.groups.get_mut(id).is_none_or(|entry| {
+            entry.is_growing = grows(&entry.group);
+            entry.is_growing
+        });
+        if !(self.is_full && is_growing) {
             return Ok(());
         }
         let cause = "the members of groups have all of their share of limits.memory";
@@ -320,7 +330,7 @@ impl Coordinator {
     }
 
     fn turn<T>(&mut self, id: &str, env: Env, work: impl FnOnce(&mut Group, &mut Turn) -> T) -> T {
-        let Entry { group, history, deadline, member_bytes } =
+        let Entry { group, history, deadline, member_bytes, is_growing } =
             self.groups.get_mut(id).expect("the group was found");
         let replies_before = self.effects.replies.len();
         let mut turn =
@@ -337,15 +347,22 @@ impl Coordinator {
         // A settled group's heartbeats and commits cost nothing that grows with its size.
         let unsettled =
             membership_changed || history.is_open() || self.effects.replies.len() > replies_before;
-        if unsettled || deadline.is_none_or(|deadline| deadline <= env.now.ms) {
+        let must_count = std::mem::take(is_growing)
+            || deadline.is_none_or(|deadline| deadline <= env.now.ms)
+            || (unsettled && group.member_count() <= MEMBERS_COUNTED_AT_ONCE_MAX);
+        let next = if must_count {
             self.member_bytes -= std::mem::replace(member_bytes, group.member_bytes());
             self.member_bytes += *member_bytes;
-            let next = group.next_deadline(&env);
-            if next != *deadline {
-                deadline.map(|old| self.deadlines.remove(&(old, id.to_owned())));
-                self.deadlines.extend(next.map(|next| (next, id.to_owned())));
-                *deadline = next;
-            }
+            group.next_deadline(&env)
+        } else if unsettled {
+            (*deadline).min(Some(env.now.ms + RECOUNT_MS))
+        } else {
+            *deadline
+        };
+        if next != *deadline {
+            deadline.map(|old| self.deadlines.remove(&(old, id.to_owned())));
+            self.deadlines.extend(next.map(|next| (next, id.to_owned())));
+            *deadline = next;
         }
         if changes.is_empty() {
             return result;

@@ -66,6 +66,9 @@ impl Group {
 
     pub fn grows_by_sync(&self, sync: &Sync) -> bool {
         let Membership::Classic(group) = &self.membership else { return false };
+        if sync.assignments.is_empty() {
+            return false;
+        }
         let held: usize =
             group.members.values().map(|member| member.assignment.len().max(SLACK_BYTES)).sum();
         // Those that stay take over the partitions of those that have left.

@@ -221,12 +221,7 @@ impl Consumer {
     ) -> Vec<Result<(), GroupError>> {
         let mut going = BTreeMap::new();
         let mut check = |leave: &Leave| {
-            let (instance, reason) = (leave.instance_id.as_deref(), leave.reason.as_deref());
-            let named = instance
-                .filter(|_| leave.member_id.is_empty())
-                .and_then(|name| self.holder_of(name));
-            let id = named.unwrap_or(&leave.member_id);
-            self.find(id, instance)?;
+            let (id, reason) = (members::leaver(&self.members, leave)?, leave.reason.as_deref());
             going.insert(id.to_owned(), history::cause(history::leaving(reason), id, reason));
             Ok(())
         };

@@ -10,6 +10,7 @@ mod consumer;
 mod coordinator;
 mod footprint;
 mod history;
+mod members;
 mod migration;
 mod offsets;
 mod pattern;

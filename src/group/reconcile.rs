@@ -51,6 +51,12 @@ pub struct Member {
     pub due_ms: Option<i64>,
 }
 
+impl super::members::Member for Member {
+    fn instance_id(&self) -> Option<&str> {
+        self.instance_id.as_deref()
+    }
+}
+
 impl Member {
     pub fn held(&self) -> impl Iterator<Item = Partition> + '_ {
         self.assigned.keys().chain(self.revoking.keys()).copied()

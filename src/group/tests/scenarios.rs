@@ -187,3 +187,46 @@ fn lag_gives_the_time_to_catch_up_and_tells_when_a_member_is_stuck() {
     let log = LogPosition { records_end: 5000, unread_age_ms, held_by, ..LogPosition::default() };
     assert!(!world.report().1.remove(0).report(log).stuck, "it waits for a transaction");
 }
+
+#[test]
+fn a_large_group_keeps_its_deadlines_and_its_count_of_memory() {
+    let (mut world, nothing) = (World::new(100), Partitions::new());
+    let first = world.beat("slow", 0, &nothing).unwrap();
+    for index in 1..100 {
+        let before = world.coordinator.member_bytes();
+        world.beat(&format!("m{index}"), 0, &nothing).unwrap();
+        assert!(world.coordinator.member_bytes() > before, "a newcomer counts at once");
+    }
+    let slow = Beat {
+        member_id: "slow".into(),
+        epoch: first.epoch,
+        rebalance_timeout_ms: Some(1000),
+        owned: first.assignment,
+        ..Beat::default()
+    };
+    world.call(|groups, env| groups.beat(GROUP, slow, env)).unwrap();
+    world.pass(999);
+    assert_eq!(world.report().0.members, 100);
+    world.pass(1);
+    assert_eq!(world.report().0.members, 99, "it has not let go of its partitions in time");
+
+    let before = world.coordinator.member_bytes();
+    world.beat("m1", -1, &nothing).unwrap();
+    world.pass(100);
+    assert!(world.coordinator.member_bytes() < before);
+}
+
+#[test]
+fn a_member_cannot_rejoin_without_a_protocol_that_the_others_have() {
+    let (mut world, members) = pair();
+    let join = Join {
+        member_id: members[0].clone(),
+        session_timeout_ms: SESSION_MS,
+        protocol_type: CONSUMER_PROTOCOL.into(),
+        protocols: vec![("other".into(), Bytes::new())],
+        ..Join::default()
+    };
+    let ticket = world.ticket();
+    world.call(|groups, env| groups.join(GROUP, join, ticket, env));
+    assert_eq!(world.joined(ticket).unwrap().outcome, Err(GroupError::InconsistentGroupProtocol));
+}
