@@ -20,9 +20,9 @@ pub use login::{Login, LoginError, PasswordCheck, Step};
 pub use quota::{Bucket, Direction, Entity, Name, Quotas, Rates, Sharers};
 pub use user::{ITERATIONS, User, Verifier, mechanism};
 
-pub const USERS_MAX: usize = 100_000;
+const USERS_MAX: usize = 100_000;
 pub const ACLS_MAX: usize = 200_000;
-pub const QUOTAS_MAX: usize = 100_000;
+const QUOTAS_MAX: usize = 100_000;
 /// Of a user, a principal, a client id in a quota or the name in an ACL.
 pub const NAME_BYTES_MAX: usize = 1024;
 
@@ -49,10 +49,14 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn deletes_a_user(&self) -> bool {
+        matches!(self, Change::User { user, .. } if user.verifiers.is_empty())
+    }
+
     /// For the operator. It tells no secret.
     pub fn describe(&self) -> Option<String> {
         Some(match self {
-            Change::User { name, user } if user.verifiers.is_empty() => {
+            Change::User { name, .. } if self.deletes_a_user() => {
                 format!("user {name:?} was deleted")
             }
             Change::User { name, .. } => format!("the password of user {name:?} was set"),
@@ -85,9 +89,7 @@ pub struct Access {
 impl Access {
     pub fn apply(&mut self, change: &Change) {
         match change {
-            Change::User { name, user } if user.verifiers.is_empty() => {
-                drop(self.users.remove(name))
-            }
+            Change::User { name, .. } if change.deletes_a_user() => drop(self.users.remove(name)),
             Change::User { name, user } => drop(self.users.insert(name.clone(), user.clone())),
             Change::Acl { acl, is_present } => self.acls.set(acl, *is_present),
             Change::Quota { entity, rates } => self.quotas.set(entity, *rates),

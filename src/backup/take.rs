@@ -128,7 +128,7 @@ impl Destination {
             let (mut log, old) = (Log::new(id, name, &state), old.filter(|_| is_sequel));
             for (index, segment) in state.segments.iter().enumerate() {
                 let held = held_files(root, cut.id, id, segment.id());
-                let mends = size_of(&root.join(mend_tally(id, segment.id())));
+                let mends = file_size(&root.join(mend_tally(id, segment.id())));
                 let kept = old.as_ref().and_then(|old| self.kept(old, segment, &held[0]));
                 let kept = kept.filter(|pieces| pieces[0].mends == mends);
                 for (kind, from) in held.into_iter().enumerate() {
@@ -137,7 +137,7 @@ impl Destination {
                     let end = match kind {
                         0 => segment.end.position,
                         _ if kept.is_some() => start.bytes,
-                        _ => size_of(&from).min(segment.index_bytes()),
+                        _ => file_size(&from).min(segment.index_bytes()),
                     };
                     log.pieces[index][kind] = start;
                     if start.bytes == end {
@@ -165,7 +165,7 @@ impl Destination {
         let (old, mut pieces) = (&state.segments[index], log.pieces[index]);
         let paths = [0, 1].map(|kind| self.fs.root().join(log.path(old, kind, pieces[kind])));
         let is_same = (old.end, old.last_arrival) == (new.end, new.last_arrival);
-        if !is_same || size_of(&paths[1]) < pieces[1].bytes {
+        if !is_same || file_size(&paths[1]) < pieces[1].bytes {
             pieces[1] = Piece::default();
         }
         let size = old.end.position;
@@ -173,7 +173,7 @@ impl Destination {
             size < new.end.position
                 && tail(&paths[0], size).is_some_and(|ours| Some(ours) == tail(held, size))
         };
-        let is_there = old.first_arrival == new.first_arrival && size_of(&paths[0]) >= size;
+        let is_there = old.first_arrival == new.first_arrival && file_size(&paths[0]) >= size;
         (!self.options.full && is_there && (is_same || has_grown())).then_some(pieces)
     }
 
@@ -220,7 +220,7 @@ fn refuse_link(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn size_of(path: &Path) -> u64 {
+fn file_size(path: &Path) -> u64 {
     path.metadata().map_or(0, |found| found.len())
 }
 

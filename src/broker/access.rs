@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::admin::storage_error;
-use super::{AppendError, Broker, CATALOG_SHARD, Caller, Shared};
+use super::{Broker, CATALOG_SHARD, Caller, Shared};
 use crate::auth::{Acls, Draft, Login, LoginError, Operation, Resource, ResourceType, Step};
 use crate::catalog::{CatalogError, Change, Snapshot, Topic};
 use crate::config::quoted;
@@ -31,6 +31,16 @@ pub enum Principal {
     User(Arc<str>),
     /// The subject of its certificate.
     Subject(Arc<str>),
+}
+
+impl Principal {
+    /// By which ACLs and quotas know it.
+    pub fn name(&self) -> Option<&Arc<str>> {
+        match self {
+            Principal::User(name) | Principal::Subject(name) => Some(name),
+            Principal::Anonymous | Principal::Stranger => None,
+        }
+    }
 }
 
 /// Why a caller cannot have a topic.
@@ -57,7 +67,7 @@ impl Caller {
     }
 
     pub fn set_principal(&self, principal: Principal) {
-        if let Principal::User(name) | Principal::Subject(name) = &principal {
+        if let Some(name) = principal.name() {
             self.usage.borrow_mut().user = Some(name.to_string());
         }
         self.principal.replace(principal);
@@ -234,18 +244,12 @@ impl Shared {
             for what in proposed.iter().filter_map(crate::auth::Change::describe) {
                 broker.stats().report(EventKind::Access, format_args!("{what} by {by}"));
             }
-            broker
-                .shared
-                .ask_each_shard(async |broker: Rc<Broker>| {
-                    broker.end_connections_of_deleted_users()
-                })
-                .await;
+            if proposed.iter().any(crate::auth::Change::deletes_a_user) {
+                let end = async |broker: Rc<Broker>| broker.end_connections_of_deleted_users();
+                broker.shared.ask_each_shard(end).await;
+            }
             Ok(outcome)
         };
-        self.send(CATALOG_SHARD, change)
-            .await
-            .await
-            .unwrap_or(Err(AppendError::Stopping))
-            .map_err(storage_error)
+        self.ask(CATALOG_SHARD, change).await.flatten().map_err(storage_error)
     }
 }

@@ -5,22 +5,18 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
-use uuid::Uuid;
 
 use super::uplinks::{Loss, WriteOff};
 use super::{AppendError, Broker, CATALOG_SHARD, Caller};
 use crate::catalog::{
     Catalog, CatalogError, Change, Growth, NewTopic, Plan, Reconfiguration, Topic, TopicRef,
 };
-use crate::log::{DiskSet, LogId};
+use crate::log::LogId;
 use crate::shard::{Copies, StateLog};
 use crate::stats::EventKind;
-
-const PURGE_RETRY: Duration = Duration::from_secs(5);
 
 type Outcomes = Vec<Result<Arc<Topic>, CatalogError>>;
 
@@ -86,12 +82,8 @@ impl Broker {
     }
 
     /// An id that has never been given out, restarts included.
-    pub async fn new_producer_id(&self, _caller: &Caller) -> Result<i64, CatalogError> {
-        self.take_producer_id().await
-    }
-
-    pub(super) async fn take_producer_id(&self) -> Result<i64, CatalogError> {
-        let reply = self.shared.send(CATALOG_SHARD, async |broker: Rc<Broker>| {
+    pub async fn new_producer_id(&self) -> Result<i64, CatalogError> {
+        let take = async |broker: Rc<Broker>| {
             let mut ids = broker.admin().producer_ids.lock().await;
             loop {
                 if let Some(id) = ids.next() {
@@ -102,8 +94,8 @@ impl Broker {
                 broker.commit(&mut catalog, &[change], &[]).await?;
                 *ids = block;
             }
-        });
-        reply.await.await.unwrap_or(Err(AppendError::Stopping)).map_err(storage_error)
+        };
+        self.shared.ask(CATALOG_SHARD, take).await.flatten().map_err(storage_error)
     }
 
     /// The `losses` of the topics that change are counted in the same commit.
@@ -205,51 +197,8 @@ impl Broker {
         changes.iter().for_each(|change| catalog.apply(change));
         catalog.set_shards(shards.iter().map(|&(log, shard)| (log.topic, log.partition, shard)));
         self.shared.catalog.store(Arc::new(catalog.snapshot()));
-        if log.wants_snapshot() {
-            // If it fails the log stays longer, and the disk's trouble has been reported.
-            spawn_local(log.snapshot(&encode(&catalog.as_changes())));
-        }
+        log.snapshot_if_due(|| encode(&catalog.as_changes()));
         Ok(())
-    }
-
-    async fn purge_deleted_topics(self: Rc<Self>) {
-        loop {
-            let topics = BTreeSet::from_iter(self.admin().catalog.lock().await.deleting());
-            match if topics.is_empty() { Ok(()) } else { self.purge(Arc::new(topics)).await } {
-                Err(AppendError::DiskFull) => tokio::time::sleep(PURGE_RETRY).await,
-                // A disk that goes down or comes back is told of too.
-                _ => self.admin().topics_deleted.notified().await,
-            }
-        }
-    }
-
-    /// Removes the files first, since a checkpoint may need the room. The deletion is forgotten only
-    /// when neither a journal nor a checkpoint of any disk can bring the logs back.
-    async fn purge(&self, topics: Arc<BTreeSet<Uuid>>) -> Result<(), AppendError> {
-        let (dropped, stores) = (topics.clone(), self.shared.stores());
-        let drop_topics = move |broker: Rc<Broker>| {
-            let topics = dropped.clone();
-            async move { broker.shard.drop_topics(&topics).await }
-        };
-        self.shared.ask_each_shard(drop_topics).await;
-        let up = stores.into_iter().filter(|store| !store.health.is_down());
-        let (disks, removed, forgotten) =
-            (DiskSet::from_iter(up.map(|store| store.disk)), topics.clone(), topics.clone());
-        self.shard.on_each_disk(disks, move |store| store.remove_topics(&removed)).await?;
-        let checkpoint =
-            move |broker: Rc<Broker>| async move { broker.shard.checkpoint(disks).await };
-        for saved in self.shared.ask_each_shard(checkpoint).await {
-            saved.unwrap_or(Err(AppendError::Stopping))?;
-        }
-
-        self.shard.on_each_disk(disks, move |store| store.forget_topics(&forgotten)).await?;
-        if !disks.covers(self.shared.roster.load().disks()) {
-            return Err(AppendError::Offline);
-        }
-        let mut catalog = self.admin().catalog.lock().await;
-        self.unseat(&topics).await;
-        let changes: Vec<_> = topics.iter().map(|&id| Change::Purged { id }).collect();
-        self.commit(&mut catalog, &changes, &[]).await
     }
 
     /// Refuses a topic that is newly pinned to a disk which the node does not have.
@@ -265,7 +214,7 @@ impl Broker {
                 .as_ref()
                 .ok()
                 .filter(is_new)
-                .and_then(|topic| self.shared.unknown_pin(topic));
+                .and_then(|topic| self.shared.roster.load().first_unknown(topic.pins()));
             if let Some(error) = unknown.map(crate::catalog::unknown_pin) {
                 *outcome = Err(error);
             }

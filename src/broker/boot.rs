@@ -1,7 +1,7 @@
 //! From data directories to running brokers.
 
 use std::cell::{Cell, OnceCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,22 +12,25 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use tokio::sync::{Semaphore, mpsc};
+use uuid::Uuid;
 
 use super::admin::Admin;
 use super::clock::Clock;
 use super::disks::{BootError, Elector, Mounts, Notes, Recovered, Steward, Survey, recover};
-use super::group_log::{GroupLog, STATE_LOGS, shard_of};
+use super::group_log::GroupLog;
+use super::logs::{STATE_LOGS, shard_of};
 use super::participants::{Resumption, resumptions};
 use super::sessions::table::Table;
 use super::sessions::{SESSIONS_SHARD, Sessions};
 use super::txn_log::TxnLog;
 use super::upkeep::ShardDirectory;
 use super::{Broker, INBOX_MESSAGES_MAX, Memory, Message, Shared};
-use crate::catalog::{Catalog, Change};
+use crate::catalog::{Catalog, Change, Snapshot};
 use crate::config::Config;
 use crate::disk::Io;
 use crate::group;
-use crate::log::{self, LogId, StartError, Store, StoredLog};
+use crate::log::{self, DiskId, LogId, StartError, Store, StoredLog};
+use crate::placement::Roster;
 use crate::shard::{Shard, StateLog};
 use crate::stats::{EventKind, Stats};
 use crate::txn::{self, Participant, Phase, Producer};
@@ -73,17 +76,8 @@ pub fn boot(
     let mut sessions =
         Some(replay_one(holder, &stats[0], LogId::SESSIONS, Table::default(), Table::replay)?);
     let (topics, deleted) = (catalog.snapshot(), BTreeSet::from_iter(catalog.deleting()));
-    let mut logs = Vec::new();
-    for log in BTreeSet::from_iter(stores.values().flat_map(Store::logs)) {
-        if topics.by_id(log.topic).and_then(|topic| topic.partition(log.partition)).is_some() {
-            logs.extend(holder(log).map(|store| store.outline(log)));
-        } else if !log.is_state_log() && !deleted.contains(&log.topic) {
-            let message = format!(
-                "log {log} belongs to no known topic; its files are kept for `weirlog verify`"
-            );
-            stats[0].report(EventKind::Damage, message);
-        }
-    }
+    let stored = known_logs(stores.values(), &topics, &deleted, &stats[0]);
+    let logs = Vec::from_iter(stored.into_iter().filter_map(|log| Some(holder(log)?.outline(log))));
     catalog.set_leader_epochs(
         logs.iter().map(|stored| (stored.log.topic, stored.log.partition, stored.leader_epoch)),
     );
@@ -92,34 +86,8 @@ pub fn boot(
     );
     let mut resumptions = resumptions(&known, undecided(&logs, &groups), &topics, stats.len());
 
-    let (inboxes, receivers): (Vec<_>, Vec<_>) =
-        stats.iter().map(|_| mpsc::channel(INBOX_MESSAGES_MAX)).unzip();
-    let shared = Arc::new(Shared {
-        // One to spare, so that a slow batch never holds up all others.
-        recompressors: Semaphore::new(stats.len() + 1),
-        memory: Memory::new(0),
-        session_memory: Memory::new(0),
-        member_memory: Memory::new(0),
-        config: ArcSwap::from_pointee(config),
-        catalog: ArcSwap::from_pointee(catalog.snapshot()),
-        changed: Default::default(),
-        cluster_id: BASE64_URL_SAFE_NO_PAD.encode(roster.node_id),
-        stores: ArcSwap::from_pointee(
-            stores.into_iter().map(|(disk, store)| (disk, Arc::new(store))).collect(),
-        ),
-        roster: ArcSwap::from_pointee(roster),
-        mounts,
-        clock,
-        stats,
-        inboxes,
-        large_check: Semaphore::new(1),
-        hashers: Semaphore::new(2),
-        buckets: Default::default(),
-        connections: 0.into(),
-        ends_within_epoch: 0.into(),
-        asked_dirs: Default::default(),
-    });
-    shared.share_out_memory();
+    let (shared, receivers) =
+        Shared::new(config, catalog.snapshot(), roster, stores, mounts, clock, stats);
 
     let mut catalog = Some((catalog, electors, notes));
     let seed = |(index, inbox)| {
@@ -140,6 +108,67 @@ pub fn boot(
     };
     let seeds = (0..).zip(receivers).map(seed).collect();
     Ok((shared, seeds))
+}
+
+/// The stored logs that are partitions of `topics`. Those of no topic are reported.
+fn known_logs<'a>(
+    stores: impl Iterator<Item = &'a Store>,
+    topics: &Snapshot,
+    deleted: &BTreeSet<Uuid>,
+    stats: &Stats,
+) -> Vec<LogId> {
+    let (known, others): (Vec<_>, Vec<_>) = BTreeSet::from_iter(stores.flat_map(Store::logs))
+        .into_iter()
+        .partition(|log| topics.placement(log.topic, log.partition).is_some());
+    for log in others.iter().filter(|log| !log.is_state_log() && !deleted.contains(&log.topic)) {
+        let message =
+            format!("log {log} belongs to no known topic; its files are kept for `weirlog verify`");
+        stats.report(EventKind::Damage, message);
+    }
+    known
+}
+
+impl Shared {
+    /// With the inbox of each shard.
+    fn new(
+        config: Config,
+        catalog: Snapshot,
+        roster: Roster,
+        stores: BTreeMap<DiskId, Store>,
+        mounts: Arc<dyn Mounts>,
+        clock: Arc<log::Clock>,
+        stats: Vec<Arc<Stats>>,
+    ) -> (Arc<Shared>, Vec<mpsc::Receiver<Message>>) {
+        let (inboxes, receivers): (Vec<_>, Vec<_>) =
+            stats.iter().map(|_| mpsc::channel(INBOX_MESSAGES_MAX)).unzip();
+        let shared = Arc::new(Shared {
+            // One to spare, so that a slow batch never holds up all others.
+            recompressors: Semaphore::new(stats.len() + 1),
+            memory: Memory::new(0),
+            session_memory: Memory::new(0),
+            member_memory: Memory::new(0),
+            config: ArcSwap::from_pointee(config),
+            catalog: ArcSwap::from_pointee(catalog),
+            changed: Default::default(),
+            cluster_id: BASE64_URL_SAFE_NO_PAD.encode(roster.node_id),
+            stores: ArcSwap::from_pointee(
+                stores.into_iter().map(|(disk, store)| (disk, Arc::new(store))).collect(),
+            ),
+            roster: ArcSwap::from_pointee(roster),
+            mounts,
+            clock,
+            stats,
+            inboxes,
+            large_check: Semaphore::new(1),
+            hashers: Semaphore::new(2),
+            buckets: Default::default(),
+            connections: 0.into(),
+            ends_within_epoch: 0.into(),
+            asked_dirs: Default::default(),
+        });
+        shared.share_out_memory();
+        (shared, receivers)
+    }
 }
 
 pub(crate) fn read_catalog(

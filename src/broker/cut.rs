@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::disks::{logs_of, state_logs};
+use super::logs::{logs_of, partition_logs, state_logs};
 use super::{AppendError, Broker, CATALOG_SHARD, Shared};
 use crate::log::{LogId, Timeline};
 use crate::shard::CutLog;
@@ -48,8 +48,8 @@ pub struct Cut {
 impl Shared {
     /// Its files are held until they are released, even if it fails.
     pub async fn cut(&self, id: Uuid) -> Result<Cut, String> {
-        let reply = self.send(CATALOG_SHARD, async move |broker: Rc<Broker>| broker.cut(id).await);
-        reply.await.await.unwrap_or_else(|_| Err(AppendError::Stopping.to_string()))
+        let cut = async move |broker: Rc<Broker>| broker.cut(id).await;
+        self.ask(CATALOG_SHARD, cut).await.map_err(|error| error.to_string())?
     }
 
     async fn pause(&self, is_paused: bool) {
@@ -95,7 +95,7 @@ impl Broker {
             None => format!("state log {log}"),
         };
         let taken = BTreeSet::from_iter(logs.iter().map(|&(log, ..)| log));
-        let mut wanted = state_logs().chain(topics.topics().flat_map(|topic| logs_of(topic)));
+        let mut wanted = state_logs().chain(partition_logs(&topics));
         if let Some(log) = wanted.find(|log| !taken.contains(log)) {
             return Err(format!("{}: {}", name(log), AppendError::Offline));
         }

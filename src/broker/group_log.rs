@@ -14,20 +14,8 @@ use crate::auth::{Operation, Resource};
 use crate::catalog::Snapshot;
 use crate::group::{Coordinator, Effects, Env, GroupError, Rebalance, Reply, Ticket, Topics};
 use crate::log::LogId;
-use crate::record::crc32c;
 use crate::shard::{Commit, Copies, Shard, StateLog};
 use crate::stats::{Counter, EventKind};
-
-/// Of groups, and of transactions. Part of the format: an id's log must not depend on the number of shards.
-pub const STATE_LOGS: i32 = 32;
-
-pub fn log_of(id: &str) -> i32 {
-    (crc32c(id.as_bytes()) % STATE_LOGS as u32) as i32
-}
-
-pub fn shard_of(log: i32, shards: usize) -> u16 {
-    (log as usize % shards) as u16
-}
 
 pub fn unavailable(error: AppendError) -> GroupError {
     GroupError::CoordinatorNotAvailable(error.to_string())
@@ -208,10 +196,7 @@ impl GroupLog {
         if membership_changed || was_behind {
             self.membership_end.set(self.log.end());
         }
-        if self.log.wants_snapshot() {
-            // If it fails the log stays longer, and the disk's trouble has been reported.
-            spawn_local(self.log.snapshot(&snapshot()));
-        }
+        self.log.snapshot_if_due(snapshot);
     }
 
     async fn keep_deadlines(self: Rc<Self>, broker: Rc<Broker>) {

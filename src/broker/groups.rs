@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use futures_util::future::{LocalBoxFuture, join_all};
 
-use super::group_log::{GroupLog, Needs, STATE_LOGS, log_of, shard_of, unavailable};
-use super::{AppendError, Broker, Caller, Reply, Shared};
+use super::group_log::{GroupLog, Needs, unavailable};
+use super::logs::{STATE_LOGS, log_of, shard_of};
+use super::{AppendError, Broker, Reply, Shared};
 use crate::group::{self, *};
 use crate::log::LogId;
 
@@ -79,7 +80,7 @@ impl Broker {
         &self.group_logs[&log]
     }
 
-    pub async fn join_group(&self, _caller: &Caller, group: String, join: Join) -> JoinReply {
+    pub async fn join_group(&self, group: String, join: Join) -> JoinReply {
         let member_id = join.member_id.clone();
         match self
             .shared
@@ -92,12 +93,7 @@ impl Broker {
         }
     }
 
-    pub async fn sync_group(
-        &self,
-        _caller: &Caller,
-        group: String,
-        sync: group::Sync,
-    ) -> Result<Synced, GroupError> {
+    pub async fn sync_group(&self, group: String, sync: group::Sync) -> Result<Synced, GroupError> {
         match self
             .shared
             .park_in_group(group, |groups, id, ticket, env| groups.sync(id, sync, ticket, env))
@@ -109,24 +105,14 @@ impl Broker {
     }
 
     /// Never waits for the disk.
-    pub async fn heartbeat(
-        &self,
-        _caller: &Caller,
-        group: String,
-        identity: Identity,
-    ) -> Result<(), GroupError> {
+    pub async fn heartbeat(&self, group: String, identity: Identity) -> Result<(), GroupError> {
         let work = move |groups: &mut Coordinator, id: &str, env: Env| {
             groups.heartbeat(id, &identity, env)
         };
         self.shared.send_to_group(group, Needs::NOTHING, work).await.await
     }
 
-    pub async fn leave_group(
-        &self,
-        _caller: &Caller,
-        group: String,
-        members: Vec<Leave>,
-    ) -> Outcomes {
+    pub async fn leave_group(&self, group: String, members: Vec<Leave>) -> Outcomes {
         let work =
             move |groups: &mut Coordinator, id: &str, env: Env| groups.leave(id, &members, env);
         self.shared.send_to_group(group, Needs::CHANGE_MEMBERS, work).await.await
@@ -134,7 +120,6 @@ impl Broker {
 
     pub async fn consumer_heartbeat(
         &self,
-        _caller: &Caller,
         group: String,
         beat: Beat,
     ) -> Result<BeatReply, GroupError> {
@@ -149,7 +134,6 @@ impl Broker {
     /// Two stages, as for appends: the next commit may begin when this returns.
     pub async fn begin_commit(
         &self,
-        _caller: &Caller,
         group: String,
         commit: Commit,
     ) -> LocalBoxFuture<'static, Result<(), GroupError>> {
@@ -165,7 +149,6 @@ impl Broker {
     /// With the partitions whose offset a transaction may yet change.
     pub async fn fetch_offsets(
         &self,
-        _caller: &Caller,
         group: String,
         query: group::OffsetQuery,
     ) -> Result<(Offsets, BTreeSet<Partition>), GroupError> {
@@ -178,23 +161,14 @@ impl Broker {
     }
 
     /// The partitions must exist.
-    pub async fn delete_offsets(
-        &self,
-        _caller: &Caller,
-        group: String,
-        partitions: Vec<Partition>,
-    ) -> Outcomes {
+    pub async fn delete_offsets(&self, group: String, partitions: Vec<Partition>) -> Outcomes {
         let work = move |groups: &mut Coordinator, id: &str, env: Env| {
             groups.delete_offsets(id, &partitions, env)
         };
         self.shared.send_to_group(group, Needs::CHANGE_ALL, work).await.await
     }
 
-    pub async fn delete_groups(
-        &self,
-        _caller: &Caller,
-        groups: Vec<String>,
-    ) -> Vec<Result<(), GroupError>> {
+    pub async fn delete_groups(&self, groups: Vec<String>) -> Vec<Result<(), GroupError>> {
         let mut replies = Vec::new();
         for group in groups {
             replies.push(
@@ -207,7 +181,6 @@ impl Broker {
     /// `None` for a group that does not exist.
     pub async fn describe_groups(
         &self,
-        _caller: &Caller,
         groups: Vec<String>,
     ) -> Vec<Result<Option<Description>, GroupError>> {
         let mut replies = Vec::new();
@@ -223,7 +196,7 @@ impl Broker {
         join_all(replies).await
     }
 
-    pub async fn list_groups(&self, _caller: &Caller) -> Result<Vec<Listing>, GroupError> {
+    pub async fn list_groups(&self) -> Result<Vec<Listing>, GroupError> {
         self.shared.ask_all_groups(Needs::READ_MEMBERS, |groups, _| groups.list().collect()).await
     }
 

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Broker, Caller, DiskError, DiskState, Order, Place};
+use super::{Broker, DiskError, DiskState, Order, Place};
 use crate::catalog::Topic;
 use crate::config::absolute;
 use crate::disk::Space;
@@ -57,7 +57,6 @@ impl Broker {
     /// Every disk and every configured directory, with its copies of `partitions`. It touches no file.
     pub async fn log_dirs(
         &self,
-        _caller: &Caller,
         partitions: Vec<(&Arc<Topic>, i32)>,
         one_each: bool,
     ) -> Vec<LogDir> {
@@ -147,7 +146,6 @@ impl Broker {
     /// Returns once the move outlasts a restart. `partitions` exist, and are not empty.
     pub async fn move_to_dir(
         &self,
-        _caller: &Caller,
         topic: &Topic,
         partitions: Vec<i32>,
         disk: DiskId,

@@ -13,9 +13,11 @@ mod disks;
 mod group_log;
 mod groups;
 mod log_dirs;
+mod logs;
 mod memory;
 mod participants;
 mod provision;
+mod purge;
 mod read;
 mod recompress;
 mod routes;
@@ -51,7 +53,7 @@ use crate::shard::Shard;
 use crate::stats::{Counter, Stats};
 
 pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised};
-pub use crate::shard::{CleanerError, CleanerFacts, Compacted, OffsetQuery};
+pub use crate::shard::OffsetQuery;
 pub use access::{Missing, Principal};
 pub use append::{Appended, Appending, Pending};
 pub(crate) use boot::read_catalog;
@@ -60,17 +62,17 @@ pub use clients::{Census, ClientUsage};
 pub use cut::{Cut, Origin};
 pub use disks::{
     Absence, BootError, DiskError, DiskReport, DiskState, Mounts, Move, Order, Place, Survey,
-    all_logs, survey,
+    survey,
 };
-pub(crate) use group_log::STATE_LOGS;
 pub use log_dirs::{LogDir, MoveError, StoredCopy};
+pub(crate) use logs::STATE_LOGS;
+pub use logs::all_logs;
 pub use memory::{Memory, Reservation, STEP_BYTES};
 pub use provision::{Applied, Consent};
 pub use sessions::{Joined, OnceMessage, Ousting, Seat, SessionError};
 pub use status_topic::is_status_ring;
-pub use upkeep::NewStart;
 pub use uplinks::hold_at;
-pub use verify::{Siblings, verify};
+pub use verify::Siblings;
 
 /// Messages that may wait for one shard. A sender past it waits too.
 const INBOX_MESSAGES_MAX: usize = 1024;
@@ -154,6 +156,15 @@ impl Shared {
             replies.push(self.send(shard, work.clone()).await);
         }
         join_all(replies).await.into_iter().map(Result::ok).collect()
+    }
+
+    /// Has one shard do `work`. It fails only if that shard has stopped.
+    async fn ask<T: Send + 'static, F: Future<Output = T> + 'static>(
+        &self,
+        shard: u16,
+        work: impl FnOnce(Rc<Broker>) -> F + Send + 'static,
+    ) -> Result<T, AppendError> {
+        self.send(shard, work).await.await.or(Err(AppendError::Stopping))
     }
 
     /// Sends `start` to a shard, which calls it on arrival and runs the future that it returns.

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use tokio::task::spawn_local;
 
-use super::group_log::{Needs, log_of, shard_of};
+use super::group_log::Needs;
+use super::logs::{log_of, shard_of};
 use super::{AppendError, Broker};
 use crate::catalog::Snapshot;
 use crate::log::LogId;
@@ -126,9 +127,7 @@ impl Broker {
 
 fn home(catalog: &Snapshot, shards: usize, participant: &Participant) -> Option<u16> {
     match participant {
-        Participant::Partition(topic, index) => {
-            Some(catalog.by_id(*topic)?.partition(*index)?.shard)
-        }
+        Participant::Partition(topic, index) => Some(catalog.placement(*topic, *index)?.shard),
         Participant::Group(id) => Some(shard_of(log_of(id), shards)),
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::admin::storage_error;
-use super::{AppendError, Broker, CATALOG_SHARD, Shared};
+use super::{Broker, CATALOG_SHARD, Shared};
 use crate::catalog::CatalogError;
 use crate::provision::{self, Fault, Manifest, Plan, Step, Verb};
 use crate::stats::EventKind;
@@ -27,8 +27,7 @@ impl Shared {
         consent: Consent,
     ) -> Result<Applied, CatalogError> {
         let work = async move |broker: Rc<Broker>| broker.provision(manifest, consent).await;
-        let reply = self.send(CATALOG_SHARD, work).await.await;
-        reply.unwrap_or(Err(storage_error(AppendError::Stopping)))
+        self.ask(CATALOG_SHARD, work).await.map_err(storage_error)?
     }
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use super::{AppendError, Broker, CATALOG_SHARD, Caller, Shared};
-use crate::catalog::{CatalogError, NewTopic, Topic};
+use crate::catalog::{NewTopic, Topic};
 use crate::config::Config;
 use crate::log::{LogId, Roll};
 use crate::record::{self, Builder, Checked, Codec, Rules};
@@ -56,8 +56,10 @@ impl Shared {
         let route = async move |broker: Rc<Broker>| {
             broker.scatter_or(vec![(shard, (log, batch))], append, || AppendError::Stopping).await
         };
-        let mut appended = self.send(shard, route).await.await.or(Err("the broker is stopping"))?;
-        appended.remove(0).map_err(|error| error.to_string())
+        self.ask(shard, route)
+            .await
+            .and_then(|mut appended| appended.remove(0))
+            .map_err(|error| error.to_string())
     }
 
     async fn create_status_topic(&self, name: &str) -> Result<(), String> {
@@ -66,8 +68,7 @@ impl Shared {
         let create = async move |broker: Rc<Broker>| {
             broker.create_topics(&Caller::internal(), vec![new], false).await.remove(0)
         };
-        let created: Result<_, CatalogError> =
-            self.send(CATALOG_SHARD, create).await.await.or(Err("the broker is stopping"))?;
+        let created = self.ask(CATALOG_SHARD, create).await.map_err(|error| error.to_string())?;
         created.map(drop).map_err(|error| error.to_string())
     }
 }

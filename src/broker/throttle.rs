@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Broker, Caller, Principal};
+use super::{Broker, Caller};
 use crate::auth::{Bucket, Direction, Sharers};
 use crate::stats::Counter;
 
@@ -55,10 +55,7 @@ impl Broker {
             .as_ref()
             .is_none_or(|(version, id)| (*version, &id[..]) != (catalog.version(), client_id))
         {
-            let user = match caller.principal() {
-                Principal::User(name) | Principal::Subject(name) => name,
-                Principal::Anonymous | Principal::Stranger => ANONYMOUS.into(),
-            };
+            let user = caller.principal().name().cloned().unwrap_or_else(|| ANONYMOUS.into());
             let find = |direction| {
                 let (sharers, rate) =
                     quotas.find(&user, &String::from_utf8_lossy(client_id), direction)?;

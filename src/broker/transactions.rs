@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use futures_util::future::join_all;
 use rustc_hash::FxHashSet;
 
-use super::group_log::{Needs, log_of, shard_of};
+use super::group_log::Needs;
+use super::logs::{log_of, shard_of};
 use super::txn_log::{Turn, unavailable};
 use super::{AppendError, Broker, Caller, ReadError, Shared};
 use crate::catalog::Topic;
@@ -54,7 +55,6 @@ impl Broker {
     /// Fences the id's earlier producers, and returns once their transaction is over.
     pub async fn init_transactions(
         &self,
-        _caller: &Caller,
         id: String,
         timeout_ms: i32,
         claimed: Option<Producer>,
@@ -76,7 +76,6 @@ impl Broker {
     /// Partitions must exist. They take the producer's batches once this returns.
     pub async fn add_to_transaction(
         &self,
-        _caller: &Caller,
         id: String,
         producer: Producer,
         participants: Vec<Participant>,
@@ -111,7 +110,6 @@ impl Broker {
             let participants =
                 logs.iter().map(|log| Participant::Partition(log.topic, log.partition));
             self.add_to_transaction(
-                caller,
                 id.into(),
                 producer,
                 participants.collect(),
@@ -125,7 +123,6 @@ impl Broker {
 
     pub async fn verify_in_transaction(
         &self,
-        _caller: &Caller,
         id: String,
         producer: Producer,
         participants: Vec<Participant>,
@@ -140,7 +137,6 @@ impl Broker {
     /// Whether the producer still holds the id. Nothing is asked until the future is polled.
     pub fn check_producer(
         &self,
-        _caller: &Caller,
         id: String,
         producer: Producer,
     ) -> impl Future<Output = Result<(), TxnError>> + use<> {
@@ -161,7 +157,7 @@ impl Broker {
         for producer in producers.filter(|producer| {
             !caller.is_anonymous() && caller.added.borrow().owned != Some(producer.id)
         }) {
-            self.check_producer(caller, id.into(), producer).await?;
+            self.check_producer(id.into(), producer).await?;
             caller.added.borrow_mut().owned = Some(producer.id);
         }
         Ok(())
@@ -234,7 +230,7 @@ impl Broker {
         producers: Vec<Producer>,
     ) -> Vec<Result<(), TxnError>> {
         let named = Arc::new(FxHashSet::from_iter(producers.iter().map(|producer| producer.id)));
-        let open = self.list_transactions(caller, move |producer, phase| {
+        let open = self.list_transactions(move |producer, phase| {
             phase.is_open() && named.contains(&producer.id)
         });
         let ids: HashMap<_, _> =
@@ -258,11 +254,7 @@ impl Broker {
     }
 
     /// `None` for an id that is not known.
-    pub async fn describe_transactions(
-        &self,
-        _caller: &Caller,
-        ids: Vec<String>,
-    ) -> Vec<Option<Description>> {
+    pub async fn describe_transactions(&self, ids: Vec<String>) -> Vec<Option<Description>> {
         let place = |id: String| (shard_of(log_of(&id), self.shared.shard_count()), id);
         let work = |broker: &Broker, ids: Vec<String>| {
             let describe = |id: &String| {
@@ -282,7 +274,6 @@ impl Broker {
 
     pub async fn list_transactions(
         &self,
-        _caller: &Caller,
         wanted: impl Fn(Producer, Phase) -> bool + Clone + Send + 'static,
     ) -> Vec<Description> {
         let list = move |broker: Rc<Broker>| std::future::ready(broker.transactions_here(&wanted));
@@ -303,7 +294,6 @@ impl Broker {
 
     pub async fn describe_producers(
         &self,
-        _caller: &Caller,
         partitions: Vec<(Arc<Topic>, i32)>,
     ) -> Vec<Result<Vec<ProducerFacts>, ReadError>> {
         let logs = partitions.iter().map(|(topic, partition)| self.place(topic, *partition));

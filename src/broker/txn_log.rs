@@ -7,11 +7,9 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::spawn_local;
-use tokio::time::Instant;
 
 use super::alarm::Alarm;
 use super::{AppendError, Broker};
@@ -97,19 +95,13 @@ impl TxnLog {
             return Ok(None);
         }
         let commit = self.log.append(&records, Copies::One)?;
-        if self.log.wants_snapshot() {
-            // If it fails the log stays longer, and the disk's trouble has been reported.
-            spawn_local(self.log.snapshot(&self.coordinator.borrow().snapshot()));
-        }
+        self.log.snapshot_if_due(|| self.coordinator.borrow().snapshot());
         Ok(Some(commit))
     }
 
     async fn keep_deadlines(self: Rc<Self>, broker: Rc<Broker>) {
-        let instant = |ms: i64| {
-            Instant::now() + Duration::from_millis((ms - broker.shard.now_ms()).max(0) as u64)
-        };
         loop {
-            self.alarm.rings(instant).await;
+            self.alarm.rings(|ms| broker.shard.instant(ms)).await;
             for id in self.run(&broker, None, |coordinator, env| coordinator.take_due(env.now_ms)) {
                 spawn_local(self.clone().expire(broker.clone(), id));
             }
@@ -155,7 +147,7 @@ impl Turn {
     /// Must come before a decision that can begin an epoch.
     pub async fn bring_producer_id(&mut self, may_create: bool) -> Result<(), TxnError> {
         if self.log.coordinator.borrow().needs_producer_id(&self.id, may_create) {
-            self.new_producer_id = Some(self.broker.take_producer_id().await.map_err(unavailable)?);
+            self.new_producer_id = Some(self.broker.new_producer_id().await.map_err(unavailable)?);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{AppendError, Broker, Caller, Shared};
+use super::{AppendError, Broker, Shared};
 use crate::catalog::Topic;
 use crate::config::topic::Settings;
 use crate::log::{LogId, Seats};
@@ -17,7 +17,7 @@ pub(super) struct ShardDirectory {
 
 impl Directory for ShardDirectory {
     fn seats(&self, log: LogId) -> Option<Seats> {
-        let in_catalog = || self.shared.catalog.load().by_id(log.topic)?.partition(log.partition);
+        let in_catalog = || self.shared.catalog.load().placement(log.topic, log.partition);
         (log.is_state_log() || in_catalog().is_some()).then(|| self.shared.roster.load().seats(log))
     }
 
@@ -41,11 +41,7 @@ pub type NewStart = (Arc<Topic>, i32, Option<i64>);
 
 impl Broker {
     /// Each result is the partition's start, which is durable and never moves back.
-    pub async fn delete_records(
-        &self,
-        _caller: &Caller,
-        asked: Vec<NewStart>,
-    ) -> Vec<Result<i64, AppendError>> {
+    pub async fn delete_records(&self, asked: Vec<NewStart>) -> Vec<Result<i64, AppendError>> {
         let refusals = Vec::from_iter(asked.iter().map(|(topic, partition, _)| {
             match topic.partition(*partition) {
                 None => Some(AppendError::UnknownPartition),

@@ -76,7 +76,7 @@ impl Shared {
     {
         let (catalog, count) = (self.catalog.load_full(), asked.len());
         let place = |(log, item): (LogId, I)| {
-            let placed = catalog.by_id(log.topic).and_then(|topic| topic.partition(log.partition));
+            let placed = catalog.placement(log.topic, log.partition);
             (placed.map_or(CATALOG_SHARD, |placed| placed.shard), (log, item))
         };
         let items = Vec::from_iter(asked.into_iter().map(place));
@@ -108,7 +108,7 @@ impl Shared {
             // Were one damaged, the one before it would only send records again.
             broker.commit_as(Copies::One, &mut catalog, &changes, &[]).await
         };
-        self.send(CATALOG_SHARD, save).await.await.unwrap_or(Err(AppendError::Stopping))?;
+        self.ask(CATALOG_SHARD, save).await??;
         let look = |shard: Rc<Shard>, log, _| {
             shard.look_again(log);
             std::future::ready(Ok(()))
@@ -130,7 +130,7 @@ impl Shared {
             let change = Change::Uplink { to: UplinkChange::Notes { uplink, notes } };
             broker.commit(&mut catalog, &[change], &[]).await
         };
-        self.send(CATALOG_SHARD, save).await.await.unwrap_or(Err(AppendError::Stopping))
+        self.ask(CATALOG_SHARD, save).await?
     }
 
     pub(super) async fn unforwarded(&self, cuts: &[Cut]) -> Vec<Loss> {
@@ -165,10 +165,7 @@ impl Shared {
 
     pub(super) async fn unforwarded_in(&self, topics: &[TopicRef]) -> Vec<Loss> {
         let catalog = self.catalog.load_full();
-        let find = |topic: &TopicRef| match topic {
-            TopicRef::Name(name) => catalog.by_name(name),
-            TopicRef::Id(id) => catalog.by_id(*id),
-        };
+        let find = |topic| catalog.named_by(topic);
         let whole = |topic: &Arc<Topic>| {
             Vec::from_iter(
                 (0..topic.partition_count()).map(|index| (topic.clone(), index, i64::MAX)),
@@ -193,7 +190,7 @@ impl Shared {
             events.iter().for_each(|event| broker.stats().report(EventKind::UplinkTrouble, event));
             broker.commit_as(Copies::Two, &mut catalog, &changes, &[]).await
         };
-        self.send(CATALOG_SHARD, count).await.await.unwrap_or(Err(AppendError::Stopping))
+        self.ask(CATALOG_SHARD, count).await?
     }
 }
 

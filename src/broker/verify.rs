@@ -91,15 +91,6 @@ fn ballot(fs: &Arc<dyn FileSystem>) -> Result<Option<Ballot>, StartError> {
     Ok(RosterFile::load(&*verify::untouched(fs.clone()))?.1)
 }
 
-/// For a directory on its own.
-pub fn verify(
-    fs: Arc<dyn FileSystem>,
-    mode: Mode,
-    show: &mut dyn FnMut(Progress),
-) -> Result<Report, StartError> {
-    Siblings::gather(std::slice::from_ref(&fs)).verify(fs, mode, show)
-}
-
 fn read_topics(store: &Store, stats: &Stats) -> Result<Topics, StartError> {
     let catalog = read_catalog(store, stats, &Config::default(), 1, 0)?;
     let snapshot = catalog.snapshot();

@@ -121,10 +121,10 @@ impl Catalog {
     }
 
     fn find(&self, topic: &TopicRef) -> Result<&Arc<Topic>, CatalogError> {
-        match topic {
-            TopicRef::Name(name) => self.topics.by_name(name).ok_or(CatalogError::UnknownName),
-            TopicRef::Id(id) => self.topics.by_id(*id).ok_or(CatalogError::UnknownId),
-        }
+        self.topics.named_by(topic).ok_or(match topic {
+            TopicRef::Name(_) => CatalogError::UnknownName,
+            TopicRef::Id(_) => CatalogError::UnknownId,
+        })
     }
 
     fn decide_create(&self, new: NewTopic, new_id: &mut impl FnMut() -> Uuid) -> Decision {

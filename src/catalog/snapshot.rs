@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{UplinkChange, Uplinks};
+use super::{TopicRef, UplinkChange, Uplinks};
 use crate::auth::{self, Access};
 use crate::config::topic;
 
@@ -70,6 +70,18 @@ impl Snapshot {
 
     pub fn by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
+    }
+
+    pub fn named_by(&self, topic: &TopicRef) -> Option<&Arc<Topic>> {
+        match topic {
+            TopicRef::Name(name) => self.by_name(name),
+            TopicRef::Id(id) => self.by_id(*id),
+        }
+    }
+
+    /// `None` if the topic or the partition does not exist.
+    pub fn placement(&self, topic: Uuid, partition: i32) -> Option<Placement> {
+        self.by_id(topic)?.partition(partition)
     }
 
     /// In name order.

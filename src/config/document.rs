@@ -101,12 +101,17 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
     {
         Some("") => "it belongs at the top of the file, before any [table]".to_owned(),
         Some(table) => format!("did you mean to put it under {}?", keys::heading(table)),
-        None => match closest(key, known.iter().copied()) {
-            Some(name) => format!("did you mean \"{name}\"?"),
-            None => format!("the keys here are {}", known.join(", ")),
-        },
+        None => spelling_advice(key, known),
     };
     format!("unknown key {}; {advice}", quoted(key))
+}
+
+/// For a key that is none of `known`.
+pub fn spelling_advice(key: &str, known: &[&str]) -> String {
+    match closest(key, known.iter().copied()) {
+        Some(name) => format!("did you mean \"{name}\"?"),
+        None => format!("the keys here are {}", known.join(", ")),
+    }
 }
 
 impl<'a> Value<'a> {
@@ -189,6 +194,11 @@ impl<'a> Value<'a> {
                 format!("{} is not one of {all}{}", quoted(text), guess.unwrap_or_default())
             })
         })
+    }
+
+    /// In any letter case.
+    pub fn is_word(self, word: &str) -> bool {
+        self.choice(&[(word, ())]).is_ok()
     }
 
     pub fn flag(self) -> Result<bool, Problem> {

@@ -99,13 +99,9 @@ fn read_storage(table: &Table<'_>, home: &Path, storage: &mut Storage) -> Result
         table.set(key, rate, |value| size_or("unlimited", value, 64 * KIB..=TIB))?;
     }
     table.set("scrub_interval", &mut storage.scrub_interval, |value| {
-        match value.choice(&[("never", ())]) {
-            Ok(()) => Ok(None),
-            Err(_) => besides(
-                "never",
-                value.duration(Duration::from_secs(1)..=Duration::from_hours(365 * 24)),
-            ),
-        }
+        word_or("never", value, || {
+            value.duration(Duration::from_secs(1)..=Duration::from_hours(365 * 24))
+        })
     })?;
     table.set("commit_delay", &mut storage.commit_delay, |value| {
         value.duration(Duration::ZERO..=Duration::from_secs(10))
@@ -123,11 +119,19 @@ pub(super) fn size_or(
     value: Value<'_>,
     range: RangeInclusive<u64>,
 ) -> Result<Option<u64>, Problem> {
-    if value.choice(&[(word, ())]).is_ok() { Ok(None) } else { besides(word, value.size(range)) }
+    word_or(word, value, || value.size(range))
 }
 
-fn besides<T>(word: &str, read: Result<T, Problem>) -> Result<Option<T>, Problem> {
-    read.map(Some).map_err(|problem| Problem {
+/// `None` if the value is `word`.
+fn word_or<T>(
+    word: &str,
+    value: Value<'_>,
+    read: impl FnOnce() -> Result<T, Problem>,
+) -> Result<Option<T>, Problem> {
+    if value.is_word(word) {
+        return Ok(None);
+    }
+    read().map(Some).map_err(|problem| Problem {
         message: format!("{} ({word:?} is allowed too)", problem.message),
         ..problem
     })
@@ -153,9 +157,9 @@ fn read_limits(table: &Table<'_>, limits: &mut Limits) -> Result<(), Problem> {
     table.set(
         "connections_per_address",
         &mut limits.connections_per_address,
-        |value| match value.choice(&[("unlimited", ())]) {
-            Ok(()) => Ok(None),
-            Err(_) => value.count(1..=1_000_000).map(Some),
+        |value| match value.is_word("unlimited") {
+            true => Ok(None),
+            false => value.count(1..=1_000_000).map(Some),
         },
     )?;
     for (key, time) in
@@ -188,10 +192,10 @@ fn read_topic_defaults(
 
 fn retention(value: Value<'_>) -> Result<Option<Duration>, Problem> {
     // -1 is how Kafka spells it.
-    if value.choice(&[("forever", ()), ("-1", ())]).is_ok() {
+    if value.is_word("-1") {
         return Ok(None);
     }
-    besides("forever", value.duration(Duration::from_secs(1)..=RETENTION_MAX))
+    word_or("forever", value, || value.duration(Duration::from_secs(1)..=RETENTION_MAX))
 }
 
 fn read_groups(value: Value<'_>, groups: &mut Groups) -> Result<(), Problem> {
@@ -237,9 +241,6 @@ fn read_security(table: &Table<'_>, security: &mut Security) -> Result<(), Probl
         list.elements().into_iter().map(|value| value.read(name)).collect()
     })?;
     table.set("session_lifetime", &mut security.session_lifetime, |value| {
-        match value.choice(&[("forever", ())]) {
-            Ok(()) => Ok(None),
-            Err(_) => besides("forever", value.duration(Duration::from_secs(1)..=RETENTION_MAX)),
-        }
+        word_or("forever", value, || value.duration(Duration::from_secs(1)..=RETENTION_MAX))
     })
 }

@@ -8,7 +8,7 @@ use super::file::{IO_CHOICES, LOG_LEVELS, PROFILES};
 use super::uplink::{CODECS, DELIVERIES};
 use super::{Config, Listener, Uplink, units};
 
-pub const LISTENER: &str = "listener";
+const LISTENER: &str = "listener";
 const UPLINK: &str = "uplink";
 
 pub struct Key {
@@ -321,7 +321,8 @@ pub fn default_file(data_dir: Option<&str>) -> String {
 }
 
 /// The manual's table of keys.
-pub fn reference() -> String {
+#[cfg(test)]
+pub(super) fn reference() -> String {
     let mut defaults = Config::default();
     defaults.listeners.truncate(1);
     defaults.uplinks.push(Uplink::to(Vec::new(), Vec::new()));

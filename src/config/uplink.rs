@@ -110,7 +110,7 @@ impl Uplink {
         if self.is_status(topic) { 0 } else { 1 + ahead }
     }
 
-    pub fn is_status(&self, topic: &str) -> bool {
+    fn is_status(&self, topic: &str) -> bool {
         self.status_topic.as_deref() == Some(topic)
     }
 }

@@ -89,6 +89,10 @@ pub trait FileSystem: Send + Sync {
     /// Makes every file and directory durable, for the price of about one sync.
     fn sync_everything(&self, site: SyncSite) -> Result<()>;
     fn space(&self) -> Result<Space>;
+    /// A directory that does not exist holds nothing.
+    fn list_if_found(&self, dir: &Path) -> Result<Vec<String>> {
+        Ok(if_found(self.list(dir))?.unwrap_or_default())
+    }
     /// A random id. It comes through this seam so that a simulation repeats from its seed.
     fn new_id(&self) -> uuid::Uuid;
     #[cfg(any(test, fuzzing))]

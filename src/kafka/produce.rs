@@ -95,7 +95,7 @@ pub async fn begin(
                     add_to_transaction(context, &catalog, (id, producer), &topics, &partitions);
                 added = Box::pin(add).await;
             }
-            let inquiry = context.broker.check_producer(context.caller, id.into(), producer);
+            let inquiry = context.broker.check_producer(id.into(), producer);
             (added.err().map(refusal), Some(inquiry.boxed_local()))
         }
     };

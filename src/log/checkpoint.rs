@@ -12,7 +12,7 @@ use super::journal::Floor;
 use super::segment::Segment;
 use super::twins::{Loaded, Twins};
 use super::{Cleaning, LogId, Sequencer, StartError, layout, upgrade};
-use crate::disk::{FileSystem, if_found};
+use crate::disk::FileSystem;
 
 const KIND: &envelope::Kind = b"weirckpt";
 
@@ -123,23 +123,33 @@ pub fn load(fs: &dyn FileSystem) -> Result<Loaded<Checkpoint>, StartError> {
     Twins::load(fs, layout::CHECKPOINTS, Checkpoint::decode, |checkpoint| checkpoint.sequence)
 }
 
-/// The ids of a directory's node and disk, if it has a checkpoint.
-type Ids = Option<(Uuid, Uuid)>;
+/// What a directory says of itself before it is recovered.
+pub struct Identity {
+    /// Of its node and its disk, if it has a checkpoint.
+    pub ids: Option<(Uuid, Uuid)>,
+    /// It may hold records.
+    pub has_logs: bool,
+    pub first_epoch: i32,
+}
 
-/// Also whether the directory may hold records, and its first epoch. It blocks.
-pub fn identify(fs: &dyn FileSystem) -> Result<(Ids, bool, i32), StartError> {
+/// It blocks.
+pub fn identify(fs: &dyn FileSystem) -> Result<Identity, StartError> {
     super::restore::check_restored(fs)?;
-    let (checkpoint, list) =
-        (load(fs)?.newest, |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default));
+    let checkpoint = load(fs)?.newest;
     let has_logs = checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.logs.is_empty())
-        || list(layout::journals())?.iter().any(|name| layout::parse_journal(name).is_some())
-        || list(layout::logs())?.iter().any(|name| layout::parse_log_dir(name).is_some());
-    let first_epoch = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.first_epoch);
-    Ok((
-        checkpoint.map(|checkpoint| (checkpoint.node_id, checkpoint.disk_id)),
+        || fs
+            .list_if_found(layout::journals())?
+            .iter()
+            .any(|name| layout::parse_journal(name).is_some())
+        || fs
+            .list_if_found(layout::logs())?
+            .iter()
+            .any(|name| layout::parse_log_dir(name).is_some());
+    Ok(Identity {
+        ids: checkpoint.as_ref().map(|checkpoint| (checkpoint.node_id, checkpoint.disk_id)),
         has_logs,
-        first_epoch,
-    ))
+        first_epoch: checkpoint.map_or(0, |checkpoint| checkpoint.first_epoch),
+    })
 }
 
 #[cfg(test)]

@@ -100,13 +100,9 @@ impl Store {
                 Ok(())
             });
             let own = |segment: &Segment| {
-                let index = ours.segments.binary_search_by_key(&segment.id(), Segment::id).ok();
                 // Recovery indexes each copy by itself.
-                index
-                    .map(|index| &ours.segments[index])
-                    .filter(|own| own.end == segment.end)
-                    .unwrap_or(segment)
-                    .clone()
+                let own = segment.id().find_in(&ours.segments);
+                own.filter(|own| own.end == segment.end).unwrap_or(segment).clone()
             };
             let equal = LogState {
                 segments: theirs.segments.iter().map(own).collect(),

@@ -92,10 +92,6 @@ impl LogCopy {
         LogCopy { id, index_interval, segments, changed, size_bytes, cleaning, standing, readers }
     }
 
-    pub fn id(&self) -> LogId {
-        self.id
-    }
-
     /// For a checkpoint.
     pub fn encode(&self, sequencer: &Sequencer) -> Bytes {
         LogState::encode(sequencer, &self.segments, &self.cleaning, self.standing)
@@ -126,8 +122,7 @@ impl LogCopy {
 
     /// What the file of a segment holds, if that is still one of the copy's.
     pub fn view_of(&self, id: SegmentId, epochs: &Epochs) -> Option<SegmentView> {
-        let index = self.segments.binary_search_by_key(&id, Segment::id).ok()?;
-        Some(self.view(&self.segments[index], epochs, |_| &[]))
+        Some(self.view(id.find_in(&self.segments)?, epochs, |_| &[]))
     }
 
     pub fn segments(&self) -> &[Segment] {

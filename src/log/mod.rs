@@ -48,7 +48,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use budget::Budget;
-pub use checkpoint::{LogState, Standing, Update, identify};
+pub use checkpoint::{Identity, LogState, Standing, Update, identify};
 pub use clock::{Clock, Moment, Timeline, Wall, clock_is_synchronised};
 pub use compaction::{Amount, Cleaning, Compaction, CompactionError, Step, Tally};
 pub use copy::{Arrival, Extent, LogCopy, PlannedWrite, Source, Span};

@@ -17,7 +17,7 @@ use super::journal::replay::Committed;
 use super::read::report_damage;
 use super::recovery::{set_aside, set_aside_path};
 use super::scan::{Scanner, Step};
-use super::segment::Segment;
+use super::segment::{Segment, end_with_original};
 use super::{Epochs, LogId, LogState, Point, SegmentId, Store, layout};
 use crate::disk::{File, Open, if_found};
 use crate::record::{Header, verdict_of};
@@ -84,11 +84,7 @@ impl LogRecovery<'_> {
         let sequencer = &mut self.state.sequencer;
         sequencer.start_offset = sequencer.start_offset.min(sequencer.next_offset);
         sequencer.transactions.note_durable(sequencer.next_offset);
-        if self.state.segments.last().is_some_and(|last| last.revision > 0) {
-            self.state
-                .segments
-                .push(Segment::new(sequencer.next_offset, self.store.clock.now_ms()));
-        }
+        end_with_original(&mut self.state.segments, self.store.clock.now_ms());
         if self.salvage {
             sequencer.epochs = Epochs::new(findings.highest_epoch + 1, sequencer.next_offset);
         } else if findings.cut {

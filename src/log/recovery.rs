@@ -75,13 +75,13 @@ impl<'a> Recovery<'a> {
         clock: Arc<Clock>,
     ) -> Result<Recovery<'a>, StartError> {
         let loaded = checkpoint::load(&*fs)?;
-        let list = |dir| if_found(fs.list(dir)).map(Option::unwrap_or_default);
-        let journal_files: BTreeSet<_> = list(layout::journals())?
+        let journal_files: BTreeSet<_> = fs
+            .list_if_found(layout::journals())?
             .iter()
             .filter_map(|name| layout::parse_journal(name))
             .collect();
         let clean = loaded.newest.as_ref().is_some_and(|checkpoint| checkpoint.clean);
-        let directories = if clean { Vec::new() } else { list(layout::logs())? };
+        let directories = if clean { Vec::new() } else { fs.list_if_found(layout::logs())? };
         let last_run = match &loaded.newest {
             Some(_) if clean => LastRun::Stopped,
             Some(_) => LastRun::Crashed,

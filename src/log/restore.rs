@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::checkpoint::{self, Checkpoint};
 use super::index::ENTRY_LEN;
 use super::{Epochs, LogId, LogState, Segment, Sequencer, StartError, Timeline, layout};
-use crate::disk::{FileSystem, Open, if_found};
+use crate::disk::{FileSystem, Open};
 use crate::record::{self, Builder, Codec, Rules};
 
 /// While a directory has this file, no broker starts on it.
@@ -100,7 +100,7 @@ pub fn write_stopped(
 }
 
 pub(super) fn check_restored(fs: &dyn FileSystem) -> Result<(), StartError> {
-    match if_found(fs.list(layout::root()))?.iter().flatten().any(|name| name == RESTORING) {
+    match fs.list_if_found(layout::root())?.iter().any(|name| name == RESTORING) {
         true => Err(StartError::Restoring),
         false => Ok(()),
     }

@@ -41,6 +41,11 @@ impl SegmentId {
     pub fn original(base_offset: i64) -> SegmentId {
         SegmentId { base_offset, revision: 0 }
     }
+
+    /// `segments` are those of one copy, in order.
+    pub fn find_in(self, segments: &[Segment]) -> Option<&Segment> {
+        segments.binary_search_by_key(&self, Segment::id).ok().map(|index| &segments[index])
+    }
 }
 
 /// Its arrival times are by the steady [`super::Clock`].
@@ -112,6 +117,13 @@ impl Segment {
         }
         self.index = IndexEnd { count: self.index.count + 1, last: entry };
         Some(entry)
+    }
+}
+
+/// Starts a new segment after a rewritten last one, since only an original is appended to.
+pub(super) fn end_with_original(segments: &mut Vec<Segment>, now_ms: i64) {
+    if let Some(last) = segments.last().filter(|last| last.revision > 0) {
+        segments.push(Segment::new(last.end.offset, now_ms));
     }
 }
 

@@ -52,10 +52,6 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn node_id(&self) -> Uuid {
-        self.checkpoint.lock().node_id
-    }
-
     pub fn first_epoch(&self) -> i32 {
         self.checkpoint.lock().first_epoch
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::segment::end_with_original;
 use super::{Cleaning, LogId, LogState, Segment, Standing, Store, layout};
 use crate::disk::{Open, if_found, is_shortage};
 
@@ -25,10 +26,7 @@ impl Store {
                 settled.extend(
                     segments.into_iter().filter(|segment| segment.base_offset >= unsettled_offset),
                 );
-                // Recovery goes on from the last segment, which must be one that is appended to.
-                if let Some(last) = settled.last().filter(|last| last.revision > 0) {
-                    settled.push(Segment::new(last.end.offset, self.clock.now_ms()));
-                }
+                end_with_original(&mut settled, self.clock.now_ms());
                 (log, LogState { sequencer, segments: settled, cleaning, standing }.encoded())
             };
         let logs: Vec<_> = amendments.into_iter().map(amended).collect();
@@ -79,7 +77,7 @@ impl Store {
     }
 
     pub(super) fn list(&self, log: LogId) -> io::Result<Vec<String>> {
-        Ok(if_found(self.fs.list(&layout::log_dir(log)))?.unwrap_or_default())
+        self.fs.list_if_found(&layout::log_dir(log))
     }
 
     pub(super) fn remove_unlisted(
@@ -104,8 +102,7 @@ impl Store {
         for name in names {
             let is_unlisted = layout::parse_log_file(name).is_some_and(|id| {
                 let is_appended = id.revision == 0 && id.base_offset >= newest;
-                let is_unlisted =
-                    !is_appended && state.segments.binary_search_by_key(&id, Segment::id).is_err();
+                let is_unlisted = !is_appended && id.find_in(&state.segments).is_none();
                 if is_unlisted {
                     self.files.close_one((log, id));
                 }

@@ -27,10 +27,7 @@ pub struct Load {
 impl Transfer {
     /// `held` is what the target has, none of which may have diverged from the source.
     pub fn new(log: LogId, segment: Segment, held: &[Segment]) -> Transfer {
-        let same = held
-            .binary_search_by_key(&segment.id(), Segment::id)
-            .ok()
-            .map(|index| held[index].end.position);
+        let same = segment.id().find_in(held).map(|same| same.end.position);
         let start = same.filter(|&size| size > 0 && size <= segment.end.position);
         Transfer {
             log,
@@ -43,8 +40,7 @@ impl Transfer {
 
     /// Whether `held` has the very same segment.
     pub fn is_needless(segment: &Segment, held: &[Segment]) -> bool {
-        held.binary_search_by_key(&segment.id(), Segment::id)
-            .is_ok_and(|index| held[index].end == segment.end)
+        segment.id().find_in(held).is_some_and(|same| same.end == segment.end)
     }
 
     pub fn position(&self) -> u64 {

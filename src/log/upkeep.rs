@@ -114,14 +114,18 @@ impl Upkeep<'_> {
         lagging.into_iter().chain(tombstones).min()
     }
 
-    /// On a disk that is short of room: whether to roll for compaction, and whether to compact.
-    pub fn wants_squeezing(&self) -> (bool, bool) {
-        let least = (self.size_bytes / 16).max(SQUEEZED_BYTES_MIN);
+    /// The least that is worth a compaction on a disk that is short of room.
+    fn squeezed_bytes_min(&self) -> u64 {
+        (self.size_bytes / 16).max(SQUEEZED_BYTES_MIN)
+    }
+
+    pub fn wants_roll_for_room(&self) -> bool {
         let active = self.segments.last().filter(|_| self.settings.compact);
-        (
-            active.is_some_and(|active| active.end.position >= least),
-            bytes(self.dirty(self.cleanable())) >= least,
-        )
+        active.is_some_and(|active| active.end.position >= self.squeezed_bytes_min())
+    }
+
+    pub fn wants_compaction_for_room(&self) -> bool {
+        bytes(self.dirty(self.cleanable())) >= self.squeezed_bytes_min()
     }
 
     pub fn wants_compaction(&self) -> bool {

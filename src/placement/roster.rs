@@ -100,6 +100,11 @@ impl Roster {
         self.disks_that(|member| member.membership != Membership::Forgotten)
     }
 
+    /// Those that may be given copies.
+    pub fn active(&self) -> DiskSet {
+        self.disks_that(|member| member.membership == Membership::Active)
+    }
+
     pub fn path(&self, disk: DiskId) -> &Path {
         &self.members[disk.0].path
     }
@@ -111,6 +116,16 @@ impl Roster {
             & self.disks_that(|member| {
                 member.path == name || member.path.file_name() == Some(name.as_os_str())
             })
+    }
+
+    /// Those that any of `names` stands for.
+    pub fn all_named<'a>(&self, names: impl Iterator<Item = &'a str>) -> DiskSet {
+        names.fold(DiskSet::default(), |all, name| all | self.named(name))
+    }
+
+    /// The first of `names` that stands for no disk.
+    pub fn first_unknown<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+        names.find(|name| self.named(name).is_empty())
     }
 
     /// How many of the voters are in `votes`, and how many there are.

@@ -1,6 +1,6 @@
 //! The keys of one entry of a file, each of which must be taken.
 
-use crate::config::document::{Problem, Value};
+use crate::config::document::{Problem, Value, spelling_advice};
 use crate::config::{closest, quoted};
 
 pub struct Fields<'a> {
@@ -67,10 +67,7 @@ impl<'a> Fields<'a> {
 }
 
 pub fn unknown(key: &str, value: Value<'_>, known: &[&str]) -> Problem {
-    let advice = match closest(key, known.iter().copied()) {
-        Some(name) => format!("did you mean \"{name}\"?"),
-        None => format!("the keys here are {}", known.join(", ")),
-    };
+    let advice = spelling_advice(key, known);
     Problem {
         position: value.position(),
         message: format!("unknown key {}; {advice}", quoted(key)),

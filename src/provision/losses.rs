@@ -2,8 +2,7 @@
 
 use crate::catalog::Topic;
 use crate::config::topic::{Settings, typed};
-use crate::log::DiskSet;
-use crate::placement::{Membership, Roster};
+use crate::placement::Roster;
 
 /// It compares what is in effect, so defaults and the cleanup policy count.
 pub fn between(old: &Topic, new: &Topic, roster: &Roster) -> Vec<String> {
@@ -52,8 +51,7 @@ fn switches(was: &Settings, is: &Settings) -> impl Iterator<Item = &'static str>
 
 /// Pins to fewer disks leave fewer copies, whatever is asked for.
 fn copies(topic: &Topic, roster: &Roster) -> u64 {
-    let pinned = topic.pins().fold(DiskSet::default(), |all, name| all | roster.named(name));
-    let usable = pinned & roster.disks_that(|member| member.membership == Membership::Active);
+    let usable = roster.all_named(topic.pins()) & roster.active();
     let is_narrowed = !usable.is_empty() && !usable.covers(roster.disks());
     topic.copies().min(if is_narrowed { usable.len() } else { usize::MAX }) as u64
 }

@@ -121,7 +121,7 @@ impl Planner<'_> {
         };
         let new = decided.map_err(|cause| format!("{subject}: {cause}"))?;
         if old.is_none_or(|old| old.pins().ne(new.pins()))
-            && let Some(name) = new.pins().find(|name| self.roster.named(name).is_empty())
+            && let Some(name) = self.roster.first_unknown(new.pins())
         {
             return Err(format!("{subject}: {}", catalog::unknown_pin(name)));
         }

@@ -86,7 +86,7 @@ fn topic(fields: &mut Fields<'_>) -> Result<WantedTopic, Problem> {
 }
 
 fn setting(value: Value<'_>) -> Result<Option<String>, Problem> {
-    if value.choice(&[("default", ())]).is_ok() {
+    if value.is_word("default") {
         return Ok(None);
     }
     let name = value.key();

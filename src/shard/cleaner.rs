@@ -87,7 +87,7 @@ impl Partition {
     }
 
     pub(super) fn wants_compaction(&self, log: &Upkeep) -> bool {
-        log.wants_compaction() || (self.is_short_of_room() && log.wants_squeezing().1)
+        log.wants_compaction() || (self.is_short_of_room() && log.wants_compaction_for_room())
     }
 
     /// The copies that lack no segment, and so must follow a compaction.

@@ -167,7 +167,7 @@ impl Shard {
     ) -> [Option<i64>; 2] {
         let is_short = partition.is_short_of_room();
         let (start, wants_roll) = self.upkeep(partition, settings, moment, |log| {
-            (log.retained_from(), log.wants_roll() || (is_short && log.wants_squeezing().0))
+            (log.retained_from(), log.wants_roll() || (is_short && log.wants_roll_for_room()))
         });
         if wants_roll {
             partition.roll(moment.now_ms);

@@ -98,7 +98,6 @@ impl PartitionFacts {
 #[derive(Clone, Copy)]
 pub struct CopyFacts {
     pub disk: DiskId,
-    pub role: Role,
     /// Of what is durable. A copy that is catching up has the newest records, and lacks older ones.
     pub end_offset: i64,
     pub size_bytes: u64,
@@ -215,7 +214,6 @@ impl Partition {
     pub(super) fn facts(&self) -> PartitionFacts {
         let facts = |replica: &Rc<Replica>| CopyFacts {
             disk: replica.lane.store.disk,
-            role: replica.role.get(),
             end_offset: replica.durable_offset.get(),
             size_bytes: replica.copy.borrow().size_bytes() + replica.received_bytes.get(),
         };

@@ -41,7 +41,7 @@ pub(super) struct Replica {
 
 /// The steps by which an attached copy comes into sync.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
+pub(super) enum Role {
     /// It takes new batches, and lacks old segments.
     Joining,
     /// It lacks nothing, but its checkpoint does not say so yet.

@@ -114,16 +114,23 @@ impl StateLog {
         Ok(self.partition.all_accepted())
     }
 
-    pub fn wants_snapshot(&self) -> bool {
+    /// Replaces the log once it has grown enough. `records` must hold the effect of every record so far.
+    pub fn snapshot_if_due(&self, records: impl FnOnce() -> Vec<Vec<u8>>) {
+        if self.wants_snapshot() {
+            // If it fails the log stays longer, and the disk's trouble has been reported.
+            tokio::task::spawn_local(self.snapshot(&records()));
+        }
+    }
+
+    fn wants_snapshot(&self) -> bool {
         let leader = self.partition.leader();
         let least = leader.lane.store.tuning.state_log_bytes;
         let newest = leader.copy.borrow().segments().last().map_or(0, |last| last.end.position);
         newest > least.max(2 * self.snapshot_bytes.get())
     }
 
-    /// Replaces the log by `records`, which must hold the effect of every record accepted so far.
-    /// They are accepted when this returns.
-    pub fn snapshot(
+    /// The records are accepted when this returns.
+    fn snapshot(
         &self,
         records: &[Vec<u8>],
     ) -> impl Future<Output = Result<(), AppendError>> + use<> {

@@ -10,14 +10,15 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use super::DiskError;
 use super::recover::{begin, open_witness, raise_epochs};
 use super::survey::sight;
 use super::voters::{Elector, Voter};
-use super::{DiskError, logs_of, state_logs};
 use crate::broker::boot::undecided;
+use crate::broker::logs::{partition_logs, state_logs};
 use crate::broker::participants::{Resumption, resumptions};
 use crate::broker::{AppendError, Broker};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Snapshot};
 use crate::config::absolute;
 use crate::disk::FileSystem;
 use crate::log::{DiskId, DiskSet, LogId, StartError, Store};
@@ -146,12 +147,7 @@ impl Broker {
             let store =
                 recovery.finish(&deleted.into_iter().collect(), shards, roster.first_epoch)?;
             // It was the last copy of these, and may have lost batches that another copy took.
-            let all = topics.topics().flat_map(|topic| logs_of(topic));
-            raise_epochs(
-                &store,
-                &Vec::from_iter(all.filter(|&log| roster.seats(log).in_sync.contains(disk))),
-                0,
-            )?;
+            raise_epochs(&store, &in_sync_on(disk, &roster, &topics), 0)?;
             store.measure(&config.storage)?;
             let (file, _) = RosterFile::load(&*store.fs)?;
             Ok((store, file))
@@ -238,13 +234,11 @@ impl Broker {
             Voter::new(Elector { disk: Some(disk), fs: store.fs.clone(), file }),
         );
         amending
-            .commit(false)
+            .commit()
             .await
             .inspect_err(|_| drop(steward.voters.borrow_mut().remove(&Some(disk))))?;
         let (store, topics) = (Arc::new(store), catalog.snapshot());
-        let all = topics.topics().flat_map(|topic| logs_of(topic));
-        let revived =
-            Vec::from_iter(all.filter(|&log| amending.roster.seats(log).in_sync.contains(disk)));
+        let revived = in_sync_on(disk, &amending.roster, &topics);
         self.shared.stores.rcu(|stores| stores.update(disk, store.clone()));
         self.shared.share_out_files();
         steward.watch(self, store.clone());
@@ -295,4 +289,8 @@ impl Broker {
             }
         }
     }
+}
+
+fn in_sync_on(disk: DiskId, roster: &Roster, topics: &Snapshot) -> Vec<LogId> {
+    partition_logs(topics).filter(|&log| roster.seats(log).in_sync.contains(disk)).collect()
 }

@@ -3,19 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::{DiskError, logs_of, state_logs, wish};
+use super::loads::Loads;
+use super::{DiskError, wish};
 use crate::broker::Broker;
-use crate::broker::group_log::shard_of;
-use crate::catalog::{Snapshot, Topic};
+use crate::broker::logs::all_logs;
+use crate::catalog::Snapshot;
 use crate::log::{DiskId, LogId, Seats};
-use crate::placement::{Load, Membership, Roster, Scale, Seating};
+use crate::placement::Roster;
 use crate::stats::EventKind;
 
 /// Copies that catch up together share their checkpoints, and come into sync together.
@@ -23,8 +22,6 @@ const JOB_LOGS_MAX: usize = 1024;
 const JOB_BYTES_MAX: f64 = (256 << 20) as f64;
 const RETRY_MS: i64 = 1000;
 const RETRY_MS_MAX: i64 = 60_000;
-/// Asking the shards takes as long as they have partitions, and topics can be made much faster.
-const LOADS_KEPT_MS: i64 = 2000;
 
 #[derive(Default)]
 pub(super) struct Job {
@@ -36,124 +33,18 @@ pub(super) struct Job {
     failed: Vec<LogId>,
 }
 
-/// What partitions weigh, and what that makes of the disks and the shards.
-pub(super) struct Loads {
-    taken_ms: i64,
-    pub each: FxHashMap<LogId, Load>,
-    pub seating: Seating,
-    pub shards: Scale,
-}
-
 #[derive(Default)]
 struct Tasks {
     joins: Vec<LogId>,
     discards: Vec<LogId>,
 }
 
-/// Every log, with its topic unless it is a state log, and its shard.
-pub fn all_logs(
-    topics: &Snapshot,
-    shards: usize,
-) -> impl Iterator<Item = (LogId, Option<&Topic>, u16)> {
-    let own = state_logs().map(move |log| (log, None, shard_of(log.partition, shards)));
-    own.chain(topics.topics().flat_map(|topic| {
-        logs_of(topic)
-            .zip(&topic.partitions)
-            .map(move |(log, placed)| (log, Some(&**topic), placed.shard))
-    }))
-}
-
 impl Broker {
-    /// Unless `fresh`, it may be what was last handed back to [`super::Steward::loads`].
-    pub(super) async fn loads(&self, fresh: bool) -> Loads {
-        let now_ms = self.shard.now_ms();
-        let kept = self
-            .steward()
-            .loads
-            .take()
-            .filter(|kept| !fresh && now_ms - kept.taken_ms < LOADS_KEPT_MS);
-        let each = match kept {
-            Some(kept) if kept.seating.active == self.seating(Scale::default()).active => {
-                return Loads { seating: self.seating(kept.seating.scale), ..kept };
-            }
-            _ => {
-                self.shared
-                    .ask_each_shard(async |broker: Rc<Broker>| broker.shard.loads().await)
-                    .await
-            }
-        };
-        let each: FxHashMap<_, _> = each
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|(log, bytes, rate)| (log, Load { bytes: bytes as f64, rate }))
-            .collect();
-        let (roster, stores) = (self.shared.roster.load(), self.shared.stores.load());
-        let capacities = (0..roster.members.len())
-            .map(|disk| stores.get(&DiskId(disk)).map_or(0, |store| store.budget.capacity()));
-        let (mut disks, mut shards) = (
-            Scale::new(&Vec::from_iter(capacities)),
-            Scale::new(&vec![0; self.shared.shard_count()]),
-        );
-        for (log, _, shard) in all_logs(&self.catalog(), 1).filter(|(_, topic, _)| topic.is_some())
-        {
-            let load = each.get(&log).copied().unwrap_or_default();
-            roster.seats(log).wanted.iter().for_each(|disk| disks.add(disk.0, load));
-            shards.add(shard.into(), load);
-        }
-        Loads { taken_ms: now_ms, each, seating: self.seating(disks), shards }
-    }
-
-    fn seating(&self, scale: Scale) -> Seating {
-        Seating {
-            active: self
-                .shared
-                .roster
-                .load()
-                .disks_that(|member| member.membership == Membership::Active),
-            up: self.shared.disks_up(),
-            short_of_room: self.shared.disks_that(|store| store.budget.is_short()),
-            scale,
-        }
-    }
-
-    /// Gives the partitions that `topics` have and the catalog lacks their disks, durably, and returns
-    /// their shards. The caller holds the catalog's lock.
-    pub(in crate::broker) async fn place_new(
-        &self,
-        topics: &[Arc<Topic>],
-    ) -> Result<Vec<(LogId, u16)>, DiskError> {
-        let known = self.catalog();
-        let first_new =
-            |topic: &Topic| known.by_id(topic.id).map_or(0, |known| known.partitions.len());
-        let has_choice = self.shared.shard_count() > 1 || self.shared.roster.load().is_stored();
-        if !has_choice || topics.iter().all(|topic| first_new(topic) >= topic.partitions.len()) {
-            return Ok(Vec::new());
-        }
-        let mut amending = self.amend_roster().await;
-        let (mut loads, mut shards, mut changed) = (self.loads(false).await, Vec::new(), false);
-        for topic in topics {
-            let wish = wish(&amending.roster, Some(topic));
-            for log in logs_of(topic).skip(first_new(topic)) {
-                changed |= amending.roster.seat(log, loads.seating.seat_new(wish));
-                let shard =
-                    loads.shards.lightest(0..self.shared.shard_count()).expect("there is a shard");
-                loads.shards.add(shard, loads.shards.mean());
-                shards.push((log, shard as u16));
-            }
-        }
-        self.steward().loads.set(Some(loads));
-        if changed {
-            amending.commit(false).await?;
-        }
-        Ok(shards)
-    }
-
     /// For topics of which no disk has anything left. If it fails, the roster is only longer.
     pub(in crate::broker) async fn unseat(&self, topics: &BTreeSet<uuid::Uuid>) {
         let mut amending = self.amend_roster().await;
         if topics.iter().filter(|&&topic| amending.roster.forget_topic(topic)).count() > 0
-            && amending.commit(false).await.is_err()
+            && amending.commit().await.is_err()
         {
             self.steward().work.notify_one();
         }
@@ -194,14 +85,12 @@ impl Broker {
                     .filter(|&(id, _)| id == log.topic)
                     .unwrap_or_else(|| (log.topic, wish(&amending.roster, topic))),
             );
-            let seats = loads.seating.reseat(amending.roster.seats(log), wish, || {
-                loads.each.get(&log).copied().unwrap_or_default()
-            });
+            let seats = loads.reseat(log, amending.roster.seats(log), wish);
             changed.extend(amending.roster.seat(log, seats).then_some(log));
         }
         if !changed.is_empty() || !amending.is_sure() {
             let logs = amending.is_sure().then_some(changed);
-            let committed = amending.commit(false).await;
+            let committed = amending.commit().await;
             amending.tell_shards(logs).await;
             committed?;
         }
@@ -248,7 +137,7 @@ impl Broker {
             return (!job.is_running).then_some(due_ms);
         }
         job.is_running = true;
-        let bytes = |log: &LogId| loads.each.get(log).map_or(0.0, |load| load.bytes);
+        let bytes = |log: &LogId| loads.of(*log).bytes;
         joins.sort_by_key(|log| {
             (job.failed.binary_search(log).is_ok(), !log.is_state_log(), bytes(log) as u64)
         });
@@ -328,7 +217,7 @@ impl Broker {
         }
         // The copy that they have caught up with may have gone down meanwhile.
         amending.drop_down_disks();
-        amending.commit(false).await?;
+        amending.commit().await?;
         let message = format!(
             "{} copies on {:?} have caught up, and are in sync",
             logs.len(),

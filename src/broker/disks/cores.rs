@@ -48,10 +48,7 @@ impl Broker {
         );
         let deadline = Instant::now() + 4 * PAUSE_MAX;
         for (log, to) in moves.into_iter().filter(|_| is_quiet) {
-            let Some(from) = topics
-                .by_id(log.topic)
-                .and_then(|topic| topic.partition(log.partition))
-                .map(|placed| placed.shard)
+            let Some(from) = topics.placement(log.topic, log.partition).map(|placed| placed.shard)
             else {
                 continue;
             };
@@ -84,9 +81,8 @@ impl Broker {
             return Err(AppendError::Busy);
         }
         let give = async move |broker: Rc<Broker>| broker.shard.hand_over(log, deadline).await;
-        let handover =
-            self.shared.send(from, give).await.await.or(Err(AppendError::Stopping))??;
+        let handover = self.shared.ask(from, give).await??;
         let take = async move |broker: Rc<Broker>| broker.shard.take_over(handover);
-        self.shared.send(to, take).await.await.or(Err(AppendError::Stopping))
+        self.shared.ask(to, take).await
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::DiskError;
 use super::recover::unclean_epoch;
-use super::{DiskError, logs_of};
 use crate::broker::Broker;
+use crate::broker::logs::logs_of;
 use crate::catalog::{Catalog, Snapshot};
 use crate::log::{DiskId, DiskSet, LogId, Seats};
 use crate::stats::EventKind;
@@ -78,7 +79,7 @@ impl Broker {
             let seats = amending.roster.seats(log);
             amending.roster.seat(log, Seats { in_sync: DiskSet::of(disk), ..seats });
         }
-        amending.commit(false).await?;
+        amending.commit().await?;
         drop(amending);
         for &log in logs {
             let (name, end) =

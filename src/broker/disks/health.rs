@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::state_logs;
 use crate::broker::Broker;
-use crate::log::{DiskId, DiskSet, Store};
+use crate::broker::logs::state_logs;
+use crate::log::{DiskId, Store};
 use crate::stats::{Counter, EventKind};
 
 /// How soon a roster that found no majority is tried again.
@@ -69,8 +69,7 @@ impl Broker {
     pub(super) async fn drop_down_disks(&self) -> bool {
         let mut amending = self.amend_roster().await;
         let changed = amending.drop_down_disks();
-        let result =
-            if changed || !amending.is_sure() { amending.commit(false).await } else { Ok(()) };
+        let result = if changed || !amending.is_sure() { amending.commit().await } else { Ok(()) };
         amending.tell_shards(None).await;
         result
             .inspect_err(|error| {
@@ -121,7 +120,7 @@ impl Broker {
             .into_iter()
             .flatten()
             .for_each(|task| task.abort());
-        if amending.roster.disks().covers(DiskSet::of(disk)) {
+        if amending.roster.disks().contains(disk) {
             steward
                 .notes
                 .borrow_mut()

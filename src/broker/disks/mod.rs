@@ -4,12 +4,15 @@
 //! roster's, since that commit may be waiting for a disk to be dropped.
 
 mod arrivals;
+mod balance;
 mod converge;
 mod cores;
 mod election;
 mod health;
+mod loads;
 mod operate;
 mod recover;
+mod report;
 mod survey;
 mod voters;
 
@@ -23,16 +26,15 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::{AbortHandle, spawn_local};
 
-use super::group_log::STATE_LOGS;
 use super::{Broker, Shared};
 use crate::catalog::Topic;
 use crate::config::Config;
 use crate::disk::FileSystem;
-use crate::log::{DiskId, DiskSet, LogId, Store, Tuning};
+use crate::log::{DiskId, DiskSet, Store, Tuning};
 use crate::placement::{Roster, Wish};
-pub use converge::all_logs;
-pub use operate::{DiskError, DiskReport, DiskState, Move, Order, Place};
+pub use operate::{DiskError, Move, Order, Place};
 pub(super) use recover::{Recovered, recover};
+pub use report::{DiskReport, DiskState};
 pub use survey::{Absence, BootError, Survey, survey};
 pub(super) use voters::Elector;
 use voters::Voter;
@@ -65,18 +67,7 @@ pub(super) struct Steward {
     notes: RefCell<BTreeMap<PathBuf, String>>,
     /// How often each disk has lately been down, and when it last was.
     downs: RefCell<BTreeMap<DiskId, (u32, i64)>>,
-    loads: Cell<Option<converge::Loads>>,
-}
-
-pub(super) fn state_logs() -> impl Iterator<Item = LogId> {
-    let numbered =
-        (0..STATE_LOGS).flat_map(|number| [LogId::groups(number), LogId::transactions(number)]);
-    [LogId::CATALOG, LogId::SESSIONS].into_iter().chain(numbered)
-}
-
-pub(super) fn logs_of(topic: &Topic) -> impl Iterator<Item = LogId> + use<> {
-    let id = topic.id;
-    (0..topic.partition_count()).map(move |partition| LogId { topic: id, partition })
+    loads: Cell<Option<loads::Loads>>,
 }
 
 /// `None` stands for a state log.
@@ -84,8 +75,7 @@ fn wish(roster: &Roster, topic: Option<&Topic>) -> Wish {
     let Some(topic) = topic else {
         return Wish { copies: STATE_COPIES, disks: DiskSet::default() };
     };
-    let disks = topic.pins().fold(DiskSet::default(), |all, name| all | roster.named(name));
-    Wish { copies: topic.copies(), disks }
+    Wish { copies: topic.copies(), disks: roster.all_named(topic.pins()) }
 }
 
 impl Shared {

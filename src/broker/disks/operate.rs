@@ -1,4 +1,4 @@
-//! What an operator asks about disks, and orders done to them.
+//! What an operator orders done to disks and to the copies on them.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::converge::all_logs;
-use super::{logs_of, wish};
+use super::wish;
+use crate::broker::logs::{all_logs, logs_of};
 use crate::broker::{AppendError, Broker, CATALOG_SHARD, Shared};
-use crate::catalog::{Snapshot, Topic};
+use crate::catalog::Topic;
 use crate::config::absolute;
 use crate::log::{DiskId, DiskSet, LogId, Seats, StartError};
 use crate::placement::{Membership, Roster};
@@ -75,47 +75,26 @@ pub struct Move {
     pub to: Place,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DiskState {
-    #[default]
-    Online,
-    Draining,
-    Stalled,
-    /// It takes no writes, and is still read.
-    Failed,
-    Missing,
-    /// A configured directory that holds none of the node's disks.
-    Unused,
-}
-
-impl DiskState {
-    pub fn is_up(self) -> bool {
-        matches!(self, DiskState::Online | DiskState::Draining)
+impl Move {
+    /// Makes `roster` want the copy at `to` instead.
+    pub(super) fn of_copy(
+        roster: &mut Roster,
+        topic: &Topic,
+        log: LogId,
+        from: DiskId,
+        to: DiskId,
+    ) -> Move {
+        let seats = roster.seats(log);
+        roster.seat(log, Seats { wanted: seats.wanted.without(from).with(to), ..seats });
+        let [from, to] =
+            [from, to].map(|disk| Place::Disk(roster.path(disk).display().to_string()));
+        Move { topic: topic.name.clone(), partition: log.partition, from, to }
     }
 
-    /// Whether the node has its files open, and so has figures of it.
-    pub fn is_open(self) -> bool {
-        !matches!(self, DiskState::Missing | DiskState::Unused)
+    pub(super) fn between_shards(topic: &Topic, log: LogId, to: u16) -> Move {
+        let from = Place::Shard(topic.partitions[log.partition as usize].shard);
+        Move { topic: topic.name.clone(), partition: log.partition, from, to: Place::Shard(to) }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DiskReport {
-    /// Its [`DiskId`], unless it is unused.
-    pub number: Option<usize>,
-    pub path: PathBuf,
-    pub state: DiskState,
-    /// Why it is not in use, or why copying onto it fails.
-    pub trouble: Option<String>,
-    /// Of partitions and state logs alike.
-    pub copies_in_sync: usize,
-    /// Wanted here, and not in sync.
-    pub copies_arriving: usize,
-    /// Still here, and no longer wanted.
-    pub copies_leaving: usize,
-    /// The partitions of which it has the only copy in sync.
-    pub sole_copies: usize,
 }
 
 fn refused(why: String) -> DiskError {
@@ -135,42 +114,10 @@ fn find_disk(roster: &Roster, name: &str) -> Result<DiskId, DiskError> {
     }
 }
 
-fn disk_move(roster: &Roster, topic: &Topic, log: LogId, from: DiskId, to: DiskId) -> Move {
-    let place = |disk| Place::Disk(roster.path(disk).display().to_string());
-    Move { topic: topic.name.clone(), partition: log.partition, from: place(from), to: place(to) }
-}
-
 impl Shared {
     /// Returns the moves that it has made or begun.
     pub async fn order(&self, order: Order) -> Result<Vec<Move>, DiskError> {
-        let reply = self
-            .send(CATALOG_SHARD, async |broker: Rc<Broker>| broker.carry_out(order).await)
-            .await;
-        reply.await.unwrap_or(Err(AppendError::Stopping.into()))
-    }
-
-    /// Every disk that is not forgotten, and every configured directory that holds none. It touches no disk.
-    pub async fn report_disks(&self) -> Vec<DiskReport> {
-        self.send(CATALOG_SHARD, |broker: Rc<Broker>| std::future::ready(broker.report_disks()))
-            .await
-            .await
-            .unwrap_or_default()
-    }
-
-    pub fn disk_state(&self, disk: DiskId) -> DiskState {
-        let is_draining = self.roster.load().members[disk.0].membership == Membership::Draining;
-        match self.stores.load().get(&disk).map(|store| &store.health) {
-            None => DiskState::Missing,
-            Some(health) if health.has_failed() => DiskState::Failed,
-            Some(health) if health.is_stalled() => DiskState::Stalled,
-            Some(_) if is_draining => DiskState::Draining,
-            Some(_) => DiskState::Online,
-        }
-    }
-
-    /// The first of a topic's pins that names no disk.
-    pub fn unknown_pin<'a>(&self, topic: &'a Topic) -> Option<&'a str> {
-        topic.pins().find(|name| self.roster.load().named(name).is_empty())
+        self.ask(CATALOG_SHARD, async |broker: Rc<Broker>| broker.carry_out(order).await).await?
     }
 }
 
@@ -229,15 +176,7 @@ impl Broker {
                 Err(refused(format!("the shards are 0 to {}", self.shared.shard_count() - 1)))
             }
             Place::Shard(to) => {
-                let shard_move = |log: &LogId| {
-                    let from = Place::Shard(topic.partitions[log.partition as usize].shard);
-                    Move {
-                        topic: topic.name.clone(),
-                        partition: log.partition,
-                        from,
-                        to: Place::Shard(to),
-                    }
-                };
+                let shard_move = |&log: &LogId| Move::between_shards(&topic, log, to);
                 let moves =
                     logs.iter().map(shard_move).filter(|made| made.from != made.to).collect();
                 self.move_to_shards(logs.into_iter().map(|log| (log, to)).collect())
@@ -270,90 +209,12 @@ impl Broker {
             let held = (seats.wanted - seats.in_sync).iter().chain(seats.wanted.iter());
             let mut sources = held.filter(|&disk| from.is_none_or(|from| from == disk));
             if let Some(from) = sources.next().filter(|_| !seats.wanted.contains(to)) {
-                roster.seat(log, Seats { wanted: seats.wanted.without(from).with(to), ..seats });
-                moves.push(disk_move(roster, topic, log, from, to));
+                moves.push(Move::of_copy(roster, topic, log, from, to));
             }
         }
         if !moves.is_empty() {
-            amending.commit(false).await?;
+            amending.commit().await?;
             amending.tell_shards(None).await;
-        }
-        Ok(moves)
-    }
-
-    async fn balance(&self, dry_run: bool) -> Result<Vec<Move>, DiskError> {
-        let (mut amending, topics, shard_count) =
-            (self.amend_roster().await, self.catalog(), self.shared.shard_count());
-        let (mut loads, roster) = (self.loads(true).await, &mut amending.roster);
-        let logs = Vec::from_iter(
-            all_logs(&topics, shard_count)
-                .filter_map(|(log, topic, shard)| Some((log, topic?, shard))),
-        );
-        let load = |log: LogId| loads.each.get(&log).copied().unwrap_or_default();
-        let is_settled =
-            |seats: Seats| seats.in_sync == seats.wanted && loads.seating.up.covers(seats.wanted);
-        let settled = logs.iter().filter(|(log, ..)| is_settled(roster.seats(*log)));
-        let copies = Vec::from_iter(settled.flat_map(|&(log, topic, _)| {
-            roster.seats(log).wanted.iter().map(move |disk| (log, topic, disk))
-        }));
-        let (open, mut scale) =
-            (loads.seating.up - loads.seating.short_of_room, loads.seating.scale.clone());
-        let (mut moves, mut seen) = (Vec::new(), 0);
-        let items = Vec::from_iter(copies.iter().map(|&(log, _, disk)| (disk.0, load(log))));
-        let mut follow = |roster: &mut Roster, made: &[(usize, usize)]| {
-            for &(item, to) in &made[std::mem::replace(&mut seen, made.len())..] {
-                let (log, topic, from) = copies[item];
-                let seats = roster.seats(log);
-                roster.seat(
-                    log,
-                    Seats { wanted: seats.wanted.without(from).with(DiskId(to)), ..seats },
-                );
-                moves.push(disk_move(roster, topic, log, from, DiskId(to)));
-            }
-        };
-        let made = scale.balance(&items, |item, made| {
-            follow(roster, made);
-            let (log, topic, _) = copies[item];
-            let free = (loads.seating.eligible(wish(roster, Some(topic))) & open)
-                - roster.seats(log).wanted;
-            free.iter().map(|disk| disk.0).collect()
-        });
-        follow(roster, &made);
-        let (items, between_disks) = (
-            Vec::from_iter(logs.iter().map(|&(log, _, shard)| (shard.into(), load(log)))),
-            !moves.is_empty(),
-        );
-        let between_shards = loads.shards.balance(&items, |_, _| (0..shard_count).collect());
-        moves.extend(between_shards.iter().map(|&(item, to)| {
-            let (log, topic, from) = logs[item];
-            Move {
-                topic: topic.name.clone(),
-                partition: log.partition,
-                from: Place::Shard(from),
-                to: Place::Shard(to as u16),
-            }
-        }));
-        if dry_run {
-            return Ok(moves);
-        }
-        // Shards first, since a partition that is being copied stays on its shard.
-        let wanted = Vec::from_iter(
-            made.iter().map(|&(item, _)| (copies[item].0, roster.seats(copies[item].0).wanted)),
-        );
-        drop(amending);
-        if !between_shards.is_empty() {
-            self.move_to_shards(
-                between_shards.iter().map(|&(item, to)| (logs[item].0, to as u16)).collect(),
-            )
-            .await?;
-        }
-        if between_disks {
-            let mut amending = self.amend_roster().await;
-            for (log, wanted) in wanted {
-                let seats = amending.roster.seats(log);
-                amending.roster.seat(log, Seats { wanted, ..seats });
-            }
-            amending.commit(false).await?;
         }
         Ok(moves)
     }
@@ -362,8 +223,7 @@ impl Broker {
         let mut amending = self.amend_roster().await;
         let (roster, topics) = (&mut amending.roster, self.catalog());
         let disk = find_disk(roster, name)?;
-        let others =
-            roster.disks_that(|member| member.membership == Membership::Active).without(disk);
+        let others = roster.active().without(disk);
         let is_bound = |topic: &&Arc<Topic>| {
             let pins = wish(roster, Some(topic)).disks;
             pins.contains(disk) && (pins & others).is_empty()
@@ -383,7 +243,7 @@ impl Broker {
         }
         roster.members[disk.0].membership =
             if undo { Membership::Active } else { Membership::Draining };
-        if roster.is_stored() { amending.commit(false).await } else { Ok(()) }
+        if roster.is_stored() { amending.commit().await } else { Ok(()) }
     }
 
     async fn forget(self: &Rc<Self>, name: &str) -> Result<(), DiskError> {
@@ -407,7 +267,7 @@ impl Broker {
         roster.drop_disks(DiskSet::of(disk));
         let path = roster.path(disk).to_owned();
         // A node that has lost its majority gets one back by this.
-        amending.commit(true).await?;
+        amending.overrule().await?;
         amending.tell_shards(None).await;
         drop(amending);
         if let Some(store) = store {
@@ -432,56 +292,8 @@ impl Broker {
         let gone = old - self.shared.disks_that(|_| true);
         gone.iter()
             .for_each(|disk| amending.roster.members[disk.0].membership = Membership::Forgotten);
-        amending.commit(true).await?;
+        amending.overrule().await?;
         self.admin().topics_deleted.notify_one();
         Ok(())
-    }
-
-    fn report_disks(&self) -> Vec<DiskReport> {
-        let (roster, steward) = (self.shared.roster.load(), self.steward());
-        let (notes, jobs) = (steward.notes.borrow(), steward.jobs.borrow());
-        let blank = |number, path: &Path, state| DiskReport {
-            number,
-            path: path.into(),
-            state,
-            trouble: notes.get(path).cloned(),
-            copies_in_sync: 0,
-            copies_arriving: 0,
-            copies_leaving: 0,
-            sole_copies: 0,
-        };
-        let report = |disk: DiskId| {
-            let mut report = blank(Some(disk.0), roster.path(disk), self.shared.disk_state(disk));
-            report.trouble = report.trouble.or(jobs
-                .iter()
-                .filter(|(key, _)| key.1 == disk)
-                .find_map(|(_, job)| job.failure.clone()));
-            self.count_copies(&mut report, disk, &roster, &self.catalog());
-            report
-        };
-        let mut reports = Vec::from_iter(roster.disks().iter().map(report));
-        let mut unused = self.idle_dirs();
-        unused.retain(|dir| reports.iter().all(|report| report.path != *dir));
-        reports.extend(unused.iter().map(|dir| blank(None, dir, DiskState::Unused)));
-        reports
-    }
-
-    fn count_copies(
-        &self,
-        report: &mut DiskReport,
-        disk: DiskId,
-        roster: &Roster,
-        topics: &Snapshot,
-    ) {
-        let store = self.shared.stores.load().get(&disk).cloned();
-        for (log, topic, _) in all_logs(topics, 1) {
-            let Seats { wanted, in_sync, .. } = roster.seats(log);
-            let is_here =
-                || in_sync.contains(disk) || store.as_ref().is_some_and(|store| store.holds(log));
-            report.copies_in_sync += usize::from(in_sync.contains(disk));
-            report.copies_arriving += usize::from((wanted - in_sync).contains(disk));
-            report.copies_leaving += usize::from(!wanted.contains(disk) && is_here());
-            report.sole_copies += usize::from(topic.is_some() && in_sync == DiskSet::of(disk));
-        }
     }
 }

@@ -9,8 +9,9 @@ use uuid::Uuid;
 
 use super::survey::{Survey, can_start_on, refusal, waiting};
 use super::voters::Elector;
-use super::{BootError, Mounts, Notes, Opened, logs_of, state_logs, wish};
+use super::{BootError, Mounts, Notes, Opened, wish};
 use crate::broker::boot::read_catalog;
+use crate::broker::logs::{partition_logs, state_logs};
 use crate::catalog::{Catalog, Snapshot};
 use crate::config::Config;
 use crate::disk::FileSystem;
@@ -57,11 +58,11 @@ pub(in crate::broker) fn recover(
     for (path, id) in new {
         present.extend(start.enrol(path, id)?);
     }
-    let (mut stores, catalog, crashed) =
+    let (stores, catalog, crashed) =
         start.recover_disks(present, clock, before.members.is_empty())?;
     let topics = catalog.snapshot();
     if start.roster.is_stored() {
-        start.reconcile(&mut stores, &topics, crashed, is_overruled)?;
+        start.reconcile(&stores, &topics, crashed, is_overruled)?;
     }
     let electors = start.vote(&stores, &before)?;
     start.notes.iter().for_each(|(dir, why)| {
@@ -145,15 +146,7 @@ impl<'a> Start<'a> {
         clock.begin_if_new();
         let disks = DiskSet::from_iter(recoveries.keys().copied());
         if is_fresh {
-            let mut seating = Seating {
-                active: disks,
-                up: disks,
-                short_of_room: DiskSet::default(),
-                scale: Scale::new(&vec![0; self.roster.members.len()]),
-            };
-            for log in state_logs() {
-                self.roster.seat(log, seating.seat_new(wish(&self.roster, None)));
-            }
+            self.seat_state_logs(disks);
         }
         self.require(disks)?;
         let lost_rounds = recoveries.values().any(Recovery::has_lost_rounds);
@@ -167,6 +160,41 @@ impl<'a> Start<'a> {
             .filter(|(_, recovery)| recovery.has_crashed())
             .map(|(&disk, _)| disk)
             .collect();
+        let (source, catalog) = self.read_best_catalog(&recoveries)?;
+        let (deleted, mut stores) = (BTreeSet::from_iter(catalog.deleting()), BTreeMap::new());
+        for (disk, recovery) in recoveries {
+            let finished = recovery.finish(&deleted, self.shards, self.roster.first_epoch);
+            let measured = finished
+                .and_then(|store| Ok(store.measure(&self.config.storage).map(|()| store)?));
+            stores.extend(self.bear(disk, measured)?.map(|store| (disk, store)));
+        }
+        // The others may not have all that the catalog was read with.
+        self.require(if stores.contains_key(&source) {
+            stores.keys().copied().collect()
+        } else {
+            DiskSet::default()
+        })?;
+        Ok((stores, catalog, crashed))
+    }
+
+    fn seat_state_logs(&mut self, disks: DiskSet) {
+        let mut seating = Seating {
+            active: disks,
+            up: disks,
+            short_of_room: DiskSet::default(),
+            scale: Scale::new(&vec![0; self.roster.members.len()]),
+        };
+        for log in state_logs() {
+            self.roster.seat(log, seating.seat_new(wish(&self.roster, None)));
+        }
+    }
+
+    /// With the disk that it was read from.
+    fn read_best_catalog(
+        &self,
+        recoveries: &BTreeMap<DiskId, Recovery>,
+    ) -> Result<(DiskId, Catalog), BootError> {
+        let disks = DiskSet::from_iter(recoveries.keys().copied());
         let holders = Some(self.roster.seats(LogId::CATALOG).in_sync & disks)
             .filter(|holders| !holders.is_empty())
             .unwrap_or(disks);
@@ -185,52 +213,54 @@ impl<'a> Start<'a> {
             self.roster.first_epoch,
         );
         let catalog = catalog.map_err(|error| refusal(self.roster.path(source), error))?;
-        let (deleted, mut stores) = (BTreeSet::from_iter(catalog.deleting()), BTreeMap::new());
-        for (disk, recovery) in recoveries {
-            let finished = recovery.finish(&deleted, self.shards, self.roster.first_epoch);
-            let measured = finished
-                .and_then(|store| Ok(store.measure(&self.config.storage).map(|()| store)?));
-            stores.extend(self.bear(disk, measured)?.map(|store| (disk, store)));
+        Ok((source, catalog))
+    }
+
+    /// The best copy that is left leads a state log that has none in sync.
+    fn replace_lost_state_logs(
+        &mut self,
+        stores: &BTreeMap<DiskId, Store>,
+        present: DiskSet,
+    ) -> Result<(), BootError> {
+        for log in state_logs() {
+            let seats = self.roster.seats(log);
+            if present.covers(seats.in_sync) {
+                continue;
+            }
+            let best = present
+                .iter()
+                .max_by_key(|disk| stores[disk].log_state(log).rank())
+                .expect("one is present");
+            stores[&best]
+                .elect(&[log], unclean_epoch(&self.roster))
+                .map_err(|error| refusal(self.roster.path(best), error))?;
+            let message = format!(
+                "every copy of state log {log} that was in sync is gone, so an older one is used"
+            );
+            self.stats.report(EventKind::Damage, message);
+            self.roster.seat(log, Seats { in_sync: DiskSet::of(best), ..seats });
         }
-        // The others may not have all that the catalog was read with.
-        self.require(if stores.contains_key(&source) {
-            stores.keys().copied().collect()
-        } else {
-            DiskSet::default()
-        })?;
-        Ok((stores, catalog, crashed))
+        Ok(())
     }
 
     /// Leaves in sync only copies that are present and equal, wherever there is one.
     fn reconcile(
         &mut self,
-        stores: &mut BTreeMap<DiskId, Store>,
+        stores: &BTreeMap<DiskId, Store>,
         topics: &Snapshot,
         crashed: DiskSet,
         is_overruled: bool,
     ) -> Result<(), BootError> {
         let present = DiskSet::from_iter(stores.keys().copied());
-        let failed = |roster: &Roster, disk: DiskId, error| refusal(roster.path(disk), error);
         let all_present = present.covers(self.roster.disks());
         self.roster.drop_disks(self.roster.disks_that(|_| true) - present);
+        self.replace_lost_state_logs(stores, present)?;
         let (mut raised, mut unequal) = (
             BTreeMap::<DiskId, Vec<LogId>>::new(),
             BTreeMap::<DiskId, Vec<(LogId, DiskId)>>::new(),
         );
-        for log in state_logs().chain(topics.topics().flat_map(|topic| logs_of(topic))) {
-            let mut seats = self.roster.seats(log);
-            if log.is_state_log() && !present.covers(seats.in_sync) {
-                let best = present
-                    .iter()
-                    .max_by_key(|disk| stores[disk].log_state(log).rank())
-                    .expect("one is present");
-                stores[&best]
-                    .elect(&[log], unclean_epoch(&self.roster))
-                    .map_err(|error| failed(&self.roster, best, error))?;
-                self.stats.report(EventKind::Damage, format_args!("every copy of state log {log} that was in sync is gone, so an older one is used"));
-                seats.in_sync = DiskSet::of(best);
-                self.roster.seat(log, seats);
-            }
+        for log in state_logs().chain(partition_logs(topics)) {
+            let seats = self.roster.seats(log);
             let states = Vec::from_iter(
                 (seats.in_sync & present).iter().map(|disk| (disk, stores[&disk].log_state(log))),
             );
@@ -252,7 +282,7 @@ impl<'a> Start<'a> {
         let least = if is_overruled { unclean_epoch(&self.roster) } else { 0 };
         for (disk, logs) in raised {
             raise_epochs(&stores[&disk], &logs, least)
-                .map_err(|error| failed(&self.roster, disk, error))?;
+                .map_err(|error| refusal(self.roster.path(disk), error))?;
         }
         for (disk, logs) in unequal {
             let pairs = Vec::from_iter(logs.iter().map(|&(log, source)| (log, &stores[&source])));

@@ -8,10 +8,11 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::{Mounts, Notes, Opened, state_logs};
+use super::{Mounts, Notes, Opened};
+use crate::broker::logs::state_logs;
 use crate::config::{Config, absolute};
 use crate::disk::{FileSystem, if_found};
-use crate::log::{DiskId, DiskSet, StartError, identify};
+use crate::log::{DiskId, DiskSet, Identity, StartError, identify};
 use crate::placement::{Ballot, Found, Member, Membership, Role, Roster, RosterFile, Votes};
 
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +62,8 @@ pub(super) fn sight(mounts: &dyn Mounts, path: &Path) -> Result<Sighting, StartE
     let Some(fs) = if_found(mounts.open(path, false))? else {
         return Ok(Sighting { found: Found::Empty, fs: None, ballot: None, first_epoch: 0 });
     };
-    let ((_, ballot), (ids, has_logs, first_epoch)) = (RosterFile::load(&*fs)?, identify(&*fs)?);
+    let (_, ballot) = RosterFile::load(&*fs)?;
+    let Identity { ids, has_logs, first_epoch } = identify(&*fs)?;
     let found = match ballot.as_ref().map(|ballot| (ballot.roster.node_id, ballot.holder)).or(ids) {
         Some((node, disk)) => Found::Disk { node, disk, has_logs },
         None if has_logs => Found::Nameless,
@@ -128,23 +130,9 @@ pub fn survey(
     }
     let witness =
         config.storage.witness.as_ref().and_then(|dir| sight(&**mounts, dir).ok()?.ballot);
-    let node = sightings.iter().find_map(|(_, sighting)| {
-        if let Found::Disk { node, .. } = sighting.found { Some(node) } else { None }
-    });
-    let witness = witness.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));
-    // A witness that has never heard of a disk with logs is from before a restore.
-    let is_restored = |ballot: &Ballot, (_, seen): &(PathBuf, Sighting)| {
-        matches!(seen.found, Found::Disk { disk, has_logs: true, .. }
-            if ballot.roster.disks_that(|member| member.id == disk).is_empty())
-    };
-    let witness = witness.filter(|ballot| !sightings.iter().any(|seen| is_restored(ballot, seen)));
-    let ballots =
-        sightings.iter().filter_map(|(_, sighting)| sighting.ballot.as_ref()).chain(&witness);
-    let ballots = ballots.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));
-    let promised = ballots.clone().map(|ballot| ballot.roster.promised).max().unwrap_or(0);
-    let newest = ballots.max_by_key(|ballot| ballot.roster.number);
+    let (newest, has_witness) = newest_roster(&sightings, witness);
     let roster = match newest {
-        Some(ballot) => Roster { promised, ..ballot.roster.clone() },
+        Some(roster) => roster,
         None if unreadable.is_empty() => first_roster(&sightings)?,
         None => return Err(unreadable.remove(0).1),
     };
@@ -159,7 +147,7 @@ pub fn survey(
     let notes = unreadable.into_iter().map(cause).collect();
     let mut survey =
         Survey { roster, is_overruled: false, present: Vec::new(), new: Vec::new(), notes };
-    let mut votes = Votes { witness: witness.is_some(), ..Votes::default() };
+    let mut votes = Votes { witness: has_witness, ..Votes::default() };
     // Members first, since an empty directory is judged by which of them are missing.
     sightings.sort_by_key(|(_, sighting)| sighting.found == Found::Empty);
     for (dir, Sighting { found, fs, ballot, .. }) in sightings {
@@ -179,6 +167,29 @@ pub fn survey(
     }
     survey.check_majority(votes, forgotten, config)?;
     Ok(survey)
+}
+
+/// With the highest promise that any voter holds. Also returns whether the witness is this node's.
+fn newest_roster(
+    sightings: &[(PathBuf, Sighting)],
+    witness: Option<Ballot>,
+) -> (Option<Roster>, bool) {
+    let node = sightings.iter().find_map(|(_, sighting)| {
+        if let Found::Disk { node, .. } = sighting.found { Some(node) } else { None }
+    });
+    let witness = witness.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));
+    // A witness that has never heard of a disk with logs is from before a restore.
+    let is_restored = |ballot: &Ballot, (_, seen): &(PathBuf, Sighting)| {
+        matches!(seen.found, Found::Disk { disk, has_logs: true, .. }
+            if ballot.roster.disks_that(|member| member.id == disk).is_empty())
+    };
+    let witness = witness.filter(|ballot| !sightings.iter().any(|seen| is_restored(ballot, seen)));
+    let ballots =
+        sightings.iter().filter_map(|(_, sighting)| sighting.ballot.as_ref()).chain(&witness);
+    let ballots = ballots.filter(|ballot| node.is_none_or(|node| node == ballot.roster.node_id));
+    let promised = ballots.clone().map(|ballot| ballot.roster.promised).max().unwrap_or(0);
+    let newest = ballots.max_by_key(|ballot| ballot.roster.number);
+    (newest.map(|ballot| Roster { promised, ..ballot.roster.clone() }), witness.is_some())
 }
 
 /// A disk from before a restore may have the newest roster, which knows nothing of the restored disks.

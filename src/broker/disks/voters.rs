@@ -136,9 +136,18 @@ impl Amending<'_> {
             | self.roster.drop_disks(all - shared.disks_up())
     }
 
-    /// Returns once the new version counts. Unless `overruling`, the voters of the old one must carry
-    /// it too, since a start that finds only them goes by their rules.
-    pub async fn commit(&mut self, overruling: bool) -> Result<(), DiskError> {
+    /// Returns once the new version counts. The voters of the old one must carry it too, since a start
+    /// that finds only them goes by their rules.
+    pub async fn commit(&mut self) -> Result<(), DiskError> {
+        self.put_to_vote(false).await
+    }
+
+    /// As [`Self::commit`], but the new voters alone decide. Only an operator's word allows that.
+    pub async fn overrule(&mut self) -> Result<(), DiskError> {
+        self.put_to_vote(true).await
+    }
+
+    async fn put_to_vote(&mut self, overruling: bool) -> Result<(), DiskError> {
         let (broker, before) = (self.broker, self.broker.shared.roster.load_full());
         self.tried.1 += 1;
         self.roster.number = *self.tried;

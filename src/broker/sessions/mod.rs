@@ -7,14 +7,12 @@ pub mod table;
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
 use tokio::task::spawn_local;
-use tokio::time::Instant;
 
 use super::alarm::Alarm;
-use super::{AppendError, Broker, Caller, Principal, Reply};
+use super::{AppendError, Broker, Caller, Reply};
 use crate::log::LogId;
 use crate::shard::{Commit, Copies, Shard, StateLog};
 pub use rounds::OnceMessage;
@@ -114,10 +112,7 @@ impl Sessions {
         self.log.admits()?;
         let commit = self.log.append(&table.unstored, Copies::One)?;
         table.unstored = Vec::new();
-        if self.log.wants_snapshot() {
-            // If it fails the log stays longer, and the disk's trouble has been reported.
-            spawn_local(self.log.snapshot(&table.snapshot()));
-        }
+        self.log.snapshot_if_due(|| table.snapshot());
         Ok(commit)
     }
 
@@ -200,10 +195,7 @@ impl Broker {
         is_clean: bool,
         expiry_s: u32,
     ) -> Result<Joined, SessionError> {
-        let user = match caller.principal() {
-            Principal::User(name) | Principal::Subject(name) => Some(name),
-            Principal::Anonymous | Principal::Stranger => None,
-        };
+        let user = caller.principal().name().cloned();
         let (name, connection) = (Name { user, client_id: client_id.into() }, caller.connection);
         let join = async move |broker: Rc<Broker>| {
             let mut seat = Seat { name, connection, is_resumed: false, is_stored: false };
@@ -218,8 +210,7 @@ impl Broker {
             }
             Ok(joined)
         };
-        let joined = self.shared.send(SESSIONS_SHARD, join).await.await;
-        joined.unwrap_or(Err(AppendError::Stopping.into()))
+        self.shared.ask(SESSIONS_SHARD, join).await?
     }
 
     /// The connection has ended, and its session expires from now. It can still be ousted.
@@ -270,14 +261,11 @@ impl Broker {
     }
 
     async fn expire_sessions(self: Rc<Self>) {
-        let instant = |ms: i64| {
-            Instant::now() + Duration::from_millis((ms - self.shard.now_ms()).max(0) as u64)
-        };
         let sessions = self.sessions();
         loop {
             sessions.table.borrow_mut().expire(self.shard.now_ms());
             sessions.store_soon();
-            sessions.alarm.rings(instant).await;
+            sessions.alarm.rings(|ms| self.shard.instant(ms)).await;
         }
     }
 }

@@ -247,7 +247,7 @@ impl Broker {
         // Nothing may be awaited between a plan and its intents, or a session could change hands.
         let mut producer = match kept.take() {
             Some(producer) => Ok(producer),
-            None => self.take_producer_id().await.map(|id| Producer::new(id, 0)),
+            None => self.new_producer_id().await.map(|id| Producer::new(id, 0)),
         };
         let mut round = sessions.plan();
         let stamps = match &mut producer {

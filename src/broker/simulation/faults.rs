@@ -104,17 +104,16 @@ fn heartbeats_are_answered_while_a_commit_waits_for_a_hanging_disk() {
         let (topic, broker) = (node.create("t", 1).await, node.broker());
         let mut beat =
             Beat { member_id: "m".into(), topics: Some(["t".into()].into()), ..Beat::default() };
-        beat.epoch =
-            broker.consumer_heartbeat(&node.caller, "g".into(), beat.clone()).await.unwrap().epoch;
+        beat.epoch = broker.consumer_heartbeat("g".into(), beat.clone()).await.unwrap().epoch;
         disk.state().stalled = true;
         let identity = Identity { member_id: "m".into(), instance_id: None, epoch: beat.epoch };
         let offsets =
             vec![((topic.id, 0), Offset { offset: 1, leader_epoch: -1, metadata: String::new() })];
         let commit = Commit { identity, knows_member_epochs: true, offsets, ..Commit::default() };
-        let mut commit = broker.begin_commit(&node.caller, "g".into(), commit).await;
+        let mut commit = broker.begin_commit("g".into(), commit).await;
         for _ in 0..20 {
             assert!(timeout(Duration::from_secs(3), &mut commit).await.is_err());
-            broker.consumer_heartbeat(&node.caller, "g".into(), beat.clone()).await.unwrap();
+            broker.consumer_heartbeat("g".into(), beat.clone()).await.unwrap();
         }
         assert!(timeout(Duration::from_secs(3), node.committed("g", topic.id)).await.is_err());
         disk.state().stalled = false;

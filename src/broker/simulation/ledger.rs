@@ -62,7 +62,7 @@ impl Ledger {
         let catalog = node.broker().catalog();
         let asked = |fact: &Fact| if let Fact::DeletionAsked(id) = fact { Some(*id) } else { None };
         let doomed: BTreeSet<_> = self.facts().filter_map(asked).collect();
-        let next_producer = node.broker().new_producer_id(&node.caller).await.unwrap();
+        let next_producer = node.broker().new_producer_id().await.unwrap();
         for fact in self.facts() {
             match *fact {
                 Fact::Started { ref cluster_id } => {

@@ -207,7 +207,7 @@ impl Life<'_> {
         self.model.log.truncate(end);
         self.model.acknowledged = end;
         self.model.start_asked = self.model.start_asked.min(end as i64);
-        let producer = node.broker().new_producer_id(&node.caller).await.unwrap();
+        let producer = node.broker().new_producer_id().await.unwrap();
         for _ in 0..STEPS {
             self.note();
             match self.rng.usize(..30) {
@@ -257,7 +257,7 @@ impl Life<'_> {
             self.note();
         }
         let asked = vec![(self.topic.clone(), 0, Some(offset))];
-        match self.node.broker().delete_records(&self.node.caller, asked).await.remove(0) {
+        match self.node.broker().delete_records(asked).await.remove(0) {
             Ok(start) => {
                 assert!(start >= offset);
                 self.model.start_promised = start;

@@ -238,12 +238,11 @@ impl Node {
         let offset = Offset { offset, leader_epoch: -1, metadata: "m".repeat(metadata_bytes) };
         let identity = Identity { epoch: -1, ..Identity::default() };
         let commit = Commit { identity, offsets: vec![((topic, 0), offset)], ..Commit::default() };
-        self.broker().begin_commit(&self.caller, group.into(), commit).await.await
+        self.broker().begin_commit(group.into(), commit).await.await
     }
 
     async fn committed(&self, group: &str, topic: Uuid) -> Option<i64> {
-        let offsets =
-            self.broker().fetch_offsets(&self.caller, group.into(), Default::default()).await;
+        let offsets = self.broker().fetch_offsets(group.into(), Default::default()).await;
         offsets.unwrap().0.get(&(topic, 0)).map(|found| found.offset)
     }
 

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::damage::{BATCHES, files, is_catalog, stored};
 use super::{KIB, Node, batch, batch_ids, run, seeds};
-use crate::broker::verify;
+use crate::broker::Siblings;
 use crate::disk::sim::{Image, SimulatedDisk};
 use crate::log::verify::{Fault, Kind, Mode, Report};
 use crate::record::{self, Header, Verdict};
@@ -15,7 +15,7 @@ use crate::stats::EventKind;
 
 fn check(image: &Image) -> Report {
     let disk = SimulatedDisk::new(image.clone(), 1);
-    let report = verify(disk.clone(), Mode::Check, &mut |_| ()).unwrap();
+    let report = verify(disk.clone(), Mode::Check);
     assert!(disk.state().history.is_empty(), "a check has changed the disk");
     report
 }
@@ -32,7 +32,7 @@ pub fn assert_no_false_alarm(image: &Image) {
 /// The image after each step, from the first.
 fn repair(image: &Image) -> (Report, Vec<Image>) {
     let disk = SimulatedDisk::new(image.clone(), 1);
-    let report = verify(disk.clone(), Mode::Repair, &mut |_| ()).unwrap();
+    let report = verify(disk.clone(), Mode::Repair);
     let history = [image.clone()].into_iter().chain(disk.state().history.drain(..)).collect();
     (report, history)
 }
@@ -211,4 +211,8 @@ fn a_lost_abort_marker_is_put_back() {
         Vec::from_iter(consume(repaired(&image)).iter().map(summary)),
         [(0, 2, -1, None), (2, 0, -1, None), (4, 1, 7, Some(Verdict::Abort)), (5, 0, -1, None)]
     );
+}
+
+fn verify(fs: std::sync::Arc<dyn crate::disk::FileSystem>, mode: Mode) -> Report {
+    Siblings::gather(std::slice::from_ref(&fs)).verify(fs, mode, &mut |_| ()).unwrap()
 }

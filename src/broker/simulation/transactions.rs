@@ -71,7 +71,7 @@ impl Node {
     }
 
     async fn init(&self, id: &str) -> Producer {
-        self.broker().init_transactions(&self.caller, id.into(), TIMEOUT_MS, None).await.unwrap()
+        self.broker().init_transactions(id.into(), TIMEOUT_MS, None).await.unwrap()
     }
 
     async fn write(
@@ -109,10 +109,7 @@ impl Workload<'_> {
         for number in first..first + 14 {
             let partitions = self.topics.iter().map(|topic| Participant::Partition(topic.id, 0));
             let participants = partitions.chain([Participant::Group(id.into())]).collect();
-            broker
-                .add_to_transaction(caller, id.into(), producer, participants, protocol)
-                .await
-                .unwrap();
+            broker.add_to_transaction(id.into(), producer, participants, protocol).await.unwrap();
             for topic in &self.topics {
                 node.write(topic, producer, sequence, key(index, number), number).await.unwrap();
             }
@@ -307,15 +304,8 @@ fn an_open_transaction_holds_back_retention_and_compaction_and_markers_go_last()
         let expiring = node.create_with("e", 1, &[("retention.ms", "100")]).await;
         let (broker, caller, producer) = (node.broker(), &*node.caller, node.init("a").await);
         let both = [&compacted, &expiring].map(|topic| Participant::Partition(topic.id, 0));
-        let begin = || {
-            broker.add_to_transaction(
-                caller,
-                "a".into(),
-                producer,
-                both.to_vec(),
-                Protocol::Original,
-            )
-        };
+        let begin =
+            || broker.add_to_transaction("a".into(), producer, both.to_vec(), Protocol::Original);
         let end = |verdict| {
             broker.end_transaction(caller, "a".into(), producer, verdict, Protocol::Original)
         };
@@ -354,7 +344,7 @@ fn a_decided_transaction_ends_on_a_full_disk() {
         let (broker, caller, partition) =
             (node.broker(), &*node.caller, Participant::Partition(topic.id, 0));
         broker
-            .add_to_transaction(caller, "a".into(), producer, vec![partition], Protocol::Version2)
+            .add_to_transaction("a".into(), producer, vec![partition], Protocol::Version2)
             .await
             .unwrap();
         node.write(&topic, producer, 0, 1, 1).await.unwrap();

@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{KIB, Node, batch, run};
-use crate::broker::{AppendError, CleanerError};
+use crate::broker::AppendError;
 use crate::catalog::Topic;
 use crate::config::Config;
 use crate::disk::sim::{Image, SimulatedDisk};
 use crate::record::{Builder, Codec};
+use crate::shard::CleanerError;
 use crate::stats::{Counter, EventKind};
 
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
@@ -170,8 +171,7 @@ fn records_are_deleted_on_a_disk_with_no_byte_free() {
         sleep(Duration::from_secs(1)).await;
         disk.state().full = true;
         while node.append(&asked, 0, batch(0, 9000, None)).await.is_ok() {}
-        let deleted =
-            node.broker().delete_records(&node.caller, vec![(asked.clone(), 0, Some(17))]).await;
+        let deleted = node.broker().delete_records(vec![(asked.clone(), 0, Some(17))]).await;
         assert_eq!((deleted, files(&disk, &asked).len()), (vec![Ok(17)], 1));
         sleep(Duration::from_secs(6)).await;
         assert_eq!((node.start_offset(&old).await, files(&disk, &old).len()), (20, 0));
@@ -208,11 +208,7 @@ fn only_a_topic_that_opts_in_loses_records_to_the_budget() {
             node.append(&kept, 0, batch(2, 10, Some((7, 0)))).await,
             Err(AppendError::DiskFull)
         );
-        let end = node
-            .broker()
-            .delete_records(&node.caller, vec![(kept.clone(), 0, None)])
-            .await
-            .remove(0);
+        let end = node.broker().delete_records(vec![(kept.clone(), 0, None)]).await.remove(0);
         sleep(Duration::from_millis(100)).await;
         let overtaking = node.append(&kept, 0, batch(3, 10, Some((7, 2)))).await;
         assert!(matches!(overtaking, Err(AppendError::OutOfOrder { expected: 0, .. })));

@@ -65,7 +65,7 @@ impl<'a> Workload<'a> {
     }
 
     async fn produce(&self) {
-        let producer = self.node.broker().new_producer_id(&self.node.caller).await.unwrap();
+        let producer = self.node.broker().new_producer_id().await.unwrap();
         self.note(Fact::ProducerId(producer));
         let mut sequences = BTreeMap::new();
         for _ in 0..BATCHES_EACH {

@@ -30,7 +30,7 @@ pub async fn answer(context: &Context<'_>, request: DeleteRecordsRequest) -> Del
             (topic.clone(), index, (offset != HIGH_WATERMARK).then_some(offset))
         }));
     }
-    let mut starts = context.broker.delete_records(context.caller, known).await.into_iter();
+    let mut starts = context.broker.delete_records(known).await.into_iter();
     let topics = offsets.into_iter().zip(found).map(|((name, offsets), topic)| {
         let partitions = offsets.into_keys().map(|index| {
             let (start, code) =

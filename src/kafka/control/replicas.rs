@@ -36,11 +36,7 @@ pub async fn describe_log_dirs(
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
     let catalog = context.broker.catalog();
-    let dirs = context.broker.log_dirs(
-        context.caller,
-        existing(&catalog, &request),
-        request.topics.is_some(),
-    );
+    let dirs = context.broker.log_dirs(existing(&catalog, &request), request.topics.is_some());
     let describe = |dir: LogDir| {
         let result =
             DescribeLogDirsResult::default().with_log_dir(text(&dir.path.to_string_lossy()));
@@ -147,7 +143,7 @@ async fn move_partitions(
     let (known, unknown): (Vec<_>, Vec<_>) =
         partitions.into_iter().partition(|&at| having(&catalog, name, at).is_some());
     let moved = match catalog.by_name(name).filter(|_| !known.is_empty()) {
-        Some(topic) => broker.move_to_dir(context.caller, topic, known.clone(), disk).await,
+        Some(topic) => broker.move_to_dir(topic, known.clone(), disk).await,
         None => Ok(()),
     };
     if let Err(MoveError::Refused(cause)) = &moved {

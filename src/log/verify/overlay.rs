@@ -97,7 +97,7 @@ impl FileSystem for Overlay {
         let names = self.names.lock();
         let mut listed = BTreeSet::from_iter(match names.get(dir) {
             Some(Node::Removed) => return Err(ErrorKind::NotFound.into()),
-            Some(Node::Directory) => if_found(self.beneath.list(dir))?.unwrap_or_default(),
+            Some(Node::Directory) => self.beneath.list_if_found(dir)?,
             _ => self.beneath.list(dir)?,
         });
         let within = names.range(dir.to_owned()..).take_while(|(path, _)| path.starts_with(dir));

@@ -137,7 +137,7 @@ impl<'a> Pass<'a> {
         let newest = state.segments.last().map_or(0, |last| last.base_offset);
         for name in self.store.list(log)? {
             let (id, path) = (layout::parse_log_file(&name), dir.join(&name));
-            if id.is_some_and(|id| state.segments.binary_search_by_key(&id, Segment::id).is_ok()) {
+            if id.is_some_and(|id| id.find_in(&state.segments).is_some()) {
                 continue;
             }
             let holds_new_records = layout::parse_segment(&name)

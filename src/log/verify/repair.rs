@@ -10,6 +10,7 @@ use std::path::Path;
 use super::stored::{Part, Stored};
 use crate::disk::{Open, if_found};
 use crate::log::recovery::set_aside_path;
+use crate::log::segment::end_with_original;
 use crate::log::{
     LogId, Point, Segment, SegmentId, SegmentView, SegmentWriter, Store, Update, index, layout,
 };
@@ -163,10 +164,7 @@ impl<'a> Rewritten<'a> {
             let place = state.segments.partition_point(|old| old.base_offset < new.base_offset);
             state.segments[place] = new;
         }
-        // Only an original segment is appended to.
-        if let Some(last) = state.segments.last().filter(|last| last.revision > 0) {
-            state.segments.push(Segment::new(last.end.offset, self.store.clock.now_ms()));
-        }
+        end_with_original(&mut state.segments, self.store.clock.now_ms());
         self.bytes = 0;
         commit(
             self.store,

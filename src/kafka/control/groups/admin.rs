@@ -64,7 +64,7 @@ pub async fn list(context: &Context<'_>, request: ListGroupsRequest) -> ListGrou
                 .with_group_type(kind.into())
         })
     };
-    let outcome = context.broker.list_groups(context.caller).await;
+    let outcome = context.broker.list_groups().await;
     ListGroupsResponse::default()
         .with_error_code(code(&outcome))
         .with_groups(outcome.unwrap_or_default().into_iter().filter_map(entry).collect())
@@ -92,7 +92,7 @@ async fn describe(
         (Some(_), Kind::Consumer) => Err(GroupError::GroupIdNotFound("it is a classic group")),
         (None, _) => Err(GroupError::GroupIdNotFound("the group does not exist")),
     };
-    let find = async |allowed| context.broker.describe_groups(context.caller, allowed).await;
+    let find = async |allowed| context.broker.describe_groups(allowed).await;
     let found = for_allowed(verdicts, find).await.into_iter();
     Ok(ids.into_iter().zip(found.map(move |found| Ok(of_kind(found?)?))))
 }
@@ -218,7 +218,7 @@ pub async fn delete(
     request: DeleteGroupsRequest,
 ) -> Result<DeleteGroupsResponse, Malformed> {
     let (ids, verdicts) = named(context, request.groups_names, Operation::Delete)?;
-    let delete = async |allowed| context.broker.delete_groups(context.caller, allowed).await;
+    let delete = async |allowed| context.broker.delete_groups(allowed).await;
     let outcomes = for_allowed(verdicts, delete).await.into_iter().map(|outcome| Ok(outcome??));
     let result =
         |(id, outcome)| with_outcome!(DeletableGroupResult::default().with_group_id(id), outcome);

@@ -30,8 +30,7 @@ pub async fn join(
     request: JoinGroupRequest,
 ) -> Result<JoinGroupResponse, Malformed> {
     let (group, join) = read_join(context, request)?;
-    let JoinReply { member_id, outcome } =
-        context.broker.join_group(context.caller, group, join).await;
+    let JoinReply { member_id, outcome } = context.broker.join_group(group, join).await;
     let response = JoinGroupResponse::default()
         .with_error_code(code(&outcome))
         .with_member_id(member_id.into());
@@ -90,7 +89,7 @@ pub async fn sync(
         let error = ResponseError::InconsistentGroupProtocol;
         return Ok(SyncGroupResponse::default().with_error_code(error.code()));
     }
-    let outcome = context.broker.sync_group(context.caller, group, sync).await;
+    let outcome = context.broker.sync_group(group, sync).await;
     let response = SyncGroupResponse::default().with_error_code(code(&outcome));
     Ok(match outcome {
         Ok(synced) => response
@@ -119,7 +118,7 @@ pub async fn heartbeat(
     request: HeartbeatRequest,
 ) -> Result<HeartbeatResponse, Malformed> {
     let member = identity(&request.member_id, &request.group_instance_id, request.generation_id)?;
-    let outcome = context.broker.heartbeat(context.caller, kept(&request.group_id)?, member).await;
+    let outcome = context.broker.heartbeat(kept(&request.group_id)?, member).await;
     Ok(HeartbeatResponse::default().with_error_code(code(&outcome)))
 }
 
@@ -140,13 +139,12 @@ pub async fn leave(
     };
     let leavers = members.iter().map(read).collect::<Result<_, _>>()?;
     let response = LeaveGroupResponse::default();
-    let outcomes =
-        match context.broker.leave_group(context.caller, kept(&request.group_id)?, leavers).await {
-            Ok(outcomes) => outcomes,
-            // There is no such group, so each member is unknown.
-            Err(error @ GroupError::UnknownMemberId) => vec![Err(error); members.len()],
-            failure => return Ok(response.with_error_code(code(&failure))),
-        };
+    let outcomes = match context.broker.leave_group(kept(&request.group_id)?, leavers).await {
+        Ok(outcomes) => outcomes,
+        // There is no such group, so each member is unknown.
+        Err(error @ GroupError::UnknownMemberId) => vec![Err(error); members.len()],
+        failure => return Ok(response.with_error_code(code(&failure))),
+    };
     if context.version < MANY_LEAVERS_SINCE {
         return Ok(response.with_error_code(outcomes.first().map_or(0, code)));
     }

@@ -57,7 +57,7 @@ pub async fn begin(
     let partitions = || response.topics.iter().flat_map(|topic| &topic.partitions);
     memory.grow((response.topics.len() + partitions().count()) * ENTRY_BYTES);
     let pending = match partitions().any(|partition| is_for_the_group(partition.error_code)) {
-        true => Some(context.broker.begin_commit(context.caller, group, commit).await),
+        true => Some(context.broker.begin_commit(group, commit).await),
         false => None,
     };
     let (version, correlation_id) = (*version, *correlation_id);

@@ -26,7 +26,7 @@ pub async fn heartbeat(
             .map_err(|fault| Refusal::new(ResponseError::InvalidRequest, fault))?;
         let assignor = request.server_assignor.as_ref().map(find_assignor).transpose()?;
         let beat = Beat { assignor, ..beat };
-        Ok(context.broker.consumer_heartbeat(context.caller, group, beat).await?)
+        Ok(context.broker.consumer_heartbeat(group, beat).await?)
     };
     let response = ConsumerGroupHeartbeatResponse::default();
     Ok(match outcome.await {

@@ -115,8 +115,7 @@ async fn fetch_group(
     };
     let outcome = match verdict {
         Ok(()) => {
-            let fetched =
-                context.broker.fetch_offsets(context.caller, kept(&asked.group_id)?, query);
+            let fetched = context.broker.fetch_offsets(kept(&asked.group_id)?, query);
             fetched.await.map_err(|error| group_error(&error))
         }
         Err(error) => Err(error),
@@ -217,8 +216,7 @@ pub async fn delete(
         let entry = OffsetDeleteResponseTopic::default().with_partitions(partitions.collect());
         topics.push(entry.with_name(asked.name));
     }
-    let outcome =
-        context.broker.delete_offsets(context.caller, kept(&request.group_id)?, known).await;
+    let outcome = context.broker.delete_offsets(kept(&request.group_id)?, known).await;
     let response = OffsetDeleteResponse::default().with_error_code(code(&outcome));
     let Ok(outcomes) = outcome else { return Ok(response) };
     let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);

@@ -60,14 +60,12 @@ pub async fn list(
     let wanted = move |producer: Producer, phase: Phase| {
         states.contains(&phase.name()) && (ids.is_empty() || ids.contains(&producer.id))
     };
-    let found = context.broker.list_transactions(context.caller, wanted).await.into_iter().filter(
-        |found| {
-            // As in Kafka, an id that has had no transaction is older than any.
-            found.started.is_none_or(|(_, age_ms)| age_ms > request.duration_filter)
-                && pattern.as_ref().is_none_or(|pattern| pattern.matches(&found.id))
-                && context.may(Operation::Describe, Resource::transactional_id(&found.id))
-        },
-    );
+    let found = context.broker.list_transactions(wanted).await.into_iter().filter(|found| {
+        // As in Kafka, an id that has had no transaction is older than any.
+        found.started.is_none_or(|(_, age_ms)| age_ms > request.duration_filter)
+            && pattern.as_ref().is_none_or(|pattern| pattern.matches(&found.id))
+            && context.may(Operation::Describe, Resource::transactional_id(&found.id))
+    });
     let entry = |found: Description| {
         list_transactions_response::TransactionState::default()
             .with_transactional_id(TransactionalId(text(&found.id)))
@@ -90,7 +88,7 @@ pub async fn describe(
     let judge = |id: String| {
         context.require(Operation::Describe, Resource::transactional_id(&id)).map(|()| id)
     };
-    let find = async |allowed| context.broker.describe_transactions(context.caller, allowed).await;
+    let find = async |allowed| context.broker.describe_transactions(allowed).await;
     let (found, catalog) =
         (for_allowed(ids.into_iter().map(judge), find).await, context.broker.catalog());
     let state = |(id, found): (TransactionalId, Result<Option<Description>, ResponseError>)| {
@@ -149,7 +147,7 @@ pub async fn describe_producers(
             asked.extend(entry.partition_indexes.iter().map(|&index| (topic.clone(), index)));
         }
     }
-    let mut found = context.broker.describe_producers(context.caller, asked).await.into_iter();
+    let mut found = context.broker.describe_producers(asked).await.into_iter();
     let state = |facts: ProducerFacts| {
         ProducerState::default()
             .with_producer_id(facts.id.into())

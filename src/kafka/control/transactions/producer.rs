@@ -31,7 +31,7 @@ pub async fn init(
     context: &Context<'_>,
     request: InitProducerIdRequest,
 ) -> Result<InitProducerIdResponse, Malformed> {
-    let Context { broker, caller, version, .. } = context;
+    let Context { broker, version, .. } = context;
     let claimed = producer(request.producer_id, request.producer_epoch);
     let outcome = match &request.transactional_id {
         _ if (claimed.id == -1) != (claimed.epoch == -1) => {
@@ -39,15 +39,13 @@ pub async fn init(
         }
         // It always gets a new id. The error is Kafka's while it has no block of ids, which clients retry.
         None => broker
-            .new_producer_id(caller)
+            .new_producer_id()
             .await
             .map(|id| Producer { id, epoch: 0 })
             .or(Err(ResponseError::CoordinatorLoadInProgress.code())),
         Some(id) => {
             let claimed = (claimed.id != -1).then_some(claimed);
-            match broker
-                .init_transactions(caller, kept(id)?, request.transaction_timeout_ms, claimed)
-                .await
+            match broker.init_transactions(kept(id)?, request.transaction_timeout_ms, claimed).await
             {
                 Ok(producer) => Ok(producer),
                 Err(error) => Err(code(&error, *version >= INIT_FENCING_SINCE)?),
@@ -89,7 +87,7 @@ async fn add_to_one(
     context: &Context<'_>,
     asked: AddPartitionsToTxnTransaction,
 ) -> Result<AddPartitionsToTxnResult, Malformed> {
-    let Context { broker, caller, version, .. } = context;
+    let Context { broker, version, .. } = context;
     let (catalog, id) = (broker.catalog(), kept(&asked.transactional_id)?);
     let claimed = producer(asked.producer_id, asked.producer_epoch);
     let found = Vec::from_iter(asked.topics.iter().flat_map(|entry| {
@@ -111,7 +109,7 @@ async fn add_to_one(
                 .collect())
         }
         Ok(all) if asked.verify_only => {
-            let verified = broker.verify_in_transaction(caller, id, claimed, all).await;
+            let verified = broker.verify_in_transaction(id, claimed, all).await;
             verified.map(|each| {
                 each.into_iter()
                     .map(|is_in| or(is_in, ResponseError::TransactionAbortable))
@@ -119,7 +117,7 @@ async fn add_to_one(
             })
         }
         Ok(all) => broker
-            .add_to_transaction(caller, id, claimed, all, Protocol::Original)
+            .add_to_transaction(id, claimed, all, Protocol::Original)
             .await
             .map(|()| vec![0; found.len()]),
     };
@@ -158,10 +156,7 @@ pub async fn add_offsets(
     let (id, group) =
         (kept(&request.transactional_id)?, vec![Participant::Group(kept(&request.group_id)?)]);
     let claimed = producer(request.producer_id, request.producer_epoch);
-    let added = context
-        .broker
-        .add_to_transaction(context.caller, id, claimed, group, Protocol::Original)
-        .await;
+    let added = context.broker.add_to_transaction(id, claimed, group, Protocol::Original).await;
     let code = added.err().map_or(Ok(0), |error| code(&error, context.version >= FENCING_SINCE))?;
     Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
 }
