@@ -11,6 +11,7 @@ mod coordinator;
 mod feed;
 mod footprint;
 mod history;
+mod members;
 mod migration;
 mod offsets;
 mod pattern;
