@@ -94,7 +94,8 @@ impl Meter {
 
     /// Moves to the next phase if it is time, and says whether it did.
     pub fn advance(&mut self, now: Instant) -> bool {
-        let is_due = self.phase_end().is_some_and(|end| now >= end);
+        let is_due = self.phase_end().is_some_and(|end| now >= end)
+            || self.records_read >= self.length.reads_max;
         let written = self.bytes_acknowledged;
         self.phase = match self.phase {
             Phase::WarmUp if is_due || written > self.length.bytes_max / 4 => {
@@ -212,7 +213,7 @@ mod tests {
         let start = Instant::now();
         let at = |ms| start + Duration::from_millis(ms);
         let second = Duration::from_secs(1);
-        let length = Length { warm_up: second, timed: second, bytes_max: u64::MAX };
+        let length = Length::new(second, second, u64::MAX);
         let mut meter = Meter::new(Preset::Light.workload(), length, start, 0);
 
         meter.on_sent(100, at(0));

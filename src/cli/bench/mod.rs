@@ -1,5 +1,7 @@
 //! `weirlog bench`: a load generator for any Kafka broker, light enough to saturate one.
 
+mod admin;
+mod bystander;
 mod compaction;
 mod compare;
 mod engine;
@@ -78,6 +80,8 @@ enum Command {
     Compaction(compaction::Args),
     /// Have producers commit small transactions, each as fast as it is answered
     Transactions(transactions::Args),
+    /// Time the creation and deletion of a topic, metadata, offset lookups and a group's description
+    Admin(admin::Args),
     /// Run the workloads against weirlog and Apache Kafka in turn, and print the ratios
     Compare(compare::Args),
     /// Have many MQTT clients publish to weirlog and to Mosquitto in turn, and print the ratios
@@ -96,6 +100,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(Command::Heartbeats(args)) => groups(Benchmark::Heartbeats, args),
         Some(Command::Compaction(args)) => super::runtime()?.block_on(compaction::bench(args)),
         Some(Command::Transactions(args)) => super::runtime()?.block_on(transactions::bench(args)),
+        Some(Command::Admin(args)) => super::runtime()?.block_on(admin::bench(args)),
         Some(Command::Compare(args)) => compare::run(args),
         Some(Command::Mqtt(args)) => compare::mqtt::run(args),
         None => super::runtime()?.block_on(bench(&args)),
@@ -104,7 +109,7 @@ pub fn run(args: Args) -> Result<()> {
 
 async fn bench(args: &Args) -> Result<()> {
     let workload = args.changes.apply(args.workload.workload())?;
-    let length = Length { warm_up: args.warm_up, timed: args.duration, bytes_max: args.max_bytes };
+    let length = Length::new(args.warm_up, args.duration, args.max_bytes);
     args.pid.map(usage::cpu).transpose()?;
     let name = args.topic.clone().unwrap_or_else(|| topic_name(&args.workload.name()));
     let mut target = Target::create(&args.broker, &name, workload, args.pid).await?;

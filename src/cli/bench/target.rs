@@ -44,8 +44,8 @@ impl Target {
         broker_pid: Option<i32>,
     ) -> Result<Target> {
         let (mut client, timeout) = (broker.connect().await?, broker.timeout);
-        let partitions = workload.partitions;
-        let new = NewTopic { name, partitions, replication_factor: 1, settings: BTreeMap::new() };
+        let (partitions, settings) = (workload.partitions, workload.topic_settings());
+        let new = NewTopic { name, partitions, replication_factor: 1, settings };
         let topic = client.create_topic(&new).await?;
         let templates = Template::pool(&workload).into();
         Ok(Target { workload, client, topic, templates, timeout, broker_pid, stored_bytes: 0 })
@@ -82,7 +82,7 @@ impl Target {
     /// Writes this many bytes of batches as fast as the broker takes them.
     pub async fn fill(&mut self, bytes: u64) -> Result<()> {
         let writes = Workload { readers: 0, replay_bytes: None, rate: None, ..self.workload };
-        let length = Length { warm_up: Duration::ZERO, timed: FILL_TIME_MAX, bytes_max: bytes };
+        let length = Length::new(Duration::ZERO, FILL_TIME_MAX, bytes);
         self.run_workload(writes, length, || Ok(())).await.map(drop)
     }
 
@@ -93,6 +93,14 @@ impl Target {
         on_ready: impl FnOnce() -> Result<()>,
     ) -> Result<Report> {
         self.run_workload(self.workload, length, on_ready).await
+    }
+
+    /// Reads all that a replay has stored, once, with one reader.
+    pub async fn read_through(&mut self) -> Result<Report> {
+        let once = Workload { readers: 1, ..self.workload };
+        let reads_max = self.end_offsets().await?.values().sum::<i64>() as u64;
+        let length = Length { reads_max, ..Length::new(Duration::ZERO, FILL_TIME_MAX, u64::MAX) };
+        self.run_workload(once, length, || Ok(())).await
     }
 
     pub async fn end_offsets(&mut self) -> Result<BTreeMap<i32, i64>> {

@@ -25,10 +25,10 @@ const RECORD_BYTES: usize = 100;
 /// The Java producer's default.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub const RATE: Metric = Metric { key: "transactions_per_s", title: "transactions a second" };
-const P50: Metric = Metric { key: "p50_ms", title: "p50, ms" };
-pub const P99: Metric = Metric { key: "p99_ms", title: "p99, ms" };
-const BROKER_CPU: Metric = Metric { key: "broker_cpu_us", title: "broker CPU for each, µs" };
+pub const RATE: Metric = Metric::new("transactions_per_s", "transactions a second");
+const P50: Metric = Metric::new("p50_ms", "p50, ms");
+pub const P99: Metric = Metric::new("p99_ms", "p99, ms");
+const BROKER_CPU: Metric = Metric::new("broker_cpu_us", "broker CPU for each, µs");
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Protocol {

@@ -1,5 +1,6 @@
 //! What load to make: the named workloads, and the flags that change them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -53,6 +54,7 @@ impl Preset {
             rate: None,
             readers: 0,
             replay_bytes: None,
+            retention_bytes: None,
             acks: Acks::All,
             idempotent: false,
         };
@@ -105,6 +107,8 @@ pub struct Workload {
     pub readers: u32,
     /// If set, this much is written first, and the run only reads it, over and over.
     pub replay_bytes: Option<u64>,
+    /// If set, the topic keeps about this much, so that a long run fits on the disk.
+    pub retention_bytes: Option<u64>,
     pub acks: Acks,
     pub idempotent: bool,
 }
@@ -120,6 +124,15 @@ impl Workload {
 
     pub fn records_per_request(&self) -> u64 {
         self.records_per_batch() * u64::from(self.batches_per_request)
+    }
+
+    pub fn topic_settings(&self) -> BTreeMap<String, String> {
+        let segment = |bytes: u64| (bytes / 2 / self.partitions as u64).clamp(1 << 20, 1 << 30);
+        let sizes = self.retention_bytes.into_iter().flat_map(|bytes| {
+            let kept = (bytes / self.partitions as u64).saturating_sub(segment(bytes));
+            [("segment.bytes", segment(bytes)), ("retention.bytes", kept.max(segment(bytes)))]
+        });
+        sizes.map(|(name, bytes)| (name.into(), bytes.to_string())).collect()
     }
 
     /// The time between two requests of a paced workload.
@@ -163,6 +176,9 @@ pub struct Changes {
     /// Write this much first, then only read it, over and over
     #[arg(long, value_name = "SIZE", value_parser = args::size)]
     replay_size: Option<u64>,
+    /// Have the topic keep only about this much, for long runs
+    #[arg(long, value_name = "SIZE", value_parser = args::size, conflicts_with = "replay_size")]
+    retention: Option<u64>,
     /// Acknowledgements to ask for
     #[arg(long, default_value = "all", allow_negative_numbers = true)]
     acks: Acks,
@@ -185,6 +201,7 @@ impl Changes {
             rate: self.rate.or(base.rate),
             readers: self.readers.unwrap_or(base.readers),
             replay_bytes: self.replay_size.or(base.replay_bytes),
+            retention_bytes: self.retention,
             acks: self.acks,
             idempotent: self.idempotent,
         };
@@ -213,6 +230,14 @@ pub struct Length {
     pub timed: Duration,
     /// Batch bytes to write at most. The warm-up ends early once it has used a quarter.
     pub bytes_max: u64,
+    /// Records that a replay reads at most.
+    pub reads_max: u64,
+}
+
+impl Length {
+    pub fn new(warm_up: Duration, timed: Duration, bytes_max: u64) -> Length {
+        Length { warm_up, timed, bytes_max, reads_max: u64::MAX }
+    }
 }
 
 /// A time for `Length`: at most a day, which keeps the per-second rates small.

@@ -1,7 +1,6 @@
 //! The time to compact a log, and what that does to a producer beside it. It sees the broker only
 //! as a client does. Each run makes its own two topics, and deletes them.
 
-mod bystander;
 mod history;
 
 use std::collections::BTreeMap;
@@ -12,21 +11,20 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use jiff::Timestamp;
 
+use super::bystander::{Bystander, quiet_p99};
 use super::readings::{self, Metric, Reading};
 use super::workload::run_time;
 use super::{delete_topic, interrupt, topic_name, usage};
 use crate::cli::args::BrokerArgs;
 use crate::client::{Client, ClientError, Mode, NewTopic, Topic, fetch_request};
 use crate::record::{self, Header, Record};
-use bystander::Bystander;
 use history::History;
 pub use history::Size;
 
-const SECONDS: Metric = Metric { key: "seconds", title: "`compaction` time, s" };
-const P99: Metric = Metric { key: "p99_ms", title: "`compaction` produce p99 meanwhile, ms" };
-const QUIET_P99: Metric =
-    Metric { key: "quiet_p99_ms", title: "`compaction` produce p99 without it, ms" };
-const PEAK: Metric = Metric { key: "peak_resident_mib", title: "`compaction` peak resident MiB" };
+const SECONDS: Metric = Metric::new("seconds", "`compaction` time, s");
+const P99: Metric = Metric::new("p99_ms", "`compaction` produce p99 meanwhile, ms");
+const QUIET_P99: Metric = Metric::new("quiet_p99_ms", "`compaction` produce p99 without it, ms");
+const PEAK: Metric = Metric::new("peak_resident_mib", "`compaction` peak resident MiB");
 
 /// The same on every broker. With no dirty ratio, one that needs several passes makes them all.
 const SETTINGS: [(&str, &str); 4] = [
@@ -110,9 +108,7 @@ impl Plan<'_> {
     ) -> Result<Vec<Reading>> {
         log.load().await?;
         before(Stage::Quiet)?;
-        // Untimed, since the first writes of a topic are slower.
-        self.quiet_p99(other, self.quiet / 10).await?;
-        let quiet_p99 = self.quiet_p99(other, self.quiet).await?;
+        let quiet_p99 = quiet_p99(self.broker, other, self.quiet).await?;
 
         before(Stage::Compaction)?;
         let (bystander, started) = (Bystander::start(self.broker, other), Instant::now());
@@ -125,15 +121,7 @@ impl Plan<'_> {
             figures.push((PEAK, usage::peak_resident_mib(pid)?));
         }
         log.verify().await?;
-        let reading = |(metric, value)| Reading { metric, value, client_busy: None };
-        Ok(figures.into_iter().map(reading).collect())
-    }
-
-    async fn quiet_p99(&self, topic: &Topic, length: Duration) -> Result<f64> {
-        let bystander = Bystander::start(self.broker, topic);
-        let _elapsed = tokio::time::timeout(length, interrupt::arrived()).await;
-        interrupt::check()?;
-        bystander.finish()
+        Ok(figures.into_iter().map(|(metric, value)| Reading::new(metric, value)).collect())
     }
 }
 

@@ -1,6 +1,7 @@
 //! One broker under comparison. Its process is stopped whenever it is not its turn.
 
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{Advice, fadvise};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::super::target::Target;
@@ -51,6 +53,11 @@ impl Kind {
             Kind::MosquittoQos0 => "Mosquitto, QoS 0 out",
         }
     }
+
+    /// Its share of the untimed load. weirlog has no compiler to wait for.
+    pub fn warm_up(self, for_a_jit: Duration) -> Duration {
+        if self == Kind::Weirlog { for_a_jit / 10 } else { for_a_jit }
+    }
 }
 
 pub enum Program {
@@ -66,7 +73,7 @@ pub struct Contender {
     program: Program,
     certificate: Option<Rc<Certificate>>,
     dir: PathBuf,
-    core: usize,
+    cores: Vec<usize>,
     /// The listener's, and Kafka's controller's.
     ports: [u16; 2],
     process: Option<Process>,
@@ -79,14 +86,21 @@ impl Contender {
         program: Program,
         certificate: Option<Rc<Certificate>>,
         work_dir: &Path,
-        core: usize,
+        cores: &[usize],
     ) -> Result<Contender> {
         let dir = tempfile::TempDir::with_prefix_in("broker-", work_dir)?.keep();
         let held = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
         let ports = [held[0].local_addr()?.port(), held[1].local_addr()?.port()];
         drop(held);
-        let mut contender =
-            Contender { kind, program, certificate, dir, core, ports, process: None };
+        let mut contender = Contender {
+            kind,
+            program,
+            certificate,
+            dir,
+            cores: cores.into(),
+            ports,
+            process: None,
+        };
         contender.configure(true)?;
         if let Program::Kafka(kafka, _) = &contender.program {
             kafka.format(&contender.dir)?;
@@ -177,6 +191,25 @@ impl Contender {
         host::sync(&self.dir)
     }
 
+    /// Takes its files out of the page cache.
+    pub fn drop_cache(&self) -> Result<()> {
+        host::sync(&self.dir)?;
+        walk(&self.dir.join("data"), &mut |entry, metadata| {
+            if metadata.is_file()
+                && let Ok(file) = fs::File::open(entry.path())
+            {
+                // If it fails, the replay is only warmer.
+                let _ = fadvise(file, 0, None, Advice::DontNeed);
+            }
+        })?;
+        Ok(())
+    }
+
+    /// A place for a client's output.
+    pub fn scratch_file(&self) -> Result<tempfile::NamedTempFile> {
+        Ok(tempfile::NamedTempFile::new_in(&self.dir)?)
+    }
+
     /// Fails with the broker's last words if it has ended.
     pub fn check_alive(&mut self) -> Result<()> {
         if let Some(process) = &mut self.process
@@ -198,7 +231,7 @@ impl Contender {
         BrokerArgs { bootstrap: self.address(), timeout: PATIENCE, credentials }
     }
 
-    fn address(&self) -> String {
+    pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.ports[0])
     }
 
@@ -218,7 +251,8 @@ impl Contender {
             Program::Kafka(kafka, _) => kafka.server(&self.dir),
             Program::Weirlog { config } => {
                 let mut command = Command::new(std::env::current_exe()?);
-                command.args(["serve", "--shards", "1", "--data-dir"]).arg(self.dir.join("data"));
+                command.args(["serve", "--shards", &self.cores.len().to_string()]);
+                command.arg("--data-dir").arg(self.dir.join("data"));
                 if let Some(certificate) = &self.certificate {
                     let file = self.dir.join("weirlog.toml");
                     fs::write(
@@ -233,7 +267,7 @@ impl Contender {
                 command
             }
         };
-        self.process = Some(Process::start(command, &self.dir.join("log"), Some(self.core))?);
+        self.process = Some(Process::start(command, &self.dir.join("log"), Some(&self.cores))?);
         let started = Instant::now();
         while TcpStream::connect(self.address()).is_err() {
             self.check_alive()?;
@@ -249,12 +283,24 @@ impl Contender {
 
     fn files(&self, name: &str) -> io::Result<Files> {
         let mut files = Files::default();
-        files.add(&self.dir.join("data"), name)?;
+        walk(&self.dir.join("data"), &mut |entry, metadata| {
+            files.count += 1;
+            files.bytes += metadata.blocks() * 512;
+            files.has_name |= entry.file_name().as_encoded_bytes().starts_with(name.as_bytes());
+        })?;
         Ok(files)
     }
 }
 
-/// A summary of a directory tree that is changing while it is read.
+impl Drop for Contender {
+    fn drop(&mut self) {
+        self.process = None;
+        // The work directory goes at the end in any case; this leaves room for the next brokers.
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+/// A summary of a directory tree.
 #[derive(Clone, Copy, Default)]
 struct Files {
     count: u64,
@@ -263,22 +309,19 @@ struct Files {
     has_name: bool,
 }
 
-impl Files {
-    fn add(&mut self, dir: &Path, name: &str) -> io::Result<()> {
-        for entry in fs::read_dir(dir)?.flatten() {
-            let Ok(metadata) = entry.metadata() else { continue };
-            self.count += 1;
-            self.bytes += std::os::unix::fs::MetadataExt::blocks(&metadata) * 512;
-            self.has_name |= entry.file_name().as_encoded_bytes().starts_with(name.as_bytes());
-            if metadata.is_dir()
-                && let Err(error) = self.add(&entry.path(), name)
-                && error.kind() != io::ErrorKind::NotFound
-            {
-                return Err(error);
-            }
+/// Visits all that is under `dir`, and passes over what is removed meanwhile.
+fn walk(dir: &Path, visit: &mut impl FnMut(&fs::DirEntry, &fs::Metadata)) -> io::Result<()> {
+    for entry in fs::read_dir(dir)?.flatten() {
+        let Ok(metadata) = entry.metadata() else { continue };
+        visit(&entry, &metadata);
+        if metadata.is_dir()
+            && let Err(error) = walk(&entry.path(), visit)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn nap(time: Duration) -> Result<()> {

@@ -17,17 +17,23 @@ const RESERVE_BYTES_MAX: u64 = 4 << 30;
 const CHUNK_BYTES: u64 = 64 << 20;
 const PAGE_BYTES: usize = 4096;
 
-/// The first and the last core that this process may use: the client's and the broker's.
-pub fn two_cores() -> Result<(usize, usize)> {
+/// Of the cores that this process may use, the first for the client and the last for the broker.
+pub fn choose_cores(for_broker: usize) -> Result<(usize, Vec<usize>)> {
     let allowed = sched_getaffinity(None)?;
-    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
-    cores.next().zip(cores.next_back()).context("a comparison needs two cores")
+    let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+    let needed = for_broker.max(2);
+    ensure!(cores.len() >= needed, "this comparison needs {needed} cores");
+    Ok((cores[0], cores[cores.len() - for_broker..].into()))
 }
 
-pub fn pin_to(core: usize) -> rustix::io::Result<()> {
-    let mut cores = CpuSet::new();
-    cores.set(core);
-    sched_setaffinity(None, &cores)
+pub fn pin_to(cores: &[usize]) -> rustix::io::Result<()> {
+    sched_setaffinity(None, &set_of(cores))
+}
+
+fn set_of(cores: &[usize]) -> CpuSet {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|&core| set.set(core));
+    set
 }
 
 /// Enters a private network if it can, and says which is in use.
@@ -106,14 +112,15 @@ pub fn sync(dir: &Path) -> Result<()> {
 pub struct Process(pub Child);
 
 impl Process {
-    /// Starts `command` with its output appended to `log`, on one core if that is given.
-    pub fn start(mut command: Command, log: &Path, core: Option<usize>) -> Result<Process> {
+    /// Starts `command` with its output appended to `log`, on these cores if they are given.
+    pub fn start(mut command: Command, log: &Path, cores: Option<&[usize]>) -> Result<Process> {
+        let cores = cores.map(set_of);
         let log = std::fs::File::options().create(true).append(true).open(log)?;
         // In its own group, it does not get the terminal's Ctrl-C.
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
         let prepare = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
-            Ok(core.map_or(Ok(()), pin_to)?)
+            Ok(cores.map_or(Ok(()), |cores| sched_setaffinity(None, &cores))?)
         };
         #[allow(unsafe_code)]
         // SAFETY: `prepare` makes two system calls, and neither allocates nor takes a lock.

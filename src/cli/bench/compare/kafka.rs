@@ -67,6 +67,13 @@ impl Kafka {
         command
     }
 
+    /// One of its command-line tools, by the name of its class.
+    pub fn tool(&self, class: &str) -> Command {
+        let mut command = self.java(&self.libs);
+        command.args(["-Xmx512M", &format!("org.apache.kafka.tools.{class}")]);
+        command
+    }
+
     fn java(&self, dir: &Path) -> Command {
         let mut command = Command::new(&self.java);
         command.current_dir(dir).arg("-cp").arg(self.libs.join("*"));

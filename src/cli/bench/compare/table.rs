@@ -2,61 +2,13 @@
 
 use std::fmt;
 
-use super::super::readings::{Metric, Reading};
-use super::super::report::{Figure, Report, median};
-use super::super::workload::Preset;
+use super::super::readings::Reading;
+use super::super::report::{Figure, median};
 use super::contender::Kind;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Measure {
-    Rate(Preset),
-    Cpu(Preset),
-    TlsRate(Preset),
-    TlsCpu(Preset),
-    ReaderP99(Preset),
-    PeakResident,
-    Restart,
-    Other(Metric),
-}
-
-impl Measure {
-    fn of(preset: Preset, has_tls: bool) -> Vec<Measure> {
-        match preset {
-            _ if has_tls => vec![Measure::TlsRate(preset), Measure::TlsCpu(preset)],
-            Preset::Bulk | Preset::Replay => vec![Measure::Rate(preset), Measure::Cpu(preset)],
-            Preset::Tail => vec![Measure::ReaderP99(preset), Measure::Cpu(preset)],
-            Preset::Light => vec![Measure::ReaderP99(preset)],
-            _ => vec![Measure::Rate(preset)],
-        }
-    }
-
-    fn read(self, report: &Report) -> Option<f64> {
-        match self {
-            Measure::Rate(_) | Measure::TlsRate(_) => Some(report.mb_per_s),
-            Measure::Cpu(_) | Measure::TlsCpu(_) => {
-                report.broker.as_ref().map(|broker| broker.cpu_s_per_gib)
-            }
-            Measure::ReaderP99(_) => report.reader_latency_ms.as_ref().map(|latency| latency.p99),
-            Measure::PeakResident | Measure::Restart | Measure::Other(_) => None,
-        }
-    }
-
-    fn title(self) -> String {
-        match self {
-            Measure::Rate(preset) => format!("`{}` MB/s", preset.name()),
-            Measure::Cpu(preset) => format!("`{}` CPU s/GiB", preset.name()),
-            Measure::TlsRate(preset) => format!("`{}` over TLS, MB/s", preset.name()),
-            Measure::TlsCpu(preset) => format!("`{}` over TLS, CPU s/GiB", preset.name()),
-            Measure::ReaderP99(preset) => format!("`{}` p99 to the reader, ms", preset.name()),
-            Measure::PeakResident => "peak resident MiB".into(),
-            Measure::Restart => "start after kill -9, s".into(),
-            Measure::Other(metric) => metric.title.into(),
-        }
-    }
-}
+use crate::cli::note;
 
 struct Sample {
-    measure: Measure,
+    title: String,
     kind: Kind,
     value: f64,
     client_busy: Option<f64>,
@@ -76,34 +28,20 @@ impl Table {
         self.samples.is_empty()
     }
 
-    pub fn add(&mut self, measure: Measure, kind: Kind, value: f64) {
-        self.samples.push(Sample { measure, kind, value, client_busy: None });
+    pub fn add(&mut self, title: &str, kind: Kind, value: f64, client_busy: Option<f64>) {
+        self.samples.push(Sample { title: title.into(), kind, value, client_busy });
     }
 
-    pub fn add_reading(&mut self, kind: Kind, &Reading { metric, value, client_busy }: &Reading) {
-        self.samples.push(Sample { measure: Measure::Other(metric), kind, value, client_busy });
-    }
-
-    pub fn add_run(&mut self, kind: Kind, report: &Report, has_tls: bool) {
-        let client_busy = Some(report.client_busy);
-        for measure in Measure::of(report.workload.preset, has_tls) {
-            self.samples.extend(measure.read(report).map(|value| Sample {
-                measure,
-                kind,
-                value,
-                client_busy,
-            }));
+    /// Also tells of each, since the table comes only at the end.
+    pub fn add_readings(&mut self, kind: Kind, readings: &[Reading]) {
+        for Reading { metric, value, client_busy } in readings {
+            note(format_args!("{}: {} ({})", kind.title(), Figure(*value), metric.title));
+            self.add(&metric.title, kind, *value, *client_busy);
         }
     }
 
-    fn sorted(
-        &self,
-        measure: Measure,
-        kind: Kind,
-        pick: impl Fn(&Sample) -> Option<f64>,
-    ) -> Vec<f64> {
-        let matching =
-            self.samples.iter().filter(|each| each.measure == measure && each.kind == kind);
+    fn sorted(&self, title: &str, kind: Kind, pick: impl Fn(&Sample) -> Option<f64>) -> Vec<f64> {
+        let matching = self.samples.iter().filter(|each| each.title == title && each.kind == kind);
         let mut values: Vec<f64> = matching.filter_map(pick).collect();
         values.sort_by(f64::total_cmp);
         values
@@ -115,9 +53,9 @@ impl Table {
         self.kinds.iter().copied().filter(move |&kind| has_weirlog && kind != Kind::Weirlog)
     }
 
-    fn row(&self, measure: Measure) -> Vec<String> {
-        let values = |kind| self.sorted(measure, kind, |sample| Some(sample.value));
-        let mut cells = vec![measure.title()];
+    fn row(&self, title: &str) -> Vec<String> {
+        let values = |kind| self.sorted(title, kind, |sample| Some(sample.value));
+        let mut cells = vec![title.to_owned()];
         cells.extend(self.kinds.iter().map(|&kind| {
             let values = values(kind);
             let middle = median(&values).map(|value| Figure(value).to_string()).unwrap_or_default();
@@ -135,7 +73,7 @@ impl Table {
         let busy = self
             .kinds
             .iter()
-            .filter_map(|&kind| median(&self.sorted(measure, kind, |each| each.client_busy)));
+            .filter_map(|&kind| median(&self.sorted(title, kind, |each| each.client_busy)));
         cells
             .push(busy.map(|busy| format!("{:.0}%", busy * 100.0)).collect::<Vec<_>>().join(" / "));
         cells
@@ -151,9 +89,9 @@ impl fmt::Display for Table {
         writeln!(out, "| {} |\n|{}", titles.join(" | "), "---|".repeat(titles.len()))?;
         let mut printed = Vec::new();
         for sample in &self.samples {
-            if !printed.contains(&sample.measure) {
-                printed.push(sample.measure);
-                writeln!(out, "| {} |", self.row(sample.measure).join(" | "))?;
+            if !printed.contains(&&sample.title) {
+                printed.push(&sample.title);
+                writeln!(out, "| {} |", self.row(&sample.title).join(" | "))?;
             }
         }
         Ok(())
@@ -168,8 +106,8 @@ mod tests {
     fn a_row_has_medians_their_spread_and_their_ratio() {
         let mut table = Table::new(vec![Kind::Weirlog, Kind::Kafka]);
         for (ours, theirs) in [(900.0, 31.0), (90.0, 29.5), (93.0, 40.0)] {
-            table.add(Measure::Rate(Preset::Fleet), Kind::Weirlog, ours);
-            table.add(Measure::Rate(Preset::Fleet), Kind::Kafka, theirs);
+            table.add("`fleet` MB/s", Kind::Weirlog, ours, None);
+            table.add("`fleet` MB/s", Kind::Kafka, theirs, None);
         }
         let row = "| `fleet` MB/s | 93.0 (90.0 to 900) | 31.0 (29.5 to 40.0) | 3.00x |  |";
         assert_eq!(table.to_string().lines().nth(2), Some(row));

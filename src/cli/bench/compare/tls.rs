@@ -6,12 +6,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use rustls::CipherSuite;
 
-use super::super::workload::Preset;
 use super::host::Process;
 use crate::client::{Tls, TlsOptions};
 use crate::config::read_text;
 
-pub const WORKLOADS: [Preset; 3] = [Preset::Stream, Preset::Bulk, Preset::Replay];
 /// What Java and OpenSSL choose first. The client offers no other.
 const CIPHER: CipherSuite = CipherSuite::TLS13_AES_256_GCM_SHA384;
 pub const CONDITIONS: &str = " TLS is 1.3, with TLS_AES_256_GCM_SHA384.";

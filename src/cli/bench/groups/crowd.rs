@@ -11,13 +11,13 @@ use super::{Benchmark, Metric, PARTITIONS, Plan, Reading, SESSION_TIMEOUT};
 use crate::cli::{interrupt, note};
 use crate::client::{Client, Member, check_commit, check_heartbeat};
 
-const COMMITS: Metric = Metric { key: "commits_per_s", title: "commits/s" };
-const COMMIT_P99: Metric = Metric { key: "p99_ms", title: "commit p99, ms" };
-const COMMIT_CPU: Metric = Metric { key: "broker_cpu_us", title: "broker CPU µs a commit" };
+const COMMITS: Metric = Metric::new("commits_per_s", "commits/s");
+const COMMIT_P99: Metric = Metric::new("p99_ms", "commit p99, ms");
+const COMMIT_CPU: Metric = Metric::new("broker_cpu_us", "broker CPU µs a commit");
 const PACED_CPU: Metric =
-    Metric { key: "paced_broker_percent", title: "heartbeats every 3 s, broker % of a core" };
-const PACED_P99: Metric = Metric { key: "paced_p99_ms", title: "heartbeats every 3 s, p99 ms" };
-const HEARTBEATS: Metric = Metric { key: "heartbeats_per_s", title: "heartbeats/s, flat out" };
+    Metric::new("paced_broker_percent", "heartbeats every 3 s, broker % of a core");
+const PACED_P99: Metric = Metric::new("paced_p99_ms", "heartbeats every 3 s, p99 ms");
+const HEARTBEATS: Metric = Metric::new("heartbeats_per_s", "heartbeats/s, flat out");
 
 /// The default of the Java client and of librdkafka.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);

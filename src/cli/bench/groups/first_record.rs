@@ -17,9 +17,8 @@ use crate::cli::interrupt;
 use crate::client::{Client, ClientError, Member, Position, Topic};
 use crate::record::{self, Builder, Codec};
 
-const CLASSIC: Metric = Metric { key: "classic_ms", title: "first record, classic protocol, ms" };
-const CONSUMER: Metric =
-    Metric { key: "consumer_ms", title: "first record, consumer protocol, ms" };
+const CLASSIC: Metric = Metric::new("classic_ms", "first record, classic protocol, ms");
+const CONSUMER: Metric = Metric::new("consumer_ms", "first record, consumer protocol, ms");
 /// Side by side, so that a broker that delays each group still gets warm.
 const WARMING_GROUPS: usize = 32;
 const FETCH_WAIT: Duration = Duration::from_millis(500);
@@ -34,13 +33,13 @@ pub async fn run(plan: &Plan<'_>, client: &mut Client, topic: &mut Topic) -> Res
     client.committed(&group_name(&topic.name)).await?;
 
     let mut readings = Vec::new();
-    for metric in [CLASSIC, CONSUMER] {
+    for (metric, is_classic) in [(CLASSIC, true), (CONSUMER, false)] {
         let once = async || {
             interrupt::check()?;
             let group = group_name(&topic.name);
-            match metric {
-                CLASSIC => classic(plan, &topic.name, &group).await,
-                _ => consumer(plan, &topic.name, &group).await,
+            match is_classic {
+                true => classic(plan, &topic.name, &group).await,
+                false => consumer(plan, &topic.name, &group).await,
             }
         };
         let warming = Instant::now();
@@ -53,7 +52,7 @@ pub async fn run(plan: &Plan<'_>, client: &mut Client, topic: &mut Topic) -> Res
             times.push(once().await?.as_secs_f64() * 1000.0);
         }
         times.sort_by(f64::total_cmp);
-        readings.extend(median(&times).map(|value| Reading { metric, value, client_busy: None }));
+        readings.extend(median(&times).map(|value| Reading::new(metric, value)));
     }
     Ok(readings)
 }

@@ -19,8 +19,8 @@ use super::super::workload::run_time;
 use super::super::{interrupt, usage};
 use super::contender::Kind;
 use super::host::{self, Process};
+use super::make_work_dir;
 use super::table::Table;
-use super::{make_work_dir, record_readings};
 use crate::cli::note;
 use publishers::{PAYLOAD_BYTES, Publishers};
 
@@ -75,7 +75,8 @@ pub fn run(args: &Args) -> Result<()> {
         ensure!(args.mosquitto.is_file(), "there is no {program}: pass --mosquitto, or --alone");
         kinds.extend([Kind::MosquittoQos1, Kind::MosquittoQos0]);
     }
-    let (client_core, broker_core) = host::two_cores()?;
+    let (client_core, broker_cores) = host::choose_cores(1)?;
+    let broker_core = broker_cores[0];
     let work_dir = make_work_dir(&args.work_dir, DISK_BYTES * (args.duration.as_secs() + 1))?;
     let conditions = format!(
         "Median (lowest to highest) of {} run(s) of {:?}: {} connections publish {PAYLOAD_BYTES} bytes at QoS 1, \
@@ -86,14 +87,14 @@ pub fn run(args: &Args) -> Result<()> {
         host::choose_network(),
     );
     note(&conditions);
-    host::pin_to(client_core)?;
+    host::pin_to(&[client_core])?;
     let mut table = Table::new(kinds.clone());
     for (window, titles) in ROWS {
         for &kind in (0..args.runs).flat_map(|_| &kinds) {
             let mut peer = Peer::start(kind, &args.mosquitto, work_dir.path(), broker_core)?;
             let readings = peer.measure(kind, args, window, titles);
             peer.check_alive().and(readings).context(kind.title()).map(|readings| {
-                record_readings(&mut table, kind, kind.title(), &readings);
+                table.add_readings(kind, &readings);
             })?;
         }
     }
@@ -122,7 +123,7 @@ impl Peer {
             command = Command::new(mosquitto);
             command.arg("-c").arg(file);
         }
-        let process = Process::start(command, &dir.path().join("log"), Some(core))?;
+        let process = Process::start(command, &dir.path().join("log"), Some(&[core]))?;
         let (mut peer, started) = (Peer { process, mqtt, kafka, dir }, Instant::now());
         while TcpStream::connect(mqtt).is_err() {
             peer.check_alive().and(interrupt::check())?;
@@ -165,7 +166,7 @@ impl Peer {
         ensure!(count > 0.0, "the reader got no message");
         let client_busy = Some((after.2 - before.2).as_secs_f64() / seconds);
         let reading =
-            |title, value| Reading { metric: Metric { key: title, title }, value, client_busy };
+            |title, value| Reading { metric: Metric::new(title, title), value, client_busy };
         let cpu_us = (after.1 - before.1).as_secs_f64() * 1e6;
         Ok([reading(titles[0], count / seconds), reading(titles[1], cpu_us / count)])
     }

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use hdrhistogram::Histogram;
 use jiff::Timestamp;
 
-use super::super::payload;
+use super::{interrupt, payload};
 use crate::cli::args::BrokerArgs;
 use crate::client::Topic;
 use crate::record::{Builder, Codec};
@@ -37,6 +37,19 @@ impl Bystander {
         drop(self.running);
         self.thread.join().map_err(|_| anyhow!("the paced producer failed"))?
     }
+}
+
+/// Its p99 over `length` with nothing else going on.
+pub async fn quiet_p99(broker: &BrokerArgs, topic: &Topic, length: Duration) -> Result<f64> {
+    let run = async |length| {
+        let bystander = Bystander::start(broker, topic);
+        let _elapsed = tokio::time::timeout(length, interrupt::arrived()).await;
+        interrupt::check()?;
+        bystander.finish()
+    };
+    // Untimed, since the first writes of a topic are slower.
+    run(length / 10).await?;
+    run(length).await
 }
 
 async fn produce(broker: &BrokerArgs, mut topic: Topic, stop: &Receiver<()>) -> Result<f64> {
