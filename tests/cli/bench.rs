@@ -61,6 +61,16 @@ fn the_compaction_benchmark_gives_its_figures_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn the_admin_benchmark_gives_its_figures_and_leaves_nothing_behind() {
+    let setup = Setup::new(1);
+    let report = setup.json("bench admin --partitions 3");
+    let figures = ["create_ms", "metadata_ms", "offsets_by_time_ms", "describe_group_ms"];
+    assert!(figures.iter().all(|name| report[name].as_f64() > Some(0.0)), "{report}");
+    assert_eq!(setup.json("group list"), json!([]));
+    assert_eq!(column(&setup.json("topic list"), "topic"), json!(["t"]));
+}
+
+#[test]
 fn the_transactions_benchmark_gives_its_figures_in_either_protocol() {
     let setup = Setup::new(1);
     for protocol in ["newest", "original", "v2"] {
