@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::group_log::{GroupLog, Needs, STATE_LOGS};
+use super::group_log::{GroupLog, Needs};
+use super::logs::STATE_LOGS;
 use super::{AppendError, Broker, Caller};
 use crate::catalog::{NewTopic, OFFSETS_PARTITIONS, OFFSETS_TOPIC, Topic};
 use crate::group::{Coordinator, FeedRecord};

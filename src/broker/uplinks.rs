@@ -137,8 +137,7 @@ impl Shared {
         let (config, catalog) = (self.config.load_full(), self.catalog.load_full());
         let mut losses = Vec::new();
         for uplink in &config.uplinks {
-            let ours =
-                Vec::from_iter(cuts.iter().filter(|(topic, ..)| topic.goes_by(uplink)));
+            let ours = Vec::from_iter(cuts.iter().filter(|(topic, ..)| topic.goes_by(uplink)));
             let mark = |topic: &Topic, partition| {
                 catalog.uplinks().mark(&uplink.name, topic.id, partition)
             };

@@ -20,8 +20,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use crate::config::topic::{NAME_LEN_MAX, NameError, check_name};
 use crate::config::given::{Owner, Values};
+pub use crate::config::topic::{NAME_LEN_MAX, NameError, check_name};
 use crate::config::{Config, TopicDefaults, topic};
 pub use error::{CatalogError, unknown_pin};
 pub use internal::{OFFSETS_PARTITIONS, OFFSETS_TOPIC};

@@ -30,7 +30,7 @@ use super::{Broker, Shared};
 use crate::catalog::Topic;
 use crate::config::Config;
 use crate::disk::FileSystem;
-use crate::log::{DiskId, DiskSet, Store, Tuning};
+use crate::log::{DiskId, DiskSet, LogId, Store, Tuning};
 use crate::placement::{Roster, Wish};
 pub use operate::{DiskError, Move, Order, Place};
 pub(super) use recover::{Recovered, recover};

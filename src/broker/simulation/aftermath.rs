@@ -182,7 +182,7 @@ fn no_file_that_is_ruined_or_lost_takes_the_records_in_another_with_it() {
     let add_state = async |node: &Node| {
         let topic = node.topic("t").id;
         node.commit("g", topic, 2, 0).await.unwrap();
-        node.broker().init_transactions(&node.caller, "a".into(), 1000, None).await.unwrap();
+        node.broker().init_transactions("a".into(), 1000, None).await.unwrap();
         node.stop().await;
         topic
     };

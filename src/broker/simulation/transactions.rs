@@ -422,10 +422,10 @@ fn many_passes_over_tiny_segments_leave_the_latest_committed_value_of_each_key()
         let (topic, mut rng) = (node.create_with("t", 1, &settings).await, Rng::with_seed(3));
         let (broker, caller) = (node.broker(), &*node.caller);
         let transact = async |id: &str, numbers: std::ops::Range<i64>, mut rng: Rng| {
-            let producer = broker.init_transactions(caller, id.into(), 60_000, None).await.unwrap();
+            let producer = broker.init_transactions(id.into(), 60_000, None).await.unwrap();
             let added = vec![Participant::Partition(topic.id, 0)];
             let protocol = Protocol::Original;
-            broker.add_to_transaction(caller, id.into(), producer, added, protocol).await.unwrap();
+            broker.add_to_transaction(id.into(), producer, added, protocol).await.unwrap();
             let mut written = Vec::new();
             for (sequence, number) in (0..).zip(numbers) {
                 let key = rng.u32(..2000);
