@@ -117,9 +117,9 @@ impl Feeder {
             let (mut batch, now_ms, topic) =
                 (Builder::new(Codec::None), wall_clock_ms(), self.topic(id)?);
             while batch.plain_bytes() < BATCH_BYTES
-                && let Some(FeedRecord { key, value }) = records.next()
+                && let Some(record) = records.next()
             {
-                batch.push(now_ms, Some(&key), value.as_deref(), &[]);
+                batch.push(now_ms, Some(&record.key()), record.value.as_deref(), &[]);
             }
             let mut appending = self.broker.begin_append(&caller, 1);
             appending.add(&topic, self.partition, batch.finish(), true).await;

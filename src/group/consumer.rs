@@ -169,7 +169,7 @@ impl Consumer {
         self.retarget(cause, turn);
         let (now_ms, member) =
             (turn.now_ms(), self.members.get_mut(id).expect("the member was checked"));
-        member.heard_ms = now_ms;
+        (member.heard_ms, member.session) = (now_ms, Some(turn.env.settings.session_timeout));
         if member.is_settled(self.head.epoch) {
             return false;
         }
@@ -352,7 +352,7 @@ impl Consumer {
     }
 
     fn session_deadline(member: &Member, env: &Env) -> i64 {
-        let usual = env.settings.session_timeout.as_millis() as i64;
+        let usual = member.session.unwrap_or(env.settings.session_timeout).as_millis() as i64;
         member.heard_ms
             + member.classic.as_ref().map_or(usual, |side| side.session_timeout_ms.into())
     }
@@ -422,9 +422,12 @@ impl Consumer {
         members::find(&self.members, id, instance)
     }
 
-    pub fn subscribed_topics(&self) -> BTreeSet<String> {
+    /// `None` while a pattern is yet to be matched.
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        let is_known = !self.members.values().any(|member| member.pattern_waits);
         let named = self.members.values().flat_map(|member| &member.topics);
-        named.chain(self.head.topics.values().map(|(name, _)| name)).cloned().collect()
+        let matched = self.head.topics.values().map(|(name, _)| name);
+        is_known.then(|| named.chain(matched).cloned().collect())
     }
 
     pub fn owners(&self) -> Owners {

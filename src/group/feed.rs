@@ -1,6 +1,7 @@
 //! Committed offsets as the records of Kafka's `__consumer_offsets`, for the tools that read it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use bytes::BufMut;
 use uuid::Uuid;
@@ -14,8 +15,11 @@ use super::{Env, Now, Partition};
 const KEY_VERSION: i16 = 1;
 const VALUE_VERSION: i16 = 3;
 
+/// Records share their names, since a long group id in every key could outgrow the memory.
 pub struct FeedRecord {
-    pub key: Vec<u8>,
+    group: Arc<str>,
+    topic: Arc<str>,
+    partition: i32,
     /// `None` for an offset that is gone.
     pub value: Option<Vec<u8>>,
 }
@@ -25,7 +29,7 @@ pub struct FeedRecord {
 pub struct Feed {
     touched: BTreeMap<String, BTreeSet<Partition>>,
     /// Of the topics in the records so far. The catalog forgets the name of a deleted one.
-    names: HashMap<Uuid, String>,
+    names: HashMap<Uuid, Arc<str>>,
 }
 
 impl Feed {
@@ -71,15 +75,20 @@ impl Feed {
         // Those of deleted topics go first, since a new topic may have the same name.
         let (mut records, mut current) = (Vec::new(), Vec::new());
         for (id, partitions) in std::mem::take(&mut self.touched) {
-            let group = find(&id);
-            for (topic, index) in partitions {
+            let (group, id) = (find(&id), Arc::<str>::from(id));
+            for (topic, partition) in partitions {
+                let record = |name: &Arc<str>, value| FeedRecord {
+                    group: id.clone(),
+                    topic: name.clone(),
+                    partition,
+                    value,
+                };
                 if let Some(name) = env.topics.name(topic) {
-                    self.names.entry(topic).or_insert_with(|| name.into());
-                    let stored = group.and_then(|group| group.committed((topic, index)));
-                    let value = stored.map(|stored| value(stored, env.now));
-                    current.push(FeedRecord { key: key(&id, name, index), value });
+                    let name = self.names.entry(topic).or_insert_with(|| name.into());
+                    let stored = group.and_then(|group| group.committed((topic, partition)));
+                    current.push(record(name, stored.map(|stored| value(stored, env.now))));
                 } else if let Some(name) = deleted.get(&topic) {
-                    records.push(FeedRecord { key: key(&id, name, index), value: None });
+                    records.push(record(name, None));
                 }
             }
         }
@@ -88,13 +97,15 @@ impl Feed {
     }
 }
 
-fn key(group: &str, topic: &str, partition: i32) -> Vec<u8> {
-    let mut key = Vec::new();
-    key.put_i16(KEY_VERSION);
-    put_string(&mut key, group);
-    put_string(&mut key, topic);
-    key.put_i32(partition);
-    key
+impl FeedRecord {
+    pub fn key(&self) -> Vec<u8> {
+        let mut key = Vec::new();
+        key.put_i16(KEY_VERSION);
+        put_string(&mut key, &self.group);
+        put_string(&mut key, &self.topic);
+        key.put_i32(self.partition);
+        key
+    }
 }
 
 fn value(Stored { offset, stamp, .. }: &Stored, now: Now) -> Vec<u8> {

@@ -2,6 +2,7 @@
 //! A partition is given to a member only after its last owner has let go of it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,9 @@ pub struct Member {
     pub target: Partitions,
     #[serde(skip)]
     pub heard_ms: i64,
+    /// As it was set at that time. The member cannot know of a shorter one before it next beats.
+    #[serde(skip)]
+    pub session: Option<Duration>,
     /// When it must have done what it was asked: revoke, or on the classic side join or sync.
     #[serde(skip)]
     pub due_ms: Option<i64>,

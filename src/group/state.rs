@@ -254,7 +254,7 @@ impl Group {
     fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         match &self.membership {
             Membership::Classic(group) => group.subscribed_topics(),
-            Membership::Consumer(group) => Some(group.subscribed_topics()),
+            Membership::Consumer(group) => group.subscribed_topics(),
         }
     }
 

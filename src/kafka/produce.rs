@@ -145,10 +145,8 @@ async fn add_to_transaction(
     partitions: &[Partition],
 ) -> Result<(), TxnError> {
     let topics = topics.iter().flat_map(|entry| {
-        std::iter::repeat_n(
-            context.find_topic(catalog, &entry.key, Operation::Write).ok(),
-            entry.partition_count,
-        )
+        let topic = context.find_topic(catalog, &entry.key, Operation::Write).ok();
+        std::iter::repeat_n(topic.filter(|topic| !topic.is_internal()), entry.partition_count)
     });
     let logs = topics.zip(partitions).filter_map(|(topic, partition)| {
         topic?.partition(partition.index).filter(|_| producer_of(partition) == Some(producer))?;

@@ -52,8 +52,9 @@ pub enum Invalid {
     MissingKey { index: i32 },
     #[error("record {index} has timestamp {timestamp}, outside the allowed {min} to {max}")]
     Timestamp { index: i32, timestamp: i64, min: i64, max: i64 },
-    /// More than one record lacks its key or has a bad timestamp.
-    #[error("{cause}, and other records break the topic's rules too")]
+    /// More than one record lacks its key or has a bad timestamp. The cause comes last, because an
+    /// uplink looks for the allowed times there.
+    #[error("several records break the topic's rules; {cause}")]
     Several { cause: Box<Invalid>, indexes: Box<[i32]> },
 }
 

@@ -78,6 +78,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::record::Invalid;
 
     const NOW: i64 = 1_800_000_000_000;
 
@@ -103,6 +104,15 @@ mod tests {
         assert_eq!(times.stamp, NOW + 7000);
         assert!(times.accepts(0) && times.accepts(latest + 7000) && !times.accepts(2 * NOW));
         assert!(Tolerance::parse("The timestamp is out of range", heard).is_none());
+    }
+
+    #[test]
+    fn weirlogs_own_refusal_names_the_range_however_many_records_are_at_fault() {
+        let one = || Invalid::Timestamp { index: 0, timestamp: 1, min: 5, max: NOW };
+        for refusal in [one(), Invalid::Several { cause: one().into(), indexes: [0, 1].into() }] {
+            let tolerance = Tolerance::parse(&refusal.to_string(), Instant::now()).unwrap();
+            assert_eq!((tolerance.earliest, tolerance.latest), (5, NOW));
+        }
     }
 
     #[test]

@@ -223,9 +223,11 @@ fn a_static_member_that_returns_with_names_drops_its_regular_expression() {
 #[test]
 fn a_new_member_gets_its_named_topics_before_those_of_its_pattern() {
     let Some((_broker, topic, mut group)) = start_own("") else { return };
-    group.c.create_topic("matched", 2, &[]);
+    let matched = group.c.create_topic("matched", 2, &[]);
+    assert_eq!(group.commit(&matched, 0, 1), None);
     let mut a = Consumer::new(&group, &topic);
     a.join.subscribed_topic_regex = Some(text("match.*"));
     assert_eq!((a.beat(), a.owned.len()), (None, 4));
+    assert_eq!(group.delete_offset(&matched, 0), Ok(Some(GroupSubscribedToTopic)));
     assert_eq!((a.beat(), a.owned.len()), (None, 6));
 }

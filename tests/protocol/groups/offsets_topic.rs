@@ -107,6 +107,26 @@ fn no_client_writes_to_it_and_no_export_has_it() {
     look_up(&mut group.c);
     let refused = group.c.try_produce(&Topic::named(NAME), 0, batch(&["forged"]));
     assert_eq!(error(refused.error_code), Some(InvalidTopicException));
+    let mut t = Transactor::start(broker.address(), "x", Protocol::Original);
+    assert_eq!(t.try_add(3, &Topic::named(NAME), 0), Err(InvalidTopicException));
+    assert_eq!(t.try_write(12, &Topic::named(NAME), 0, "forged"), Err(InvalidTopicException));
+    assert!(t.describe().topics.is_empty());
     let exported = broker.run(&["export"]).unwrap();
     assert!(exported.contains("partitions = 4") && !exported.contains(NAME), "{exported}");
+}
+
+#[test]
+fn the_records_of_a_group_with_a_long_id_are_not_all_held_at_once() {
+    let Some((broker, _, mut group)) = start_own("") else { return };
+    let topic = group.c.create_topic("wide", 5000, &[]);
+    let mut long = Group::on(&broker, &"g".repeat(32_000));
+    let request = long.commit_request(&topic, &Vec::from_iter((0..5000).map(|at| (at, 1))));
+    assert!(long.send_commit(8, &request).iter().all(Option::is_none));
+    let before = broker.peak_rss();
+    look_up(&mut group.c);
+    let ends =
+        list_offsets_request(&Topic::named(NAME), &Vec::from_iter((0..32).map(|at| (at, LATEST))));
+    wait_for(|| group.c.call(9, &ends).topics[0].partitions.iter().any(|end| end.offset == 5000));
+    // The keys come to 160 MB.
+    assert!(broker.peak_rss() - before < 80 << 20);
 }

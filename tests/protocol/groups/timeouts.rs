@@ -67,6 +67,20 @@ fn a_groups_own_timers_hold_for_its_present_members_and_for_no_other_group() {
 }
 
 #[test]
+fn a_shorter_session_holds_for_a_member_only_from_its_next_heartbeat() {
+    let Some((_broker, topic, mut group)) = start_own(r#"min_session_timeout = "10ms""#) else {
+        return;
+    };
+    let [mut told, mut untold] = [(); 2].map(|()| Consumer::new(&group, &topic));
+    settle([&mut told, &mut untold], [2, 2]);
+    group.c.set_for_group("g", "consumer.heartbeat.interval.ms", "50");
+    group.c.set_for_group("g", "consumer.session.timeout.ms", "200");
+    assert_eq!(told.beat(), None);
+    wait_for(|| group.describe_consumers().members.len() < 2);
+    assert_eq!([untold.beat(), told.beat()], [None, Some(UnknownMemberId)]);
+}
+
+#[test]
 fn sessions_run_out_after_a_restart_too() {
     let Some((mut broker, topic, classic)) = start_own(SHORT_SESSIONS) else { return };
     let mut a = Classic::new(&classic, &topic);

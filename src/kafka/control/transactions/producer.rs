@@ -97,6 +97,9 @@ async fn add_to_one(
         };
         entry.partitions.iter().map(move |&index| {
             let topic = topic?;
+            if topic.is_internal() {
+                return Err(ResponseError::InvalidTopicException);
+            }
             topic.partition(index).map(|_| Participant::Partition(topic.id, index)).ok_or(UNKNOWN)
         })
     }));
