@@ -111,7 +111,6 @@ impl Appending<'_> {
         };
         // A refused batch may have been expanded to its last byte.
         let work = checked.as_ref().map_or(PLAIN_BYTES_ON_SHARD, Checked::plain_bytes);
-        self.broker.unyielded_bytes.update(|bytes| bytes + work);
         if let Ok(batch) = &checked {
             self.caller.usage.borrow_mut().note_batch(batch, self.now_ms);
         }
@@ -151,10 +150,7 @@ impl Appending<'_> {
             Box::pin(self.settle()).await;
         }
         drop(overdraft);
-        if self.broker.unyielded_bytes.get() >= PLAIN_BYTES_ON_SHARD {
-            self.broker.unyielded_bytes.set(0);
-            tokio::task::yield_now().await;
-        }
+        broker.fairness.give_way_after(work).await;
     }
 
     fn note_growth(&mut self, bytes: usize) {

@@ -1,6 +1,6 @@
 //! From data directories to running brokers.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use std::rc::Rc;
@@ -261,7 +261,7 @@ impl Seed {
             clients: Default::default(),
             group_logs,
             txn_logs,
-            unyielded_bytes: Cell::new(0),
+            fairness: Default::default(),
             admin: OnceCell::new(),
             steward: OnceCell::new(),
             routes: Default::default(),

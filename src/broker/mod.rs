@@ -10,6 +10,7 @@ mod clients;
 mod clock;
 mod cut;
 mod disks;
+mod fairness;
 mod given;
 mod group_log;
 mod groups;
@@ -37,7 +38,7 @@ mod upkeep;
 mod uplinks;
 mod verify;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -196,8 +197,7 @@ pub struct Broker {
     pub shared: Arc<Shared>,
     pub shard: Rc<Shard>,
     index: u16,
-    /// Bytes of batches checked since other tasks last had a turn.
-    unyielded_bytes: Cell<usize>,
+    pub fairness: fairness::Fairness,
     clock: clock::Clock,
     clients: RefCell<clients::Clients>,
     /// Those that this shard owns, by number.

@@ -12,6 +12,9 @@ use crate::log::{Limit, LogId, LogPosition};
 use crate::shard::{Fetched, Read};
 use crate::txn::Participant;
 
+/// For one request. Each may have to read a file.
+const LOOKUPS_AT_ONCE: usize = 4;
+
 /// Work for a shard. If it is for a partition, it follows that when it changes shard.
 pub(super) trait Routed {
     fn log(&self) -> Option<LogId>;
@@ -80,7 +83,8 @@ impl Broker {
             let shard = broker.shard.clone();
             async move {
                 stream::iter(queries)
-                    .then(|(log, query)| shard.find_offset(log, query))
+                    .map(|(log, query)| shard.find_offset(log, query))
+                    .buffered(LOOKUPS_AT_ONCE)
                     .collect()
                     .await
             }
@@ -103,7 +107,8 @@ impl Broker {
             let shard = broker.shard.clone();
             async move {
                 stream::iter(asked)
-                    .then(|(log, unread)| shard.position(log, unread))
+                    .map(|(log, unread)| shard.position(log, unread))
+                    .buffered(LOOKUPS_AT_ONCE)
                     .collect()
                     .await
             }

@@ -45,7 +45,7 @@ impl Broker {
         let batch = if thread.is_some() {
             self.shard.io.run(recompress).await?
         } else {
-            self.unyielded_bytes.update(|bytes| bytes + work);
+            self.fairness.count(work);
             recompress()?
         };
         Ok(Recompressed { overdraft: alone.filter(|_| overdraws && batch.size() > size), batch })

@@ -23,15 +23,24 @@ pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Jo
     POOL.spawn_blocking(work)
 }
 
+/// Lets this thread interrupt a busy one on its core as soon as it wakes.
+pub fn wake_promptly() {
+    schedule(libc::SCHED_OTHER, 0);
+}
+
 /// Where a sandbox refuses either, the work is merely less polite.
-#[allow(unsafe_code)]
 fn step_back() {
     let _ = sched_getaffinity(Some(getpid())).and_then(|cores| sched_setaffinity(None, &cores));
+    schedule(libc::SCHED_BATCH, NICENESS);
+}
+
+#[allow(unsafe_code)]
+fn schedule(class: i32, niceness: i32) {
     let policy = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: libc::SCHED_BATCH as u32,
+        sched_policy: class as u32,
         sched_flags: 0,
-        sched_nice: NICENESS,
+        sched_nice: niceness,
         sched_priority: 0,
         sched_runtime: SLICE_NANOS,
         sched_deadline: 0,

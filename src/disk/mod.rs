@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use background::wake_promptly;
 pub use io::{Io, Runtime};
 pub use page::Page;
 pub use pool::trim_pages;
@@ -111,6 +112,8 @@ pub trait File: Send + Sync {
     fn start_writeback(&self, _range: Range<u64>) {}
     /// Only a hint, that the next read of these bytes should come from the device.
     fn forget_cached(&self, _range: Range<u64>) {}
+    /// Only a hint, that from now on the device should be asked for no more than is read.
+    fn stop_reading_ahead(&self) {}
     fn size(&self) -> Result<u64>;
     fn set_size(&self, size: u64) -> Result<()>;
     /// Reserves blocks, so that writing the first `size` bytes cannot run out of space.

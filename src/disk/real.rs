@@ -176,6 +176,10 @@ impl File for RealFile {
         };
     }
 
+    fn stop_reading_ahead(&self) {
+        let _ = rustix::fs::fadvise(&self.0, 0, None, rustix::fs::Advice::Random);
+    }
+
     fn forget_cached(&self, range: Range<u64>) {
         if let Some(length) = std::num::NonZero::new(range.end - range.start) {
             let _ = rustix::fs::fadvise(

@@ -27,7 +27,8 @@ const STALL_SHORT: Duration = Duration::from_secs(5);
 /// A reply that holds more than this gets `STALL_OVERRUN` in all, while memory is overrun.
 pub const FRUGAL_BYTES: usize = 16 << 10;
 const STALL_OVERRUN: Duration = Duration::from_secs(1);
-const PIPE_BYTES: usize = 1 << 20;
+/// The most of a file that is sent at once.
+const STEP_BYTES: usize = 1 << 20;
 const VECTORS_MAX: usize = 1024;
 
 pub async fn bytes(broker: &Broker, stream: &Stream, mut bytes: &[u8]) -> io::Result<()> {
@@ -114,6 +115,7 @@ async fn vectored(broker: &Broker, stream: &TcpStream, parts: &[Bytes]) -> io::R
         let written = when_writable(broker, stream, write).await?;
         broker.stats().add(Counter::WritevBytes, written as u64);
         IoSlice::advance_slices(&mut slices, written);
+        broker.fairness.give_way_after_sending(written).await;
     }
     Ok(())
 }
@@ -133,13 +135,14 @@ async fn file(
     while position < end {
         let send = || match range.checked.elapsed() < FRESH {
             true => {
-                let count = (end - position) as usize;
+                let count = STEP_BYTES.min((end - position) as usize);
                 Ok(Some(rustix::fs::sendfile(stream, source, Some(&mut position), count)?))
             }
             false => Ok(None),
         };
         let Some(sent) = when_writable(broker, stream, send).await? else { break };
         broker.stats().add(Counter::SendfileBytes, progress(sent)? as u64);
+        broker.fairness.give_way_after_sending(sent).await;
     }
     while position < end {
         // Waiting comes first, so that little time passes between the check and the read.
@@ -152,7 +155,7 @@ async fn file(
             Some(pipe) => pipe,
             None => pipe.insert(new_pipe()?),
         };
-        let wanted = PIPE_BYTES.min((end - position) as usize);
+        let wanted = STEP_BYTES.min((end - position) as usize);
         let mut piped = progress(io.splice(range.file(), position, into_pipe, wanted).await?)?;
         position += piped as u64;
         broker.stats().add(Counter::SpliceBytes, piped as u64);
@@ -168,7 +171,7 @@ async fn file(
 fn new_pipe() -> io::Result<Pipe> {
     let (reading, writing) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
     // A smaller pipe only means more steps.
-    let _ = rustix::pipe::fcntl_setpipe_size(&writing, PIPE_BYTES);
+    let _ = rustix::pipe::fcntl_setpipe_size(&writing, STEP_BYTES);
     Ok((reading, Arc::new(writing)))
 }
 

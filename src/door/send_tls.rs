@@ -39,8 +39,7 @@ async fn drain(
     held.grow(length);
     broker.stats().add(Counter::TlsBytes, length as u64);
     when_writable(broker, tcp, || session.borrow_mut().drain(tcp)).await?;
-    // Encrypting a large reply takes long, and the socket may never make it wait.
-    tokio::task::consume_budget().await;
+    broker.fairness.give_way_after_sending(length).await;
     Ok(())
 }
 

@@ -229,6 +229,8 @@ impl<'a> Reader<'a> {
 
     /// `None` means damage at `offset`.
     fn read(&self, offsets: Range<i64>, limit: Limit) -> io::Result<Option<Records>> {
+        // A fetch would queue megabytes for each of its partitions, and commits would wait behind them.
+        self.file.cached.stop_reading_ahead();
         let offset = offsets.start;
         let Some(from) = self.seek(offset)? else { return Ok(None) };
         let hollow_end = self.end_if_hollow(from, offset)?;

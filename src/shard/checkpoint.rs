@@ -87,7 +87,10 @@ impl Lane {
         let singly = saved.len() <= self.store.tuning.logs_synced_singly_max;
         // Every write runs to its end: one that was dropped could overlap the next.
         let results: Vec<_> = stream::iter(&saved)
-            .map(|(replica, through)| self.write_out(replica, *through, Extent::Everything, singly))
+            .map(|(replica, through)| async move {
+                self.keep_step(replica).await;
+                self.write_out(replica, *through, Extent::Everything, singly).await
+            })
             .buffer_unordered(BACKGROUND_WRITES_MAX)
             .collect()
             .await;

@@ -161,6 +161,7 @@ impl Committer {
         lane.stats.add(Counter::JournalBytes, size as u64);
         lane.store.activity.syncs.record(started.elapsed());
         lane.store.activity.note_write(size as u64);
+        lane.stride.note_round(size as u64);
         self.round.bytes = 0;
         for (replica, entry) in self.round.entries.drain(..) {
             replica.durable_offset.set(entry.span.end.offset);

@@ -15,6 +15,7 @@ use tokio::task::{AbortHandle, spawn_local};
 use super::keeper::Agenda;
 use super::replica::Replica;
 use super::stalls::Waits;
+use super::stride::Stride;
 use crate::disk::{File, Io, SyncSite, is_shortage};
 use crate::log::journal::Journal;
 use crate::log::{AppendError, LogCopy, Segment, Store};
@@ -83,6 +84,7 @@ pub struct Lane {
     pub relieving: Cell<bool>,
     pub relief_turn: Mutex<()>,
     pub background_writes: Semaphore,
+    pub stride: Stride,
     pub files_used: Notify,
     /// Stays set until a checkpoint has found room for all that is waiting.
     pub full: Cell<bool>,
@@ -132,6 +134,7 @@ impl Lane {
             relieving: Cell::new(false),
             relief_turn: Mutex::new(()),
             background_writes: Semaphore::new(BACKGROUND_WRITES_MAX),
+            stride: Stride::default(),
             files_used: Notify::new(),
             full: Cell::new(false),
             is_paused: Cell::new(false),

@@ -21,6 +21,7 @@ mod scrubber;
 mod seats;
 mod stalls;
 mod state_log;
+mod stride;
 mod transactions;
 mod watch;
 mod write_out;

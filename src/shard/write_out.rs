@@ -172,8 +172,18 @@ impl Lane {
     /// Writes what is durable in the journal. If that fails, it stays in memory and in the journal.
     async fn flush(&self, replica: &Replica, extent: Extent) {
         let _permit = self.background_writes.acquire().await;
+        self.keep_step(replica).await;
         let _ = self.write_out(replica, replica.durable_offset.get(), extent, false).await;
         self.release(replica, self.store.clock.now_ms());
+    }
+
+    /// Waits for the turn of a write that no commit depends on.
+    pub async fn keep_step(&self, replica: &Replica) {
+        // Past its budget, the next round is waiting for the memory.
+        if self.tail_bytes.get() <= self.knobs.get().tail_bytes_max {
+            let bytes = replica.copy.borrow().unwritten_bytes();
+            self.stride.admit(bytes).await;
+        }
     }
 
     pub fn release(&self, replica: &Replica, now_ms: i64) {

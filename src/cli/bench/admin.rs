@@ -32,7 +32,7 @@ const REPEAT_TIME: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 pub struct Args {
     /// The size of the topic
-    #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(i32).range(1..=100_000))]
+    #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(i32).range(1..=10_000))]
     partitions: i32,
     #[command(flatten)]
     broker: BrokerArgs,

@@ -28,7 +28,11 @@ impl Bystander {
     pub fn start(broker: &BrokerArgs, topic: &Topic) -> Bystander {
         let broker = broker.clone();
         let ((running, stop), topic) = (mpsc::channel(), topic.clone());
-        let work = move || crate::cli::runtime()?.block_on(produce(&broker, topic, &stop));
+        let work = move || {
+            // The load beside it may come from the same core.
+            crate::disk::wake_promptly();
+            crate::cli::runtime()?.block_on(produce(&broker, topic, &stop))
+        };
         Bystander { running, thread: std::thread::spawn(work) }
     }
 
