@@ -32,3 +32,13 @@ need_rust() {
     fi
     need cc:build-essential
 }
+
+# Builds the FUSE disk, and names it in FAULTY_DISK.
+need_faulty_disk() {
+    export FAULTY_DISK=$PWD/target/faulty_disk
+    PATH=$PATH:/usr/sbin need mkfs.ext4:e2fsprogs mount:mount
+    [[ -e /usr/include/fuse3/fuse.h ]] || install_packages libfuse3-dev
+    mkdir -p target
+    cc -std=gnu2x -O2 -Wall -Wextra -Werror -D_FILE_OFFSET_BITS=64 tests/clients/fuse/faulty_disk.c \
+        -o "$FAULTY_DISK" -lfuse3 -pthread
+}

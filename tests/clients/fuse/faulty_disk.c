@@ -9,6 +9,7 @@
 //   heal                  they work
 //   ignore-flushes        from now on a flush succeeds, and does nothing
 //   throttle BYTES        reads and writes share this many bytes a second; 0 lifts the limit
+//   operations COUNT      reads, writes and flushes share this many turns a second, in place of that
 //   flip POSITION         inverts the lowest bit of this byte
 //   forget PERCENT SEED   undoes each unflushed write of a sector, with this chance
 //   report                changes nothing
@@ -56,11 +57,13 @@ static struct {
     size_t moments;
     // Counts down to the moment that stalls. 0 if none is to.
     size_t until_stall;
+    // Bytes a second, or operations.
     size_t rate;
+    bool counts_operations;
     int64_t busy_until_ns;
 } disk = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-// Waits until `length` bytes have passed, after all that came before them. Holds the lock.
+// Waits until `length` of the rate has passed, after all that came before them. Holds the lock.
 static void take_turn(size_t length) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -82,7 +85,7 @@ static bool admit(size_t length, bool is_change) {
         disk.state = STALLED;
     }
     if (disk.rate && disk.state == HEALTHY) {
-        take_turn(length);
+        take_turn(disk.counts_operations ? 1 : length);
     }
     while (disk.state == STALLED) {
         pthread_cond_wait(&disk.changed, &disk.lock);
@@ -177,8 +180,10 @@ static void obey(const char *order) {
         disk.state = HEALTHY;
     } else if (!strcmp(order, "ignore-flushes\n")) {
         disk.ignores_flushes = true;
-    } else if (sscanf(order, "throttle %zu", &number) == 1) {
+    } else if (sscanf(order, "throttle %zu", &number) == 1 ||
+               sscanf(order, "operations %zu", &number) == 1) {
         disk.rate = number;
+        disk.counts_operations = order[0] == 'o';
         disk.busy_until_ns = 0;
     } else if (sscanf(order, "flip %zu", &number) == 1 && number < disk.size) {
         disk.bytes[number] ^= 1;
