@@ -18,6 +18,8 @@ pub struct Running<'a> {
     pub dirs: Vec<PathBuf>,
     /// The host and port to which the client that asks is sent.
     pub advertised: (&'a str, u16),
+    /// Of that client's listener.
+    pub security_protocol: &'static str,
 }
 
 /// What decides a setting's value.
@@ -106,12 +108,13 @@ impl Running<'_> {
     }
 
     fn node_settings(&self) -> Vec<Setting> {
-        let listener = |listener: &Listener| format!("PLAINTEXT://{}", listener.address);
+        let listener = |one: &Listener| format!("{}://{}", one.security_protocol(), one.address);
         let kafka = self.config.listeners.iter().filter(|listener| listener.is_kafka());
         let listeners = Vec::from_iter(kafka.map(listener)).join(",");
+        let protocol = self.security_protocol;
         let advertised = match self.advertised {
-            (host, port) if host.contains(':') => format!("PLAINTEXT://[{host}]:{port}"),
-            (host, port) => format!("PLAINTEXT://{host}:{port}"),
+            (host, port) if host.contains(':') => format!("{protocol}://[{host}]:{port}"),
+            (host, port) => format!("{protocol}://{host}:{port}"),
         };
         let dirs = Vec::from_iter(self.dirs.iter().map(|dir| dir.to_string_lossy())).join(",");
         vec![

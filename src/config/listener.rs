@@ -109,6 +109,16 @@ impl Listener {
         self.protocol == Protocol::Kafka
     }
 
+    /// Kafka's name for how its clients are protected.
+    pub fn security_protocol(&self) -> &'static str {
+        match (self.sasl.is_empty(), self.tls_cert.is_some()) {
+            (true, false) => "PLAINTEXT",
+            (true, true) => "SSL",
+            (false, false) => "SASL_PLAINTEXT",
+            (false, true) => "SASL_SSL",
+        }
+    }
+
     /// Where syslog goes, and MQTT that matches no rule.
     pub fn topic(&self) -> &str {
         self.topic.as_deref().unwrap_or(self.protocol.name())

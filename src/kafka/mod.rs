@@ -18,6 +18,7 @@ use kafka_protocol::protocol::Decodable;
 use crate::auth::{Direction, Operation, Resource};
 use crate::broker::{Broker, Caller, Missing};
 use crate::catalog::{NODE_ID, Snapshot, Topic};
+use crate::door::Entrances;
 use crate::wire::{self, Malformed, TopicKey};
 
 pub use connection::serve;
@@ -35,6 +36,8 @@ pub struct Context<'a> {
     /// The address to advertise to this client.
     pub host: &'a str,
     pub port: u16,
+    /// Its listener.
+    pub entrance: &'a Entrances,
     /// Whether memory is, with this request's decoding, and mostly by others.
     pub is_overrun: bool,
 }

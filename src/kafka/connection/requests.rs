@@ -247,7 +247,7 @@ impl Connection {
 
     fn context(&self, header: &RequestHeader) -> Context<'_> {
         let (host, port) = (self.advertised.0.as_str(), self.advertised.1);
-        let Connection { broker, caller, client_id, .. } = self;
+        let Connection { broker, caller, client_id, entrance, .. } = self;
         Context {
             broker,
             caller,
@@ -255,6 +255,7 @@ impl Connection {
             version: header.version,
             host,
             port,
+            entrance,
             is_overrun: broker.shared.memory.is_overrun(),
         }
     }

@@ -63,6 +63,7 @@ pub fn running<'a>(context: &Context<'a>, config: &'a Config) -> Running<'a> {
         shards: shared.shard_count(),
         dirs: shared.stores().iter().map(|store| store.fs.root().into()).collect(),
         advertised: (context.host, context.port),
+        security_protocol: context.entrance.load().listener.security_protocol(),
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod admin;
 mod hidden;
+mod listeners;
 mod logins;
 mod quotas;
 mod requests;
