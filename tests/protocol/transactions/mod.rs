@@ -1,6 +1,7 @@
 //! Transactions of both protocols: their coordinator, their readers and their admin calls.
 
 mod admin;
+mod compaction;
 mod ends;
 mod identity;
 mod limits;
