@@ -51,7 +51,9 @@ class Broker:
         self.process.wait()
 
     def command(self, words):
-        done = subprocess.run([WEIRLOG, *words.split()], cwd=self.home, capture_output=True)
+        done = subprocess.run(
+            [WEIRLOG, *words.split()], cwd=self.home, capture_output=True
+        )
         assert done.returncode == 0, done.stderr.decode()
 
     def ask(self, words):
@@ -61,7 +63,11 @@ class Broker:
         screen, terminal = pty.openpty()
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 50, 160, 0, 0))
         top = subprocess.Popen(
-            [WEIRLOG, "top"], cwd=self.home, stdin=terminal, stdout=terminal, stderr=terminal
+            [WEIRLOG, "top"],
+            cwd=self.home,
+            stdin=terminal,
+            stdout=terminal,
+            stderr=terminal,
         )
         os.close(terminal)
         shown = b""
@@ -73,7 +79,10 @@ class Broker:
 
     def resident_mib(self):
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1024
+        return (
+            next(int(line.split()[1]) for line in lines if line.startswith("VmRSS"))
+            / 1024
+        )
 
 
 def measure(broker, partitions):
@@ -97,13 +106,18 @@ def measure(broker, partitions):
     for title, words in [
         ("`topic list`", "topic list"),
         ("`topic describe`, one topic", f"topic describe {TOPICS[0]}"),
-        ("`group reset --since`, all topics", f"group reset g -y --since 1h -t {' -t '.join(TOPICS)}"),
+        (
+            "`group reset --since`, all topics",
+            f"group reset g -y --since 1h -t {' -t '.join(TOPICS)}",
+        ),
         ("`group describe`", "group describe g"),
     ]:
         with timed(title):
             broker.ask(words)
     with timed("Metadata of all topics, by `kcat -L`"):
-        subprocess.run(["kcat", "-L", "-b", broker.address], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            ["kcat", "-L", "-b", broker.address], check=True, stdout=subprocess.DEVNULL
+        )
     for words in ["status", "status --json", "export"]:
         with timed(f"`{words}`"):
             broker.command(words)
@@ -138,7 +152,11 @@ def main():
     print("| Partitions |", " | ".join(f"{count:,}" for count in counts), "|")
     print("|---" * (len(counts) + 1) + "|")
     for title in columns[0]:
-        print(f"| {title} |", " | ".join(f"{column[title]:,.0f}" for column in columns), "|")
+        print(
+            f"| {title} |",
+            " | ".join(f"{column[title]:,.0f}" for column in columns),
+            "|",
+        )
 
 
 if __name__ == "__main__":
