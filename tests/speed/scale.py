@@ -52,7 +52,7 @@ class Broker:
 
     def command(self, words):
         done = subprocess.run(
-            [WEIRLOG, *words.split()], cwd=self.home, capture_output=True
+            [WEIRLOG, *words.split()], cwd=self.home, capture_output=True, check=False
         )
         assert done.returncode == 0, done.stderr.decode()
 
