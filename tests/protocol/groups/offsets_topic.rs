@@ -31,17 +31,23 @@ fn shown(c: &mut Connection) -> Vec<String> {
     let (topic, mut offsets) = (Topic::named(NAME), BTreeMap::new());
     let earliest = list_offsets_request(&topic, &Vec::from_iter((0..32).map(|at| (at, EARLIEST))));
     let starts = c.call(9, &earliest).topics.remove(0).partitions;
-    let starts = Vec::from_iter(starts.iter().map(|one| (one.partition_index, one.offset)));
-    for partition in c.call(BY_NAME, &fetch_request(&topic, &starts)).responses.remove(0).partitions
-    {
-        for record in records_in(&partition.records.unwrap_or_default()) {
-            let key = &mut record.key.as_deref().unwrap();
-            assert_eq!(key.get_i16(), 1);
-            let key = format!("{} {}-{}", string(key), string(key), key.get_i32());
-            match record.value.as_deref() {
-                Some(value) => offsets.insert(key, (&value[2..]).get_i64()),
-                None => offsets.remove(&key),
-            };
+    let mut unread = Vec::from_iter(starts.iter().map(|one| (one.partition_index, one.offset)));
+    while !unread.is_empty() {
+        let request = fetch_request(&topic, &std::mem::take(&mut unread));
+        for partition in c.call(BY_NAME, &request).responses.remove(0).partitions {
+            let records = records_in(&partition.records.unwrap_or_default());
+            let next = records.last().map(|last| last.offset + 1);
+            let next = next.filter(|&next| next < partition.high_watermark);
+            unread.extend(next.map(|next| (partition.partition_index, next)));
+            for record in records {
+                let key = &mut record.key.as_deref().unwrap();
+                assert_eq!(key.get_i16(), 1);
+                let key = format!("{} {}-{}", string(key), string(key), key.get_i32());
+                match record.value.as_deref() {
+                    Some(value) => offsets.insert(key, (&value[2..]).get_i64()),
+                    None => offsets.remove(&key),
+                };
+            }
         }
     }
     offsets.iter().map(|(key, offset)| format!("{key} {offset}")).collect()

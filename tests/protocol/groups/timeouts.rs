@@ -73,8 +73,8 @@ fn a_shorter_session_holds_for_a_member_only_from_its_next_heartbeat() {
     };
     let [mut told, mut untold] = [(); 2].map(|()| Consumer::new(&group, &topic));
     settle([&mut told, &mut untold], [2, 2]);
-    group.c.set_for_group("g", "consumer.heartbeat.interval.ms", "50");
-    group.c.set_for_group("g", "consumer.session.timeout.ms", "200");
+    group.c.set_for_group("g", "consumer.heartbeat.interval.ms", "200");
+    group.c.set_for_group("g", "consumer.session.timeout.ms", "500");
     assert_eq!(told.beat(), None);
     wait_for(|| group.describe_consumers().members.len() < 2);
     assert_eq!([untold.beat(), told.beat()], [None, Some(UnknownMemberId)]);
