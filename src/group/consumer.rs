@@ -94,19 +94,28 @@ impl Consumer {
         if resubscribed {
             cause.get_or_insert_with(|| history::cause(CauseKind::SubscriptionChanged, &id, None));
         }
-        let mut owned = beat.owned;
+        let (mut owned, member) = (beat.owned, self.member(&id));
+        if let Some(owned) = &owned {
+            member.unconfirmed.retain(|partition| !joins && !owned.contains(partition));
+        }
         if let Some(owned) = owned.as_mut().filter(|_| !is_full) {
             // Java acknowledges nothing while it looks up a topic's name, and then takes it all.
             owned.extend(self.members[&id].assigned.keys());
         }
         let moved = self.advance(&id, cause, owned.as_ref(), turn);
-        let member = &self.members[&id];
+        let member = self.member(&id);
+        if joins {
+            (member.unconfirmed, member.given_ms) =
+                (member.assigned.keys().copied().collect(), turn.now_ms());
+        }
+        // librdkafka repeats a heartbeat that has timed out as it was, and not as a full one.
+        let may_not_know = member.step == Step::Revoking || !member.unconfirmed.is_empty();
         let usual = turn.env.settings.heartbeat_interval.as_millis() as i32;
         let waits = member.step != Step::Stable;
         Ok(BeatReply {
             epoch: member.epoch,
             interval_ms: if waits { usual.min(UNSETTLED_INTERVAL_MS) } else { usual },
-            assignment: (moved || is_full || beat.epoch != member.epoch)
+            assignment: (moved || may_not_know || is_full || beat.epoch != member.epoch)
                 .then(|| member.assigned.keys().copied().collect()),
             member_id: id,
         })
@@ -170,12 +179,19 @@ impl Consumer {
         let (now_ms, member) =
             (turn.now_ms(), self.members.get_mut(id).expect("the member was checked"));
         (member.heard_ms, member.session) = (now_ms, Some(turn.env.settings.session_timeout));
-        if member.is_settled(self.head.epoch) {
+        let is_subscribed = |(topic, _): &Partition| self.head.topics.contains_key(topic);
+        if member.is_settled(self.head.epoch) || member.must_confirm(now_ms, is_subscribed) {
             return false;
         }
         let before = member.assigned.clone();
         if !member.reconcile(self.head.epoch, owned, &mut self.held) {
             return false;
+        }
+        member.unconfirmed.retain(|partition| member.assigned.contains_key(partition));
+        let given = member.assigned.keys().filter(|partition| !before.contains_key(partition));
+        for &partition in given.filter(|_| member.classic.is_none()) {
+            member.unconfirmed.insert(partition);
+            member.given_ms = now_ms;
         }
         member.due_ms = (member.step == Step::Revoking)
             .then(|| now_ms + i64::from(member.rebalance_timeout_ms));

@@ -10,6 +10,8 @@ use super::{Assignor, Client, Partition, Partitions, Protocol};
 
 /// The epoch of a static member that has left and means to return.
 pub const AWAY: i32 = -2;
+/// A client that cannot look up a topic never confirms its partitions.
+const CONFIRMATION_WAIT_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Step {
@@ -48,6 +50,12 @@ pub struct Member {
     pub assigned: BTreeMap<Partition, i32>,
     pub revoking: BTreeMap<Partition, i32>,
     pub target: Partitions,
+    /// Assigned, and not yet named in a heartbeat: the reply may have been lost.
+    #[serde(skip)]
+    pub unconfirmed: Partitions,
+    /// When it was last given a partition.
+    #[serde(skip)]
+    pub given_ms: i64,
     #[serde(skip)]
     pub heard_ms: i64,
     /// As it was set at that time. The member cannot know of a shorter one before it next beats.
@@ -76,6 +84,13 @@ impl Member {
     /// Whether part of its target has come free.
     pub fn can_gain(&self, held: &HashSet<Partition>) -> bool {
         self.target.iter().any(|partition| !held.contains(partition))
+    }
+
+    /// Whether it is to lose a partition that it has not confirmed. Until it has, a heartbeat without
+    /// that partition proves nothing, and a client that never heard of it would send none.
+    pub fn must_confirm(&self, now_ms: i64, is_subscribed: impl Fn(&Partition) -> bool) -> bool {
+        now_ms < self.given_ms + CONFIRMATION_WAIT_MS
+            && self.unconfirmed.difference(&self.target).any(is_subscribed)
     }
 
     /// A lost reply leaves a member one epoch behind, with nothing that it should not have.

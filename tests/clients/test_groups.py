@@ -4,10 +4,11 @@ import contextlib
 import os
 import random
 import signal
+import time
 
 import pytest
 
-from group_rig import BROKER_CONFIG, FLAVOURS, ROUND_MS, SESSION_MS, Group
+from group_rig import BROKER_CONFIG, FLAVOURS, HEARTBEAT_MS, ROUND_MS, SESSION_MS, Group
 from processes import Weirlog
 
 SEED = os.environ.get("WEIRLOG_SEED", "1")
@@ -86,6 +87,19 @@ def test_twenty_consumers_come_and_go_while_the_broker_restarts(broker, new_grou
         group.let_rounds_pass(chance.randrange(6))
     assert group.finish() == []
     assert len(group.members) == 20
+
+
+def test_librdkafka_settles_though_its_heartbeats_time_out(broker, new_group):
+    group = new_group("librdkafka-consumer", 64)
+    for _ in range(5):
+        group.start_host(4)
+        for _ in range(2):
+            group.let_rounds_pass(1)
+            broker.process.send_signal(signal.SIGSTOP)
+            # This is the fault: a stall for longer than the client waits for a heartbeat's reply.
+            time.sleep(1.25 * HEARTBEAT_MS / 1000)
+            broker.process.send_signal(signal.SIGCONT)
+    assert group.finish() == []
 
 
 def test_a_quick_restart_causes_no_rebalance(broker, new_group):

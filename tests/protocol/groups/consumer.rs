@@ -231,3 +231,21 @@ fn a_new_member_gets_its_named_topics_before_those_of_its_pattern() {
     assert_eq!(group.delete_offset(&matched, 0), Ok(Some(GroupSubscribedToTopic)));
     assert_eq!((a.beat(), a.owned.len()), (None, 6));
 }
+
+#[test]
+fn an_assignment_is_repeated_until_it_is_confirmed_and_only_then_taken_back() {
+    let Some((_broker, topic, group)) = start_own("") else { return };
+    let [mut a, mut b] = [(); 2].map(|()| Consumer::new(&group, &topic));
+    assert_eq!([a.beat(), b.beat()], [None, None]);
+    // Each reply is lost, and the next heartbeat is a bare or a full one.
+    for next in [Consumer::bare, Consumer::full] {
+        a.owned.clear();
+        assert_eq!((a.send(next(&a)), a.owned.len()), (None, 4));
+        assert_eq!((b.beat(), b.owned.len()), (None, 0));
+    }
+    let all = a.owned.clone();
+    assert_eq!((a.beat(), a.owned.len()), (None, 2));
+    a.owned = all;
+    assert_eq!((a.send(a.bare()), a.owned.len()), (None, 2));
+    settle([&mut a, &mut b], [2, 2]);
+}

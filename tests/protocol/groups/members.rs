@@ -264,6 +264,7 @@ impl Consumer {
     #[track_caller]
     pub fn holding(mut self, count: usize) -> Consumer {
         self.await_share(count);
+        assert_eq!(self.beat(), None);
         self
     }
 }
