@@ -20,6 +20,7 @@ impl Fairness {
         self.count(work);
         if self.0.get() >= WORK_MAX {
             self.0.set(0);
+            super::tidy::note_turn();
             tokio::task::yield_now().await;
         }
     }

@@ -74,6 +74,7 @@ pub use memory::{Memory, Reservation, STEP_BYTES};
 pub use provision::{Applied, Consent};
 pub use sessions::{Joined, OnceMessage, Ousting, Seat, SessionError};
 pub use status_topic::is_status_ring;
+pub use tidy::weigh_load;
 pub use uplinks::hold_at;
 pub use verify::Siblings;
 

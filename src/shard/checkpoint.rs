@@ -116,7 +116,8 @@ impl Lane {
             }
         }
         self.dirty.borrow_mut().retain(|replica| replica.dirty.get());
-        if self.dirty.borrow().is_empty() {
+        // A load that asks for checkpoints is about to need the pages again.
+        if self.dirty.borrow().is_empty() || !self.checkpoint_wanted.get() {
             trim_pages();
         }
         self.checkpoint_wanted.set(false);

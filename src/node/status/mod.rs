@@ -87,6 +87,7 @@ impl Node {
     pub(super) async fn watch(self: Rc<Self>, ticks: Ticks) {
         let mut surveyed_activity = None;
         while ticks.next().await.is_ok() {
+            crate::broker::weigh_load();
             let survey = self.monitor.survey.borrow();
             self.monitor.readings.borrow_mut().take_sample(
                 &self.shared,
