@@ -157,6 +157,8 @@ impl Consumer {
         });
         (member.client, member.rack, member.assignor) = (join.client, subscription.rack, None);
         member.rebalance_timeout_ms = join.rebalance_timeout_ms;
+        // It may have taken the place of a static member of the other protocol.
+        (member.unconfirmed, member.pattern_waits) = Default::default();
         self.touch(&id);
         self.advance(&id, cause, Some(&by_id(&subscription.owned, turn.env.topics)), turn);
         let member = self.member(&id);

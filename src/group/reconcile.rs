@@ -10,8 +10,6 @@ use super::{Assignor, Client, Partition, Partitions, Protocol};
 
 /// The epoch of a static member that has left and means to return.
 pub const AWAY: i32 = -2;
-/// A client that cannot look up a topic never confirms its partitions.
-const CONFIRMATION_WAIT_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Step {
@@ -88,8 +86,9 @@ impl Member {
 
     /// Whether it is to lose a partition that it has not confirmed. Until it has, a heartbeat without
     /// that partition proves nothing, and a client that never heard of it would send none.
+    /// It has a session's time, since a client that cannot look up a topic never confirms.
     pub fn must_confirm(&self, now_ms: i64, is_subscribed: impl Fn(&Partition) -> bool) -> bool {
-        now_ms < self.given_ms + CONFIRMATION_WAIT_MS
+        self.session.is_some_and(|session| now_ms < self.given_ms + session.as_millis() as i64)
             && self.unconfirmed.difference(&self.target).any(is_subscribed)
     }
 

@@ -6,10 +6,12 @@
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
+use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::lane::{BACKGROUND_WRITES_MAX, Lane, RETRY};
 use super::replica::Replica;
+use super::stride::Hurry;
 use crate::disk::trim_pages;
 use crate::log::{AppendError, Extent, Store, Update};
 use crate::stats::Counter;
@@ -27,7 +29,10 @@ impl Lane {
             while !self.checkpoint_wanted.get() && Instant::now() < deadline {
                 let _ = timeout_at(deadline, self.checkpointer.notified()).await;
             }
-            match self.checkpoint().await {
+            let turn = self.checkpoint_turn.lock().await;
+            let saved = self.save().await;
+            drop(turn);
+            match saved {
                 Err(AppendError::DiskFailed) => return,
                 Err(_) => sleep(RETRY).await,
                 // A journal that cannot grow asks for one after every round.
@@ -38,8 +43,13 @@ impl Lane {
     }
 
     pub async fn checkpoint(&self) -> Result<(), AppendError> {
-        let _turn = self.checkpoint_turn.lock().await;
+        let _turn = self.urgent_checkpoint_turn().await;
         self.save().await
+    }
+
+    /// It also hurries the checkpoint that is under way.
+    pub(super) async fn urgent_checkpoint_turn(&self) -> (Hurry, MutexGuard<'_, ()>) {
+        (self.stride.hurry(), self.checkpoint_turn.lock().await)
     }
 
     /// The caller holds the checkpoint's turn. On a full disk it draws on the reserve.

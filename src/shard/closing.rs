@@ -56,7 +56,7 @@ impl Shard {
                 Vec::from_iter(replicas.extract_if(.., |replica| Rc::ptr_eq(&replica.lane, &lane)));
             let outlast = |lane: Rc<Lane>| async move {
                 lane.outlast_readers().await;
-                drop(lane.checkpoint_turn.lock().await);
+                drop(lane.urgent_checkpoint_turn().await);
                 for replica in here {
                     drop(replica.write_turn.lock().await);
                     lane.unbudget(&replica);

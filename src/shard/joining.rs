@@ -144,7 +144,7 @@ impl Shard {
         let shard = self.clone();
         let in_turn = async move |lane: Rc<Lane>| {
             lane.outlast_readers().await;
-            let _turn = lane.checkpoint_turn.lock().await;
+            let _turn = lane.urgent_checkpoint_turn().await;
             // The checkpoint may have let go of a deleted topic for good.
             logs.retain(|&(log, _)| shard.directory.seats(log).is_some());
             lane.run(move |store| store.begin_joining(&logs))

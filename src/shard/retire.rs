@@ -93,7 +93,7 @@ impl Lane {
         mut replicas: Vec<(Rc<Replica>, bool)>,
         trim: bool,
     ) -> Result<(), AppendError> {
-        let turn = self.checkpoint_turn.lock().await;
+        let turn = self.urgent_checkpoint_turn().await;
         let start = |replica: &Replica| replica.partition.upgrade().map_or(0, |p| p.start_offset());
         let is_held_up = |(replica, free): &(Rc<Replica>, bool)| {
             *free && trim && !replica.copy.borrow().is_settled_below(start(replica))

@@ -132,7 +132,7 @@ impl Lane {
         work: impl FnOnce(&Store) -> std::io::Result<()> + Send + 'static,
     ) -> Result<(), AppendError> {
         let in_turn = async |lane: Rc<Lane>| {
-            let _turn = lane.checkpoint_turn.lock().await;
+            let _turn = lane.urgent_checkpoint_turn().await;
             lane.run(work).await.map_err(|error| lane.trouble(error))
         };
         self.attempt(in_turn).await?

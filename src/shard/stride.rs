@@ -4,6 +4,7 @@
 //! checkpoint writes them all, so without this one round would pay for many megabytes.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -19,6 +20,13 @@ pub struct Stride {
     last_round: Cell<Option<Instant>>,
     allowance: Cell<u64>,
     renewed: Notify,
+    /// Has a clone for each [`Hurry`].
+    hurries: Rc<()>,
+}
+
+/// While one exists, somebody is waiting for these writes, and they go at full speed.
+pub struct Hurry {
+    _counted: Rc<()>,
 }
 
 impl Stride {
@@ -29,9 +37,14 @@ impl Stride {
         self.renewed.notify_waiters();
     }
 
+    pub fn hurry(&self) -> Hurry {
+        Hurry { _counted: self.hurries.clone() }
+    }
+
     /// Waits until a write of `bytes` may start. The last one after a round may overdraw.
     pub async fn admit(&self, bytes: u64) {
         while self.allowance.get() == 0
+            && Rc::strong_count(&self.hurries) == 1
             && let Some(lull) = self.last_round.get().map(|at| at + LULL)
             && Instant::now() < lull
         {
@@ -48,7 +61,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn writes_take_twice_a_round_and_all_they_like_in_a_lull() {
+    async fn writes_take_twice_a_round_and_all_they_like_in_a_lull_or_a_hurry() {
         let stride = Stride::default();
         let admitted =
             || (0..9).take_while(|_| stride.admit(1 << 20).now_or_never().is_some()).count();
@@ -57,6 +70,9 @@ mod tests {
             stride.note_round(round);
             assert_eq!(admitted(), writes);
         }
+        let hurry = stride.hurry();
+        assert_eq!(admitted(), 9);
+        drop(hurry);
         let began = Instant::now();
         stride.admit(1).await;
         assert_eq!((began.elapsed(), admitted()), (LULL, 9));
