@@ -86,9 +86,10 @@ impl Member {
 
     /// Whether it is to lose a partition that it has not confirmed. Until it has, a heartbeat without
     /// that partition proves nothing, and a client that never heard of it would send none.
-    /// It has a session's time, since a client that cannot look up a topic never confirms.
+    /// The wait is bounded, since a client that cannot look up a topic never confirms.
     pub fn must_confirm(&self, now_ms: i64, is_subscribed: impl Fn(&Partition) -> bool) -> bool {
-        self.session.is_some_and(|session| now_ms < self.given_ms + session.as_millis() as i64)
+        let session_ms = self.session.unwrap_or_default().as_millis() as i64;
+        now_ms < self.given_ms + session_ms.min(self.rebalance_timeout_ms.into())
             && self.unconfirmed.difference(&self.target).any(is_subscribed)
     }
 
