@@ -9,7 +9,7 @@ import random
 import threading
 import time
 import zlib
-from collections import Counter, namedtuple
+from collections import Counter, deque, namedtuple
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -308,6 +308,12 @@ class Administrator(Role):
         self.admin = AdminClient(load.settings)
         # By name: the shapes that it may have, which are two while a change is unanswered.
         self.possible = {name: {None} for name in self.NAMES}
+        # By name: the last things that it was told or has seen, for whoever reads a fault.
+        self.trail = {name: deque(maxlen=6) for name in self.NAMES}
+
+    def _learn(self, name, how, shape):
+        self.possible[name] = {shape}
+        self.trail[name].append((self.load.life, how, shape))
 
     def step(self):
         name = self.chance.choice(self.NAMES)
@@ -316,7 +322,7 @@ class Administrator(Role):
         changed, make = (self.chance.choice(changes) if shape else self._create)(name, shape)
         self.possible[name].add(changed)
         make()
-        self.possible[name] = {changed}
+        self._learn(name, "acknowledged", changed)
         self.load.counts["topic changes"] += 1
         if self.load.disks > 1 and self.chance.random() < self.COPYING_CHANCE:
             self._set(self.chance.choice([name if changed else SMALL, KEYED]), self._copies())
@@ -377,8 +383,9 @@ class Administrator(Role):
         found = self._shapes()
         for name, possible in self.possible.items():
             if found.get(name) not in possible:
-                self.faults.append(f"lost: {name} is {found.get(name)}, not one of {possible}")
-            self.possible[name] = {found.get(name)}
+                why = f"not one of {possible}, after {list(self.trail[name])}"
+                self.faults.append(f"lost: {name} is {found.get(name)}, {why}")
+            self._learn(name, "seen", found.get(name))
 
     def _shapes(self):
         listed = self.admin.list_topics(timeout=TIMEOUT_S).topics
