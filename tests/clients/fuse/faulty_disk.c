@@ -35,12 +35,17 @@
 #define SECTOR_BYTES 512
 // Like a real one, the volatile cache writes itself out when it is full.
 #define CACHE_SECTORS ((64 << 20) / SECTOR_BYTES)
-// ext4 overwrites its superblock in place, and does not mount if that is torn.
-#define UNTORN_BYTES 2048
+#define BLOCK_BYTES 4096
+#define EXT4_SUPERBLOCK_END 2048
+#define XFS_UUID_AT 32
+#define XFS_UUID_BYTES 16
+#define XFS_HEADER_BYTES 64
 #define SECOND_NS 1000000000LL
 
 struct overwritten {
     size_t position;
+    // It is kept or undone together with the sector that was written after it.
+    bool is_tied;
     char bytes[SECTOR_BYTES];
 };
 
@@ -123,6 +128,18 @@ static int on_read(const char *, char *into, size_t length, off_t at, struct fus
     return length;
 }
 
+// Whether the sector and the next hold what a file system overwrites in place, and cannot mount if it
+// is torn: ext4's superblock, or a block of xfs's metadata, whose header has the file system's id.
+static bool is_tied(size_t sector) {
+    size_t next = sector + SECTOR_BYTES;
+    if (memcmp(disk.bytes, "XFSB", 4)) {
+        return next < EXT4_SUPERBLOCK_END;
+    }
+    const char *block = disk.bytes + sector - sector % BLOCK_BYTES;
+    return next % BLOCK_BYTES &&
+           memmem(block, XFS_HEADER_BYTES, disk.bytes + XFS_UUID_AT, XFS_UUID_BYTES);
+}
+
 static int on_write(const char *, const char *from, size_t length, off_t at, struct fuse_file_info *) {
     length = within_disk(length, at);
     if (!admit(length, true)) {
@@ -133,8 +150,10 @@ static int on_write(const char *, const char *from, size_t length, off_t at, str
         struct overwritten *old = &disk.undo[disk.undo_count++];
         old->position = sector;
         memcpy(old->bytes, disk.bytes + sector, SECTOR_BYTES);
+        size_t start = sector < (size_t)at ? (size_t)at : sector, end = sector + SECTOR_BYTES;
+        memcpy(disk.bytes + start, from + start - at, (end < at + length ? end : at + length) - start);
+        old->is_tied = end < at + length && is_tied(sector);
     }
-    memcpy(disk.bytes + at, from, length);
     pthread_mutex_unlock(&disk.lock);
     return length;
 }
@@ -150,15 +169,12 @@ static int on_fsync(const char *, int, struct fuse_file_info *) {
     return 0;
 }
 
-static bool happens(size_t percent, unsigned *seed) {
-    return (size_t)rand_r(seed) % 100 < percent;
-}
-
 static void forget(size_t percent, unsigned seed) {
-    bool forgets_untorn = happens(percent, &seed);
+    bool forgets = false;
     while (disk.undo_count) {
         struct overwritten *old = &disk.undo[--disk.undo_count];
-        if (old->position < UNTORN_BYTES ? forgets_untorn : happens(percent, &seed)) {
+        forgets = old->is_tied ? forgets : (size_t)rand_r(&seed) % 100 < percent;
+        if (forgets) {
             memcpy(disk.bytes + old->position, old->bytes, SECTOR_BYTES);
         }
     }
