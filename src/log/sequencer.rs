@@ -47,9 +47,13 @@ impl Sequencer {
     ) -> Result<Admission, AppendError> {
         let (header, marker) = (batch.header(), batch.verdict());
         if marker.is_none() && header.producer_id() >= 0 {
-            if let Some(original) =
-                self.producers.check(header, self.start_offset, &self.transactions)?
-            {
+            let checked = self.producers.check(header, self.start_offset, &self.transactions);
+            // The gap is ours. Told of one, librdkafka begins a new epoch and sends again what is
+            // under way to any partition, which would store that twice.
+            if matches!(checked, Err(AppendError::OutOfOrder { .. })) {
+                room.clone()?;
+            }
+            if let Some(original) = checked? {
                 return Ok(Admission {
                     base_offset: original.base_offset,
                     next_offset: original.next_offset(),

@@ -185,6 +185,10 @@ impl Shard {
         asked: Vec<(LogId, Option<i64>)>,
         even_if_held: bool,
     ) -> Vec<Result<i64, AppendError>> {
+        // Clients are still answered, and would see a start that the stop may never save.
+        if self.stopping.get() {
+            return vec![Err(AppendError::Stopping); asked.len()];
+        }
         let mut moved = Vec::new();
         let start = |(log, offset): (LogId, Option<i64>)| {
             let partition = self.partition(log)?;
@@ -204,11 +208,7 @@ impl Shard {
             Ok(start)
         };
         let starts: Vec<_> = asked.into_iter().map(start).collect();
-        let saved = if self.stopping.get() {
-            Err(AppendError::Stopping)
-        } else {
-            self.retire(&moved, false).await
-        };
+        let saved = self.retire(&moved, false).await;
         starts
             .into_iter()
             .map(|start| start.and_then(|start| saved.clone().map(|()| start)))

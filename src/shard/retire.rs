@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::lane::Lane;
-use super::replica::Replica;
+use super::replica::{Replica, Role};
 use super::{Partition, Shard};
 use crate::log::{AppendError, Segment};
 use crate::stats::Counter;
@@ -50,12 +50,14 @@ impl Shard {
                 if here.is_empty() && !even_if_none {
                     return Ok(());
                 }
-                let in_sync = Vec::from_iter(here.iter().map(|(replica, _)| replica.clone()));
+                let asked = Vec::from_iter(here.iter().map(|(replica, _)| replica.clone()));
                 let result =
                     lane.attempt(async move |lane| lane.retire(here, trim).await).await.flatten();
-                // A copy that has been dropped meanwhile no longer matters.
-                let matters = |replica: &Rc<Replica>| replica.is_in_sync() && replica.is_attached();
-                if in_sync.iter().any(matters) { result } else { Ok(()) }
+                // A start may go by any copy that the roster can come to list without another save.
+                let matters = |replica: &Rc<Replica>| {
+                    replica.role.get() >= Role::Filled && replica.is_attached()
+                };
+                if asked.iter().any(matters) { result } else { Ok(()) }
             }
         };
         join_all(Vec::from_iter(self.lanes().into_iter().map(on_lane))).await.into_iter().collect()

@@ -374,7 +374,13 @@ class Administrator(Role):
     def _trim(self, name, shape):
         trimmed = shape._replace(start=self.chance.randint(shape.start, shape.end))
         asked = [TopicPartition(name, 0, trimmed.start)]
-        return trimmed, lambda: self._ask(self.admin.delete_records, asked)
+
+        def trim():
+            (answer,) = self._ask(self.admin.delete_records, asked).values()
+            if answer.low_watermark != trimmed.start:
+                self.faults.append(f"failure: {name} starts at {answer.low_watermark}: {trimmed}")
+
+        return trimmed, trim
 
     def _remove(self, name, _):
         return None, lambda: self._ask(self.admin.delete_topics, [name])

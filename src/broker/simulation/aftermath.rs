@@ -117,6 +117,24 @@ fn a_first_batch_that_was_refused_is_not_overtaken_by_the_second() {
 }
 
 #[test]
+fn a_batch_behind_a_refused_one_is_told_the_cause_and_not_of_a_gap() {
+    let disk = SimulatedDisk::new(with_empty_topic(), 3);
+    let work = async |node: &Node| {
+        let send_three = async || [send(node, 0).await, send(node, 1).await, send(node, 2).await];
+        let refusing = |error: AppendError| [Ok(0), Err(error.clone()), Err(error)];
+        send(node, 0).await.unwrap();
+        disk.state().full = true;
+        node.broker().shared.reconfigure((*node.broker().config()).clone()).await;
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!(send_three().await, refusing(AppendError::DiskFull));
+        disk.state().full = false;
+        node.stop().await;
+        assert_eq!(send_three().await, refusing(AppendError::Stopping));
+    };
+    run(&disk, 0, 1, work).unwrap();
+}
+
+#[test]
 fn a_group_that_commits_what_it_has_read_is_never_past_the_end_after_a_power_cut() {
     let (disk, mut rng) = (SimulatedDisk::new(with_empty_topic(), 4), Rng::with_seed(4));
     let work = async |node: &Node| {

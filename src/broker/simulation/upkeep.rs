@@ -180,6 +180,22 @@ fn records_are_deleted_on_a_disk_with_no_byte_free() {
 }
 
 #[test]
+fn a_deletion_that_a_stop_refuses_moves_no_start() {
+    let disk = SimulatedDisk::new(Image::default(), 6);
+    let refuse = async |node: &Node| {
+        let topic = node.create("asked", 1).await;
+        node.append(&topic, 0, batch(0, 100, None)).await.unwrap();
+        node.stop().await;
+        let refused = node.broker().delete_records(vec![(topic.clone(), 0, Some(1))]).await;
+        assert_eq!(
+            (refused, node.start_offset(&topic).await),
+            (vec![Err(AppendError::Stopping)], 0)
+        );
+    };
+    run(&disk, 0, 1, refuse).unwrap();
+}
+
+#[test]
 fn only_a_topic_that_opts_in_loses_records_to_the_budget() {
     let disk = SimulatedDisk::new(Image::default(), 7);
     disk.state().keeps_no_history = true;
