@@ -266,16 +266,23 @@ fn drain(name: &str, undo: bool, following: &Following) -> Result<()> {
             format!("{path} is given copies again. `weirlog disk balance` moves some there."),
         );
     }
-    let Some(work) = following.copying(None)? else {
-        return tell(false, format!("{path} is being drained."));
-    };
-    let all = disks(&following.admin)?;
-    let disk = find(&all, &path)?;
-    if let left @ 1.. = disk.copies_in_sync + disk.copies_arriving + disk.copies_leaving {
+    // A young copy shows as leaving only once it has been saved, so the work can begin again.
+    let mut left_before = 0;
+    while let Some(work) = following.copying(None)? {
+        let all = disks(&following.admin)?;
+        let disk = find(&all, &path)?;
+        let left = disk.copies_in_sync + disk.copies_arriving + disk.copies_leaving;
+        if left == 0 {
+            return tell(true, format!("{path} is drained. `weirlog disk forget` gives it up."));
+        }
         check_unblocked(&work)?;
-        bail!("{path:?} still has copies of {}; `weirlog doctor` says why", counted(left, "log"));
+        ensure!(
+            std::mem::replace(&mut left_before, left) != left,
+            "{path:?} still has copies of {}; `weirlog doctor` says why",
+            counted(left, "log")
+        );
     }
-    tell(true, format!("{path} is drained. `weirlog disk forget` gives it up."))
+    tell(false, format!("{path} is being drained."))
 }
 
 /// Asks first if records may go with the disk, and returns its directory.
