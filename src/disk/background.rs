@@ -4,23 +4,22 @@ use std::sync::LazyLock;
 
 use rustix::process::getpid;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
-use tokio::runtime::{Builder, Runtime};
-use tokio::task::JoinHandle;
+use tokio::runtime::{Handle, Runtime};
+
+use super::heap::short_lived_threads;
 
 /// Beside a shard that never rests, this leaves about a tenth of its core.
 const NICENESS: i32 = 10;
 /// Whatever wakes on the same core waits no longer than this, from Linux 6.12. It is the least allowed.
 const SLICE_NANOS: u64 = 100_000;
 
-/// Only its pool of blocking threads is used. They start on demand and end when idle.
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {
-    let mut builder = Builder::new_current_thread();
-    builder.thread_name("weirlog-upkeep").on_thread_start(step_back);
-    builder.build().expect("a runtime without drivers asks nothing of the kernel")
+    let pool = short_lived_threads("weirlog-upkeep").on_thread_start(step_back).build();
+    pool.expect("a runtime without drivers asks nothing of the kernel")
 });
 
-pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
-    POOL.spawn_blocking(work)
+pub(super) fn threads() -> &'static Handle {
+    POOL.handle()
 }
 
 /// Lets this thread interrupt a busy one on its core as soon as it wakes.

@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rustix::pipe::SpliceFlags;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
 
-use super::heap::tidily;
+use super::heap::{self, tidily};
 use super::ring::{self, Ring};
 use super::{File, SyncSite, background};
 
 /// The most I/O threads that one shard has at work on one disk. They start on demand and end when idle.
 const THREADS_MAX: usize = 32;
 
-/// A single-threaded runtime, for one shard.
-pub struct Runtime(Engine);
+/// A single-threaded runtime for one shard, and its I/O threads.
+pub struct Runtime(Engine, tokio::runtime::Runtime);
 
 enum Engine {
     Uring(ring::Runtime, Ring),
@@ -28,27 +28,32 @@ enum Engine {
 impl Runtime {
     /// Fails where the kernel or a sandbox refuses io_uring.
     pub fn uring() -> Result<Runtime> {
-        Ring::start().map(|(runtime, ring)| Runtime(Engine::Uring(runtime, ring)))
+        Ring::start().and_then(|(runtime, ring)| Runtime::new(Engine::Uring(runtime, ring)))
     }
 
     pub fn threads() -> Result<Runtime> {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        builder.enable_all().thread_name("weirlog-io");
-        Ok(Runtime(Engine::Threads(builder.build()?)))
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Runtime::new(Engine::Threads(runtime))
     }
 
+    fn new(engine: Engine) -> Result<Runtime> {
+        Ok(Runtime(engine, heap::short_lived_threads("weirlog-io").build()?))
+    }
+
+    /// Returns once the I/O threads have ended too.
     pub fn block_on<T>(self, main: impl AsyncFnOnce(Io) -> T) -> T {
+        let main = |backend| main(Io::new(backend, self.1.handle().clone()));
         match self.0 {
-            Engine::Uring(runtime, ring) => runtime.block_on(main(Io::new(Backend::Uring(ring)))),
+            Engine::Uring(runtime, ring) => runtime.block_on(main(Backend::Uring(ring))),
             Engine::Threads(runtime) => {
-                tokio::task::LocalSet::new().block_on(&runtime, main(Io::new(Backend::Threads)))
+                tokio::task::LocalSet::new().block_on(&runtime, main(Backend::Threads))
             }
         }
     }
 }
 
 #[derive(Clone)]
-pub struct Io(Backend, Arc<Semaphore>);
+pub struct Io(Backend, Arc<Semaphore>, Handle);
 
 #[derive(Clone)]
 enum Backend {
@@ -59,13 +64,13 @@ enum Backend {
 }
 
 impl Io {
-    fn new(backend: Backend) -> Io {
-        Io(backend, Arc::new(Semaphore::new(THREADS_MAX)))
+    fn new(backend: Backend, threads: Handle) -> Io {
+        Io(backend, Arc::new(Semaphore::new(THREADS_MAX)), threads)
     }
 
     #[cfg(test)]
     pub fn simulated(disk: Arc<super::sim::SimulatedDisk>) -> Io {
-        Io::new(Backend::Simulated(disk))
+        Io::new(Backend::Simulated(disk), background::threads().clone())
     }
 
     /// For work on `fs`, with threads of its own, so that a disk that hangs holds up no other.
@@ -74,7 +79,7 @@ impl Io {
         if let Some(disk) = fs.simulated() {
             return Io::simulated(disk);
         }
-        Io::new(self.0.clone())
+        Io::new(self.0.clone(), self.2.clone())
     }
 
     pub fn is_uring(&self) -> bool {
@@ -83,7 +88,7 @@ impl Io {
 
     /// Runs blocking or lengthy work on an I/O thread.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.run_on(tokio::task::spawn_blocking, tidily(work)).await
+        self.run_on(&self.2, work).await
     }
 
     /// As `run`, at low priority. A stop does not wait for it, so the caller must.
@@ -98,13 +103,13 @@ impl Io {
                 tokio::time::sleep(wait).await;
             }
         }
-        self.run_on(background::spawn, tidily(work)).await
+        self.run_on(background::threads(), work).await
     }
 
-    async fn run_on<T, W: FnOnce() -> T>(
+    async fn run_on<T: Send + 'static>(
         &self,
-        spawn: impl FnOnce(W) -> JoinHandle<T>,
-        work: W,
+        threads: &Handle,
+        work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         #[cfg(test)]
         if let Backend::Simulated(disk) = &self.0 {
@@ -114,7 +119,7 @@ impl Io {
             return result;
         }
         let _thread = self.1.acquire().await;
-        match spawn(work).await {
+        match threads.spawn_blocking(tidily(work)).await {
             Ok(result) => result,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             // The runtime is shutting down, and is about to drop this task.
