@@ -33,6 +33,8 @@ type member struct {
 	lock sync.Mutex
 	// The last record read of each partition that it owns.
 	last map[string]*kgo.Record
+	// Its member id at its latest assignment.
+	id string
 }
 
 // hostMembers hosts members of groups. group_rig.py describes its orders and its events.
@@ -112,7 +114,7 @@ func (m *member) commit(client *kgo.Client) {
 	}
 	m.say("committing", offsets)
 	client.CommitOffsetsSync(context.Background(), positions,
-		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+		func(_ *kgo.Client, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
 			if err == nil {
 				for _, topic := range response.Topics {
 					for _, partition := range topic.Partitions {
@@ -120,10 +122,15 @@ func (m *member) commit(client *kgo.Client) {
 					}
 				}
 			}
-			if err == nil {
-				m.say("committed", offsets)
-			} else {
+			switch {
+			case err != nil:
 				m.say("refused", fmt.Sprintf("%.100s", err))
+			case request.MemberID != m.id:
+				// Refused a commit, franz-go joins as a new member and only then gives up its partitions.
+				// A classic group's broker checks the member and the generation, not the partitions.
+				m.say("warned", "committed under a new id before its assignment")
+			default:
+				m.say("committed", offsets)
 			}
 		})
 }
@@ -132,8 +139,11 @@ func (m *member) change(kind string) func(context.Context, *kgo.Client, map[stri
 	return func(_ context.Context, client *kgo.Client, topics map[string][]int32) {
 		m.lock.Lock()
 		defer m.lock.Unlock()
-		if kind == "revoked" {
+		switch kind {
+		case "revoked":
 			m.commit(client)
+		case "assigned":
+			m.id, _ = client.GroupMetadata()
 		}
 		labels := []string{}
 		for topic, partitions := range topics {
