@@ -15,7 +15,7 @@ use procfs::FromRead;
 use procfs::process::StatM;
 
 use super::Shared;
-use crate::disk::trim_pages;
+use crate::disk::{allow_huge_pages, trim_pages};
 
 const PERIOD: Duration = Duration::from_millis(20);
 /// Connections that hold much and do nothing are no reason to keep waking.
@@ -39,6 +39,7 @@ fn set_reason(reason: &AtomicBool, holds: bool) {
 pub(super) fn note_turn() {
     if TURNS.fetch_add(1, Relaxed) + 1 == HEAVY_TURNS {
         set_reason(&IS_LIGHT, false);
+        allow_huge_pages(!IS_NEAR.load(Relaxed));
     }
 }
 
@@ -48,6 +49,8 @@ pub fn weigh_load() {
     if is_light && !IS_LIGHT.load(Relaxed) {
         // Without a delay the heap no longer looks at what is waiting for one.
         mimalloc::collect(true);
+        // A light load touches little of each slab.
+        allow_huge_pages(false);
     }
     set_reason(&IS_LIGHT, is_light);
 }

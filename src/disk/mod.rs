@@ -24,7 +24,7 @@ use bytes::Bytes;
 pub use background::wake_promptly;
 pub use io::{Io, Runtime};
 pub use page::Page;
-pub use pool::trim_pages;
+pub use pool::{allow_huge_pages, trim_pages};
 pub use real::RealFileSystem;
 
 /// The alignment of direct I/O, in memory and in the file.

@@ -1,5 +1,5 @@
-//! The memory behind pages. It comes in huge pages, which a device takes in one piece, and is dealt
-//! out by a buddy allocator, so that what pages of one size free serves those of any other.
+//! The memory behind pages. Under load it comes in huge pages, which a device takes in one piece. It
+//! is dealt out by a buddy allocator, so that what pages of one size free serves those of any other.
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::collections::BTreeMap;
@@ -92,12 +92,24 @@ pub fn trim_pages() {
     });
 }
 
+/// For slabs that are first touched from now on. The heap has turned huge pages off for the whole
+/// process, and Linux before 6.18 cannot turn them on for the slabs alone.
+#[allow(unsafe_code)]
+pub fn allow_huge_pages(are_allowed: bool) {
+    const OFF: libc::c_ulong = 1;
+    const EXCEPT_ADVISED: libc::c_ulong = 1 << 1;
+    const NONE: libc::c_ulong = 0;
+    let exception = if are_allowed { EXCEPT_ADVISED } else { NONE };
+    // SAFETY: the arguments are plain numbers, and the call changes no memory's content.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, OFF, exception, NONE, NONE) };
+}
+
 /// Returns the first block of `bytes` that start on a huge page. The rest is never touched.
 fn map_aligned(bytes: usize) -> (usize, MmapRaw) {
     let Ok(map) = MmapMut::map_anon(bytes + SLAB_BYTES).map(MmapRaw::from) else {
         handle_alloc_error(Layout::array::<u8>(bytes).unwrap_or(Layout::new::<u8>()))
     };
-    // Without huge pages it works the same, a little slower.
+    // Without huge pages it works the same, more slowly.
     let _ = map.advise(Advice::HugePage);
     (map.as_mut_ptr().expose_provenance().next_multiple_of(SLAB_BYTES) / BLOCK, map)
 }

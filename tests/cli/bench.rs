@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::common::wait_for;
 use crate::{Setup, column};
 
 impl Setup {
@@ -22,6 +23,23 @@ fn bench_writes_what_it_reports() {
         // Each partition gets one batch of four records before the run.
         assert_eq!(setup.consume(topic).lines().count(), counted.round() as usize + 6 * 4);
         assert!(report["broker"]["peak_resident_mib"].as_f64().unwrap() > 1.0);
+    }
+}
+
+#[test]
+fn only_a_heavy_load_gets_huge_pages() {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version = Vec::from_iter(release.split(['.', '-']).map_while(|part| part.parse().ok()));
+    let has_them = std::fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap();
+    let setup = Setup::new(1);
+    let are_allowed = || setup.0.process_figure("THP_enabled:") == Some(1);
+    assert!(!are_allowed());
+    if has_them && version >= vec![6u32, 18] {
+        wait_for(|| {
+            setup.bench("bulk -d 1h --max-bytes 64MB");
+            are_allowed()
+        });
+        wait_for(|| !are_allowed());
     }
 }
 

@@ -195,10 +195,13 @@ impl Broker {
 
     /// The most resident memory that the process has held, in bytes.
     pub fn peak_rss(&self) -> usize {
+        self.process_figure("VmHWM:").expect("a live process has a peak resident size") << 10
+    }
+
+    pub fn process_figure(&self, label: &str) -> Option<usize> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = line.and_then(|rest| rest.split_whitespace().next()?.parse::<usize>().ok());
-        kib.expect("a live process has a peak resident size") << 10
+        let rest = status.lines().find_map(|line| line.strip_prefix(label))?;
+        rest.split_whitespace().next()?.parse().ok()
     }
 
     fn log_path(&self) -> PathBuf {
