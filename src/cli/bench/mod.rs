@@ -116,7 +116,7 @@ async fn bench(args: &Args) -> Result<()> {
 
     let outcome = async {
         target.prepare().await?;
-        target.run(length, || Ok(())).await
+        target.run(length).await
     };
     let outcome = outcome.await;
     if args.topic.is_none()

@@ -83,16 +83,11 @@ impl Target {
     pub async fn fill(&mut self, bytes: u64) -> Result<()> {
         let writes = Workload { readers: 0, replay_bytes: None, rate: None, ..self.workload };
         let length = Length::new(Duration::ZERO, FILL_TIME_MAX, bytes);
-        self.run_workload(writes, length, || Ok(())).await.map(drop)
+        self.run_workload(writes, length).await.map(drop)
     }
 
-    /// One run. `on_ready` is called once it is connected, just before the first request.
-    pub async fn run(
-        &mut self,
-        length: Length,
-        on_ready: impl FnOnce() -> Result<()>,
-    ) -> Result<Report> {
-        self.run_workload(self.workload, length, on_ready).await
+    pub async fn run(&mut self, length: Length) -> Result<Report> {
+        self.run_workload(self.workload, length).await
     }
 
     /// Reads all that a replay has stored, once, with one reader.
@@ -100,7 +95,7 @@ impl Target {
         let once = Workload { readers: 1, ..self.workload };
         let reads_max = self.end_offsets().await?.values().sum::<i64>() as u64;
         let length = Length { reads_max, ..Length::new(Duration::ZERO, FILL_TIME_MAX, u64::MAX) };
-        self.run_workload(once, length, || Ok(())).await
+        self.run_workload(once, length).await
     }
 
     pub async fn end_offsets(&mut self) -> Result<BTreeMap<i32, i64>> {
@@ -108,15 +103,9 @@ impl Target {
         Ok(self.client.list_offsets(&mut self.topic, partitions, Position::Latest).await?)
     }
 
-    async fn run_workload(
-        &mut self,
-        workload: Workload,
-        length: Length,
-        on_ready: impl FnOnce() -> Result<()>,
-    ) -> Result<Report> {
+    async fn run_workload(&mut self, workload: Workload, length: Length) -> Result<Report> {
         let ends = self.end_offsets().await?;
         let mut engine = self.connect(&workload, &ends).await?;
-        on_ready()?;
 
         let mut meter =
             Meter::new(workload, length, Instant::now(), Timestamp::now().as_millisecond());

@@ -59,13 +59,7 @@ pub async fn bench(args: &Args) -> Result<()> {
     args.pid.map(usage::cpu).transpose()?;
     let plan =
         Plan { broker: &args.broker, broker_pid: args.pid, size: args.size, quiet: args.duration };
-    readings::print("compaction", &plan.run(|_| Ok(())).await?, args.json)
-}
-
-/// What comes next in a run.
-pub enum Stage {
-    Quiet,
-    Compaction,
+    readings::print("compaction", &plan.run(|| Ok(())).await?, args.json)
 }
 
 pub struct Plan<'a> {
@@ -77,7 +71,8 @@ pub struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    pub async fn run(&self, before: impl FnMut(Stage) -> Result<()>) -> Result<Vec<Reading>> {
+    /// `once_loaded` is called before anything is timed.
+    pub async fn run(&self, once_loaded: impl FnOnce() -> Result<()>) -> Result<Vec<Reading>> {
         self.size.check()?;
         let mut client = self.broker.connect().await?;
         let mut created = Vec::new();
@@ -91,7 +86,7 @@ impl Plan<'_> {
             }
             let history = History::new(&self.size);
             let log = Log { client: &mut client, topic: created[0].clone(), history: &history };
-            self.measure(log, &created[1], before).await
+            self.measure(log, &created[1], once_loaded).await
         };
         let outcome = outcome.await;
         for topic in created {
@@ -104,13 +99,12 @@ impl Plan<'_> {
         &self,
         mut log: Log<'_>,
         other: &Topic,
-        mut before: impl FnMut(Stage) -> Result<()>,
+        once_loaded: impl FnOnce() -> Result<()>,
     ) -> Result<Vec<Reading>> {
         log.load().await?;
-        before(Stage::Quiet)?;
+        once_loaded()?;
         let quiet_p99 = quiet_p99(self.broker, other, self.quiet).await?;
 
-        before(Stage::Compaction)?;
         let (bystander, started) = (Bystander::start(self.broker, other), Instant::now());
         log.set("cleanup.policy", Some("compact")).await?;
         log.await_compaction().await?;

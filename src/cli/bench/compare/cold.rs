@@ -10,7 +10,6 @@ use super::super::workload::{Preset, Workload};
 use super::super::{delete_topic, topic_name};
 use super::contender::Contender;
 use super::features::{QUIET_MIN, Turns};
-use super::host::WarmMemory;
 use crate::client::NewTopic;
 
 const RATE: Metric = Metric::new("mb_per_s", "`cold` replay, MB/s");
@@ -20,21 +19,17 @@ const QUIET_P99: Metric = Metric::new("quiet_p99_ms", "`cold` produce p99 withou
 pub async fn measure(mut turns: Turns<'_>) -> Result<()> {
     let args = turns.args;
     let workload = Workload { replay_bytes: Some(args.max_bytes), ..Preset::Replay.workload() };
-    let mut memory = WarmMemory::new(args.max_bytes)?;
     let measure = async |contender: &Contender, _| {
         let (broker, name) = (&contender.broker_args(), &topic_name("bystander"));
         let mut client = broker.connect().await?;
         let new =
             NewTopic { name, partitions: 1, replication_factor: 1, settings: BTreeMap::new() };
         let other = client.create_topic(&new).await?;
-        memory.release(u64::MAX)?;
         let mut log = contender.new_target(workload).await?;
         contender.settle()?;
         contender.drop_cache()?;
-        memory.refill()?;
         let quiet = quiet_p99(broker, &other, args.duration.max(QUIET_MIN)).await?;
 
-        memory.release(u64::MAX)?;
         let bystander = Bystander::start(broker, &other);
         let report = log.read_through().await?;
         let p99 = bystander.finish()?;

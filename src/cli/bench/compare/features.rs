@@ -7,13 +7,12 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::super::admin;
-use super::super::compaction::{self, Stage};
+use super::super::compaction;
 use super::super::groups::{self, Benchmark};
 use super::super::readings::Reading;
 use super::super::transactions::{self, Protocol};
 use super::Args;
 use super::contender::Contender;
-use super::host::WarmMemory;
 use super::rows::Row;
 use super::table::Table;
 
@@ -103,7 +102,6 @@ impl Turns<'_> {
 
     pub async fn compaction(mut self) -> Result<()> {
         let args = self.args;
-        let mut memory = WarmMemory::new(args.max_bytes.min(args.size.log_size.saturating_mul(2)))?;
         let measure = async |contender: &Contender, run| {
             let plan = compaction::Plan {
                 broker: &contender.broker_args(),
@@ -114,11 +112,7 @@ impl Turns<'_> {
                     _ => args.duration.max(QUIET_MIN),
                 },
             };
-            let prepare = |stage| match stage {
-                Stage::Quiet => memory.refill().and_then(|()| contender.settle()),
-                Stage::Compaction => memory.release(u64::MAX),
-            };
-            plan.run(prepare).await
+            plan.run(|| contender.settle()).await
         };
         self.take("compaction", true, measure).await
     }

@@ -1,4 +1,4 @@
-//! Putting the machine in the same state for every run: cores, network, free memory, children.
+//! Putting the machine in the same state for every run: cores, network, children.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -6,16 +6,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use memmap2::{Advice, MmapMut};
-use procfs::{Current, Meminfo};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{CpuSet, UnshareFlags, sched_getaffinity, sched_setaffinity};
 
 use super::super::interrupt;
-
-const RESERVE_BYTES_MAX: u64 = 4 << 30;
-const CHUNK_BYTES: u64 = 64 << 20;
-const PAGE_BYTES: usize = 4096;
 
 /// Of the cores that this process may use, the first for the client and the last for the broker.
 pub fn choose_cores(for_broker: usize) -> Result<(usize, Vec<usize>)> {
@@ -64,43 +58,6 @@ pub fn enter_private_network() -> Result<()> {
     // There is no way back from half-way, so a spare thread tries first.
     std::thread::spawn(enter).join().map_err(|_| anyhow!("the trial thread failed"))??;
     enter()
-}
-
-/// Memory held between runs and freed just before one. On a virtual machine, pages that lay free
-/// for seconds go back to the host, and a buffered write into them costs several times as much.
-pub struct WarmMemory {
-    chunks: Vec<MmapMut>,
-    chunks_max: usize,
-}
-
-impl WarmMemory {
-    pub fn new(run_bytes_max: u64) -> Result<WarmMemory> {
-        let bytes = run_bytes_max.min(RESERVE_BYTES_MAX).min(Meminfo::current()?.mem_total / 4);
-        Ok(WarmMemory { chunks: Vec::new(), chunks_max: bytes.div_ceil(CHUNK_BYTES) as usize })
-    }
-
-    pub fn refill(&mut self) -> Result<()> {
-        while self.chunks.len() < self.chunks_max {
-            interrupt::check()?;
-            let mut chunk =
-                MmapMut::map_anon(CHUNK_BYTES as usize).context("cannot warm memory")?;
-            // Huge pages only make this quicker.
-            let _ = chunk.advise(Advice::HugePage);
-            chunk.iter_mut().step_by(PAGE_BYTES).for_each(|byte| *byte = 1);
-            self.chunks.push(chunk);
-        }
-        Ok(())
-    }
-
-    /// Leaves this many warm bytes free, as the next that the kernel hands out.
-    pub fn release(&mut self, bytes: u64) -> Result<()> {
-        let kept = self.chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES) as usize);
-        self.chunks.truncate(kept);
-        // The kernel hands out its smaller free blocks first, and those may be cold.
-        self.refill()?;
-        self.chunks.truncate(kept);
-        Ok(())
-    }
 }
 
 /// Writes out every dirty page of the file system that holds `dir`.

@@ -12,9 +12,9 @@ use super::super::workload::{Length, Preset, Workload};
 use super::Args;
 use super::cases::{self, Case, Shown};
 use super::contender::Contender;
-use super::host::WarmMemory;
 use super::rows::{Row, Set};
 use super::table::Table;
+use super::warm_memory::WarmMemory;
 use crate::cli::note;
 
 /// Untimed load at the start of each run, in which connections fill their pipelines.
@@ -34,7 +34,7 @@ const STORED_AT_CRASH: [(Preset, u64); 5] = [
 
 pub struct Comparison<'a> {
     args: &'a Args,
-    memory: WarmMemory,
+    memory: &'a mut WarmMemory,
     table: &'a mut Table,
 }
 
@@ -44,13 +44,11 @@ struct Series<'a> {
     title: &'a str,
     workload: Workload,
     target: Option<Target>,
-    /// The bytes a second that its next run is expected to write.
-    write_rate: Option<f64>,
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(args: &'a Args, table: &'a mut Table) -> Result<Comparison<'a>> {
-        Ok(Comparison { args, memory: WarmMemory::new(args.max_bytes)?, table })
+    pub fn new(args: &'a Args, memory: &'a mut WarmMemory, table: &'a mut Table) -> Comparison<'a> {
+        Comparison { args, memory, table }
     }
 
     pub async fn run(&mut self, contenders: &mut [Contender]) -> Result<()> {
@@ -168,15 +166,10 @@ impl<'a> Comparison<'a> {
         while left > LEAD_IN || left == time {
             let length = Length::new(Duration::ZERO, left.max(LEAD_IN), self.args.max_bytes);
             series.open().await?;
-            left = left.saturating_sub(Duration::from_secs_f64(
-                series.run(length, || Ok(())).await?.seconds,
-            ));
+            left = left.saturating_sub(Duration::from_secs_f64(series.run(length).await?.seconds));
             series.close(false).await?;
         }
-        // It ran in cold memory, and may be much faster in warm.
-        series.write_rate = series.write_rate.map(|rate| rate * 2.0);
         series.close(is_last).await?;
-        self.memory.refill()?;
         series.contender.pause()
     }
 
@@ -186,25 +179,17 @@ impl<'a> Comparison<'a> {
         length: Length,
         is_last: bool,
     ) -> Result<Report> {
-        // Memory that is freed and then not used goes cold, and takes seconds to warm again.
-        let seconds = (length.warm_up + length.timed).as_secs_f64();
-        let expected =
-            series.write_rate.map_or(u64::MAX, |rate| (2.0 * rate * seconds) as u64 + (128 << 20));
         series.contender.resume()?;
         series.open().await.context(series.label())?;
-        self.memory.refill()?;
         series.contender.settle()?;
-        let report = series.run(length, || self.memory.release(expected)).await;
-        let report = report.context(series.label())?;
+        let report = series.run(length).await.context(series.label())?;
         note(format_args!("{}: {}", series.label(), summary(&report)));
-        series.close(is_last).await?;
-        self.memory.refill()?;
+        self.memory.recover_from(series.close(is_last).await?)?;
         series.contender.pause()?;
         Ok(report)
     }
 
     async fn restart(&mut self, contender: &mut Contender) -> Result<Duration> {
-        self.memory.release(u64::MAX)?;
         contender.resume()?;
         let mut targets = Vec::new();
         for (preset, _) in STORED_AT_CRASH {
@@ -221,7 +206,7 @@ impl<'a> Comparison<'a> {
 
 impl<'a> Series<'a> {
     fn new(contender: &'a Contender, title: &'a str, workload: Workload) -> Series<'a> {
-        Series { contender, title, workload, target: None, write_rate: None }
+        Series { contender, title, workload, target: None }
     }
 
     fn label(&self) -> String {
@@ -235,29 +220,22 @@ impl<'a> Series<'a> {
         Ok(())
     }
 
-    async fn run(
-        &mut self,
-        length: Length,
-        on_ready: impl FnOnce() -> Result<()>,
-    ) -> Result<Report> {
-        let target = self.target.as_mut().context("it has no topic")?;
-        let stored = target.stored_bytes;
-        let report = target.run(length, on_ready).await?;
-        let rate =
-            (target.stored_bytes - stored) as f64 / (report.seconds + length.warm_up.as_secs_f64());
-        self.write_rate = Some(rate);
-        Ok(report)
+    async fn run(&mut self, length: Length) -> Result<Report> {
+        self.target.as_mut().context("it has no topic")?.run(length).await
     }
 
-    /// Deletes the topic if it is not needed again or has grown large.
-    async fn close(&mut self, is_last: bool) -> Result<()> {
+    /// Deletes the topic if it is not needed again or has grown large. Returns the bytes freed.
+    async fn close(&mut self, is_last: bool) -> Result<u64> {
         let grows = self.workload.replay_bytes.is_none();
         match self
             .target
             .take_if(|target| is_last || (grows && target.stored_bytes > KEPT_BYTES_MAX))
         {
-            Some(target) => self.contender.delete(target).await,
-            None => Ok(()),
+            Some(target) => {
+                let stored_bytes = target.stored_bytes;
+                self.contender.delete(target).await.map(|()| stored_bytes)
+            }
+            None => Ok(0),
         }
     }
 }

@@ -13,6 +13,7 @@ mod rows;
 mod table;
 mod tls;
 mod tools;
+mod warm_memory;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -33,6 +34,7 @@ use loads::Comparison;
 use rows::{Row, Set};
 use table::Table;
 use tls::Certificate;
+use warm_memory::WarmMemory;
 
 /// Disk space for each broker beside the run in progress.
 const SPARE_BYTES: u64 = 4 << 30;
@@ -157,6 +159,7 @@ pub fn run(args: &Args) -> Result<()> {
     );
     note(&conditions);
     host::pin_to(&[client_core])?;
+    let mut memory = WarmMemory::new()?;
 
     let certificate =
         has_tls.then(|| Certificate::make(work_dir.path()).map(Rc::new)).transpose()?;
@@ -179,7 +182,8 @@ pub fn run(args: &Args) -> Result<()> {
         SITTINGS.into_iter().filter(|&it| args.wants_sitting(it)).try_for_each(|sitting| {
             let mut contenders: Vec<_> =
                 kinds.iter().map(|&kind| start(kind, sitting)).collect::<Result<_>>()?;
-            let measuring = measure(args, sitting, kafka.as_deref(), &mut contenders, &mut table);
+            let measuring =
+                measure(args, sitting, kafka.as_deref(), &mut contenders, &mut memory, &mut table);
             let outcome = runtime.block_on(measuring);
             contenders.iter_mut().try_for_each(Contender::check_alive).and(outcome)
         });
@@ -210,12 +214,13 @@ async fn measure(
     sitting: Option<Set>,
     kafka: Option<&Kafka>,
     contenders: &mut [Contender],
+    memory: &mut WarmMemory,
     table: &mut Table,
 ) -> Result<()> {
     let Some(set) = sitting else { return Turns { args, contenders, table }.groups().await };
     let (cases, sizing_time) = match set {
-        Set::Restart => return Comparison::new(args, table)?.run(contenders).await,
-        Set::Ceiling => return Comparison::new(args, table)?.ceiling(contenders).await,
+        Set::Restart => return Comparison::new(args, memory, table).run(contenders).await,
+        Set::Ceiling => return Comparison::new(args, memory, table).ceiling(contenders).await,
         Set::Transactions => return Turns { args, contenders, table }.transactions().await,
         Set::Compaction => return Turns { args, contenders, table }.compaction().await,
         Set::Admin => return Turns { args, contenders, table }.admin().await,
@@ -228,7 +233,7 @@ async fn measure(
         Set::Shapes => (cases::shapes(), None),
         Set::Sizing => (cases::sizing().into(), Some(args.sizing_time)),
     };
-    let mut comparison = Comparison::new(args, table)?;
+    let mut comparison = Comparison::new(args, memory, table);
     let usual = comparison.length();
     let length = sizing_time.map_or(usual, |timed| Length { timed, bytes_max: u64::MAX, ..usual });
     comparison.rows(contenders, &cases, length).await

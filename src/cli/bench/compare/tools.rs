@@ -12,7 +12,7 @@ use super::super::usage;
 use super::super::workload::{Preset, Workload};
 use super::contender::Contender;
 use super::features::Turns;
-use super::host::{Process, WarmMemory};
+use super::host::Process;
 use super::kafka::Kafka;
 
 const RATE: Metric = Metric::new("mb_per_s", "MB/s");
@@ -24,7 +24,6 @@ pub async fn measure(mut turns: Turns<'_>, kafka: &Kafka) -> Result<()> {
     let args = turns.args;
     let records = args.max_bytes.min(RUN_BYTES_MAX) / RECORD_BYTES;
     let workload = Workload { partitions: 16, ..Preset::Stream.workload() };
-    let mut memory = WarmMemory::new(records * RECORD_BYTES)?;
     let measure = async |contender: &Contender, _| {
         let mut readings = Vec::new();
         let mut pairs = vec![(["ProducerPerformance", "ConsumerPerformance"], None)];
@@ -55,13 +54,11 @@ pub async fn measure(mut turns: Turns<'_>, kafka: &Kafka) -> Result<()> {
             };
             let count = |ends: BTreeMap<i32, i64>| ends.values().sum::<i64>() as u64;
             let before = count(target.end_offsets().await?);
-            memory.release(u64::MAX)?;
             readings.extend(time(contender, writer, command(writer, &lines[0]), records)?);
             let written = count(target.end_offsets().await?) - before;
             ensure!(written == records, "{writer} wrote {written} of {records} records");
             readings.extend(time(contender, reader, command(reader, &lines[1]), records)?);
             contender.delete(target).await?;
-            memory.refill()?;
         }
         Ok(readings)
     };
