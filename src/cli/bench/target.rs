@@ -59,9 +59,17 @@ impl Target {
         Ok(self.client.delete_topic(&self.topic.name).await?)
     }
 
-    /// Writes a batch to each partition, so that its leader is ready and its files exist, and
-    /// then whatever a replay is to read.
+    /// Primes each partition, and then writes whatever a replay is to read.
     pub async fn prepare(&mut self) -> Result<()> {
+        self.prime().await?;
+        match self.workload.replay_bytes {
+            Some(bytes) => self.fill(bytes).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Writes a batch to each partition, so that its leader is ready and its files exist.
+    pub async fn prime(&mut self) -> Result<()> {
         let mut batch = BytesMut::new();
         self.templates[0].put_header(&mut batch, Timestamp::now().as_millisecond(), None);
         batch.put_slice(&self.templates[0].records);
@@ -73,10 +81,7 @@ impl Target {
             self.client.produce(&mut self.topic, batches).await?;
             self.stored_bytes += (some.len() * batch.len()) as u64;
         }
-        match self.workload.replay_bytes {
-            Some(bytes) => self.fill(bytes).await,
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Writes this many bytes of batches as fast as the broker takes them.

@@ -14,8 +14,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::super::target::Target;
 use super::super::workload::Workload;
-use super::super::{interrupt, topic_name, usage};
-use super::host::{self, Process};
+use super::super::{topic_name, usage};
+use super::host::{self, Process, nap};
 use super::kafka::{self, Kafka};
 use super::tls::Certificate;
 use crate::cli::args::BrokerArgs;
@@ -23,6 +23,8 @@ use crate::client::Security;
 
 /// For a reply, a start or a deletion. Kafka on one core needs a minute for some of them.
 const PATIENCE: Duration = Duration::from_secs(300);
+/// Kafka first touches its mapped indexes after this much, and the kernel then reads far ahead in them.
+const INDEX_INTERVAL_BYTES: u64 = 4096;
 /// A broker has settled once it has been all but idle, with its files unchanged, for this long.
 const QUIET: Duration = Duration::from_millis(250);
 const QUIET_CPU_MAX: Duration = Duration::from_millis(40);
@@ -151,6 +153,9 @@ impl Contender {
         let name = topic_name(&workload.preset.name());
         let mut target =
             Target::create(&self.broker_args(), &name, workload, Some(self.pid()?)).await?;
+        while target.stored_bytes <= INDEX_INTERVAL_BYTES * workload.partitions as u64 {
+            target.prime().await?;
+        }
         target.prepare().await?;
         Ok(target)
     }
@@ -322,9 +327,4 @@ fn walk(dir: &Path, visit: &mut impl FnMut(&fs::DirEntry, &fs::Metadata)) -> io:
         }
     }
     Ok(())
-}
-
-fn nap(time: Duration) -> Result<()> {
-    std::thread::sleep(time);
-    interrupt::check()
 }

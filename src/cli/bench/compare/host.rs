@@ -60,6 +60,11 @@ pub fn enter_private_network() -> Result<()> {
     enter()
 }
 
+pub fn nap(time: Duration) -> Result<()> {
+    std::thread::sleep(time);
+    interrupt::check()
+}
+
 /// Writes out every dirty page of the file system that holds `dir`.
 pub fn sync(dir: &Path) -> Result<()> {
     Ok(rustix::fs::syncfs(std::fs::File::open(dir)?)?)
@@ -96,8 +101,7 @@ impl Process {
                 ensure!(status.success(), "{status}: {}", last_words(log));
                 return Ok(());
             }
-            interrupt::check()?;
-            std::thread::sleep(Duration::from_millis(20));
+            nap(Duration::from_millis(20))?;
         }
     }
 }

@@ -182,9 +182,10 @@ impl<'a> Comparison<'a> {
         series.contender.resume()?;
         series.open().await.context(series.label())?;
         series.contender.settle()?;
+        self.memory.settle()?;
         let report = series.run(length).await.context(series.label())?;
         note(format_args!("{}: {}", series.label(), summary(&report)));
-        self.memory.recover_from(series.close(is_last).await?)?;
+        series.close(is_last).await?;
         series.contender.pause()?;
         Ok(report)
     }
@@ -224,18 +225,15 @@ impl<'a> Series<'a> {
         self.target.as_mut().context("it has no topic")?.run(length).await
     }
 
-    /// Deletes the topic if it is not needed again or has grown large. Returns the bytes freed.
-    async fn close(&mut self, is_last: bool) -> Result<u64> {
+    /// Deletes the topic if it is not needed again or has grown large.
+    async fn close(&mut self, is_last: bool) -> Result<()> {
         let grows = self.workload.replay_bytes.is_none();
         match self
             .target
             .take_if(|target| is_last || (grows && target.stored_bytes > KEPT_BYTES_MAX))
         {
-            Some(target) => {
-                let stored_bytes = target.stored_bytes;
-                self.contender.delete(target).await.map(|()| stored_bytes)
-            }
-            None => Ok(0),
+            Some(target) => self.contender.delete(target).await,
+            None => Ok(()),
         }
     }
 }

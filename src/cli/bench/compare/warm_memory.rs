@@ -5,12 +5,20 @@
 //! blocks are never reported, and are handed out first. So this touches free huge pages, and frees
 //! all but 4 KiB of each.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use memmap2::{Advice, MmapMut, UncheckedAdvice};
 use procfs::{Current, Meminfo};
 
 use super::super::interrupt;
+use super::host::nap;
 
+/// Linux reports every 2 s, a sixteenth of the free huge pages at a time.
+const REPORT_PERIOD: Duration = Duration::from_millis(2300);
+const PERIODS_MAX: u32 = 24;
+/// In one period. Each is of up to 128 MiB.
+const REPORTS_OF_A_SPILL: u64 = 4;
 const BYTES_MAX: u64 = 32 << 30;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -32,14 +40,30 @@ impl WarmMemory {
         Ok(WarmMemory(map))
     }
 
-    /// To be called once a topic of this size is deleted, since a large one has spilled over.
-    pub fn recover_from(&mut self, stored_bytes: u64) -> Result<()> {
-        if stored_bytes > self.0.len() as u64 / 2 {
-            self.0 = MmapMut::map_anon(0)?;
-            *self = WarmMemory::new()?;
+    /// Waits until the host has been told all that it is going to be.
+    pub fn settle(&mut self) -> Result<()> {
+        for period in 0..PERIODS_MAX {
+            let Some(before) = count_reports() else { break };
+            nap(REPORT_PERIOD)?;
+            match count_reports().map_or(0, |after| after - before) {
+                0 => break,
+                // A page cache that outgrew the warm memory has been freed.
+                REPORTS_OF_A_SPILL.. if period == 0 => {
+                    self.0 = MmapMut::map_anon(0)?;
+                    *self = WarmMemory::new()?;
+                }
+                _ => {}
+            }
         }
         Ok(())
     }
+}
+
+/// `None` unless the machine makes them, to virtio's balloon.
+fn count_reports() -> Option<u64> {
+    let interrupts = std::fs::read_to_string("/proc/interrupts").ok()?;
+    let line = interrupts.lines().find(|line| line.ends_with("reporting_vq"))?;
+    Some(line.split_whitespace().skip(1).map_while(|count| count.parse::<u64>().ok()).sum())
 }
 
 fn break_up(map: &mut MmapMut, start: usize) -> std::io::Result<()> {
