@@ -22,6 +22,8 @@ use crate::client::{Client, NewTopic, Position, Topic};
 /// Limits on one request of `prepare`.
 const PRIMED_AT_ONCE: usize = 256;
 const PRIMING_BYTES_MAX: usize = 8 << 20;
+/// Kafka's default.
+const INDEX_INTERVAL_BYTES: u64 = 4096;
 const FILL_TIME_MAX: Duration = Duration::from_secs(3600);
 
 pub struct Target {
@@ -68,8 +70,18 @@ impl Target {
         }
     }
 
+    /// Writes until Kafka has touched the mapped indexes of each partition. If they are not in
+    /// memory the kernel reads far ahead in them, which can take seconds.
+    pub async fn touch_indexes(&mut self) -> Result<()> {
+        let enough = self.stored_bytes + INDEX_INTERVAL_BYTES * self.workload.partitions as u64;
+        while self.stored_bytes <= enough {
+            self.prime().await?;
+        }
+        self.prime().await
+    }
+
     /// Writes a batch to each partition, so that its leader is ready and its files exist.
-    pub async fn prime(&mut self) -> Result<()> {
+    async fn prime(&mut self) -> Result<()> {
         let mut batch = BytesMut::new();
         self.templates[0].put_header(&mut batch, Timestamp::now().as_millisecond(), None);
         batch.put_slice(&self.templates[0].records);

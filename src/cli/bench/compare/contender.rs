@@ -23,8 +23,6 @@ use crate::client::Security;
 
 /// For a reply, a start or a deletion. Kafka on one core needs a minute for some of them.
 const PATIENCE: Duration = Duration::from_secs(300);
-/// Kafka first touches its mapped indexes after this much, and the kernel then reads far ahead in them.
-const INDEX_INTERVAL_BYTES: u64 = 4096;
 /// A broker has settled once it has been all but idle, with its files unchanged, for this long.
 const QUIET: Duration = Duration::from_millis(250);
 const QUIET_CPU_MAX: Duration = Duration::from_millis(40);
@@ -153,9 +151,6 @@ impl Contender {
         let name = topic_name(&workload.preset.name());
         let mut target =
             Target::create(&self.broker_args(), &name, workload, Some(self.pid()?)).await?;
-        while target.stored_bytes <= INDEX_INTERVAL_BYTES * workload.partitions as u64 {
-            target.prime().await?;
-        }
         target.prepare().await?;
         Ok(target)
     }

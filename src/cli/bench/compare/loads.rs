@@ -215,10 +215,12 @@ impl<'a> Series<'a> {
     }
 
     async fn open(&mut self) -> Result<()> {
-        if self.target.is_none() {
-            self.target = Some(self.contender.new_target(self.workload).await?);
-        }
-        Ok(())
+        let target = match self.target.take() {
+            Some(target) => target,
+            None => self.contender.new_target(self.workload).await?,
+        };
+        // Another broker's turn may have pushed them out of memory.
+        self.target.insert(target).touch_indexes().await
     }
 
     async fn run(&mut self, length: Length) -> Result<Report> {

@@ -149,8 +149,12 @@ pub fn run(args: &Args) -> Result<()> {
     let network = host::choose_network();
     let java = kafka.as_ref().and_then(|kafka| kafka.java_version);
     let has_tls = args.wants(Row::Set(Set::Tls));
+    let sizing = match args.wants(Row::Set(Set::Sizing)) {
+        true => format!(", or {:?} for sizing", args.sizing_time),
+        false => String::new(),
+    };
     let conditions = format!(
-        "Median (lowest to highest) of {} run(s) of up to {:?}; memory and start are measured once. \
+        "Median (lowest to highest) of {} run(s) of up to {:?}{sizing}; memory and start are measured once. \
          Broker on cores {broker_cores:?}, client on core {client_core}; {}{network}.{}",
         args.runs,
         args.duration,
