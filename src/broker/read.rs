@@ -14,6 +14,8 @@ use crate::txn::Participant;
 
 /// For one request. Each may have to read a file.
 const LOOKUPS_AT_ONCE: usize = 4;
+/// Waking an I/O thread costs more than a lookup in cached data. Fetches wait behind a long job.
+const LOOKUPS_IN_A_JOB: usize = 16;
 
 /// Work for a shard. If it is for a partition, it follows that when it changes shard.
 pub(super) trait Routed {
@@ -82,10 +84,11 @@ impl Broker {
         self.scatter(queries.into_iter().map(place).collect(), |broker, queries| {
             let shard = broker.shard.clone();
             async move {
-                stream::iter(queries)
-                    .map(|(log, query)| shard.find_offset(log, query))
+                let share = queries.len().div_ceil(LOOKUPS_AT_ONCE).clamp(1, LOOKUPS_IN_A_JOB);
+                stream::iter(queries.chunks(share))
+                    .map(|queries| shard.find_offsets(queries))
                     .buffered(LOOKUPS_AT_ONCE)
-                    .collect()
+                    .concat()
                     .await
             }
         })

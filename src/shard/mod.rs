@@ -12,6 +12,7 @@ mod in_sync;
 mod joining;
 mod keeper;
 mod lane;
+mod lookups;
 mod pacing;
 mod partition;
 mod reads;
@@ -50,8 +51,9 @@ pub use cut::CutLog;
 pub use forwarding::{Backlog, Damage, Hold, Onward, Stretch};
 pub use keeper::Droppable;
 pub use lane::Knobs;
+pub use lookups::OffsetQuery;
 pub use partition::{Commit, CopyFacts, Intake, Partition, PartitionFacts};
-pub use reads::{Bounds, Fetched, OffsetQuery, Read};
+pub use reads::{Bounds, Fetched, Read};
 pub use state_log::{Copies, Progress, StateLog};
 #[cfg(test)]
 pub(crate) use watch::Watchers;

@@ -1,5 +1,5 @@
-//! Reads and offset lookups. What a tail buffer holds is answered at once; files are read on an I/O
-//! thread, in one job for each disk.
+//! Reads. What a tail buffer holds is answered at once; files are read on an I/O thread, in one job
+//! for each disk.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,10 +12,8 @@ use super::lane::Lane;
 use super::replica::Replica;
 use super::{Partition, Shard, Watch};
 use crate::log::{
-    AppendError, Arrival, DiskId, DiskSet, FoundOffset, Limit, LogId, LogPosition, Piece,
-    ReadError, Records, SegmentView, Source, Store, first_at_or_after,
+    DiskId, DiskSet, Limit, LogId, Piece, ReadError, Records, SegmentView, Source, Store,
 };
-use crate::record::{self, NO_TIMESTAMP};
 use crate::stats::{EventKind, Stats};
 
 /// The most that one call takes from tail buffers, or copies from the files of one disk. A slow reader keeps it from being freed.
@@ -52,17 +50,6 @@ impl Bounds {
     pub fn end_offset(self, committed: bool) -> i64 {
         if committed { self.stable_offset } else { self.high_watermark }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum OffsetQuery {
-    Earliest,
-    Latest,
-    /// The first offset of an undecided transaction, or else the latest.
-    Stable,
-    HighestTimestamp,
-    Time(i64),
-    EndOfEpoch(i32),
 }
 
 /// What is left of a reply's room as its partitions take their turns.
@@ -186,126 +173,8 @@ impl Shard {
             .collect();
     }
 
-    pub async fn find_offset(
-        &self,
-        log: LogId,
-        query: OffsetQuery,
-    ) -> Result<Option<FoundOffset>, ReadError> {
-        let partition = self.partition(log)?;
-        let (start, end) = (partition.start_offset(), partition.high_watermark());
-        let epochs = partition.sequencer.borrow().epochs.clone();
-        let found =
-            |offset, leader_epoch| FoundOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch };
-        match query {
-            OffsetQuery::Earliest => Ok(Some(found(start, epochs.at(start).unwrap_or(-1)))),
-            OffsetQuery::Latest => Ok(Some(found(end, epochs.current()))),
-            OffsetQuery::Stable => Ok(Some(found(partition.stable_offset(), epochs.current()))),
-            OffsetQuery::EndOfEpoch(epoch) => {
-                Ok(epochs.end_of(epoch, end).map(|(epoch, offset)| found(offset, epoch)))
-            }
-            OffsetQuery::Time(timestamp) => self.find_time(&partition, timestamp).await,
-            OffsetQuery::HighestTimestamp => {
-                let highest = {
-                    let leader = partition.leader();
-                    let copy = leader.copy.borrow();
-                    let live = copy.segments().iter().filter(|segment| segment.end.offset > start);
-                    live.map(|segment| segment.max_timestamp).max()
-                };
-                // The record with that time may still be in flight.
-                partition.all_accepted().on_terms(Some(1)).await?;
-                match highest {
-                    Some(timestamp) => self.find_time(&partition, timestamp).await,
-                    None => Ok(None),
-                }
-            }
-        }
-    }
-
-    /// Where a log stands, and how long the record at `unread` has waited.
-    pub async fn position(
-        &self,
-        log: LogId,
-        unread: Option<i64>,
-    ) -> Result<LogPosition, ReadError> {
-        let partition = self.partition(log)?;
-        let (start_offset, end_offset) = (partition.start_offset(), partition.high_watermark());
-        let rate = partition.pace.get().per_second(self.now_ms());
-        let mut position = LogPosition { start_offset, end_offset, rate, ..LogPosition::default() };
-        position.records_end = partition.sequencer.borrow().transactions.records_end(end_offset);
-        let unread = unread.map(|offset| offset.max(start_offset));
-        if let Some(offset) = unread.filter(|&offset| offset < position.records_end) {
-            position.held_by = partition.sequencer.borrow().transactions.holder(offset);
-            let (leader, moment) = (partition.leader(), self.clock.moment());
-            let bytes_rate = partition.bytes_per_second(moment.now_ms);
-            position.unread_expires_ms = self.directory.settings(log).and_then(|settings| {
-                self.upkeep(&partition, &settings, &moment, |log| {
-                    log.time_left_ms(offset, bytes_rate)
-                })
-            });
-            let arrival =
-                leader.copy.borrow().arrival(offset, &partition.sequencer.borrow().epochs);
-            let arrival_ms = match arrival {
-                Arrival::Known(ms) => Some(ms),
-                Arrival::InIndex(view) => leader
-                    .lane
-                    .read_files(move |store, stats| view.arrival(store, stats, offset))
-                    .await
-                    .flatten()
-                    .ok(),
-            };
-            position.unread_age_ms = arrival_ms.map(|ms| moment.age_ms(ms));
-        }
-        Ok(position)
-    }
-
-    /// The bytes of a log's batches. A partition that is not in use stays unloaded.
-    pub fn size(&self, log: LogId) -> Result<u64, ReadError> {
-        let in_sync = self.directory.seats(log).ok_or(ReadError::UnknownPartition)?.in_sync;
-        Ok(match self.partitions.borrow().get(&log) {
-            Some(partition) => partition.leader().copy.borrow().size_bytes(),
-            None => in_sync
-                .iter()
-                .find_map(|disk| self.lane(disk))
-                .ok_or(AppendError::Offline)?
-                .store
-                .log_state(log)
-                .size_bytes(),
-        })
-    }
-
-    async fn find_time(
-        &self,
-        partition: &Rc<Partition>,
-        timestamp: i64,
-    ) -> Result<Option<FoundOffset>, ReadError> {
-        let mut from = partition.start_offset();
-        while from < partition.high_watermark() {
-            let leader = partition.leader();
-            if partition.is_deleted() {
-                partition.check_open()?;
-            }
-            let located = {
-                let (copy, sequencer) = (leader.copy.borrow(), partition.sequencer.borrow());
-                copy.locate_time(timestamp, from, partition.high_watermark(), &sequencer.epochs)
-            };
-            let Some((view, in_memory, next)) = located else { break };
-            let search = move |store: &Store, stats: &Stats| {
-                Ok(view.find_time(store, stats, timestamp, from)?.or_else(|| {
-                    let bytes = in_memory.concat();
-                    record::batches(&bytes)
-                        .find_map(|batch| first_at_or_after(batch, timestamp, from))
-                }))
-            };
-            match leader.lane.read_files(search).await.flatten() {
-                Ok(None) => from = next.max(partition.start_offset()),
-                found => return found.map_err(|error| self.explain(partition.id, error)),
-            }
-        }
-        Ok(None)
-    }
-
     /// A read can lose a race with the deletion of its topic, which is nobody's fault.
-    fn explain(&self, log: LogId, error: ReadError) -> ReadError {
+    pub(super) fn explain(&self, log: LogId, error: ReadError) -> ReadError {
         if self.directory.seats(log).is_none() {
             return ReadError::UnknownPartition;
         }

@@ -111,6 +111,29 @@ fn a_time_finds_the_first_record_at_or_after_it_however_times_are_ordered() {
 }
 
 #[test]
+fn each_of_many_partitions_in_one_request_gets_its_own_answer() {
+    let (peer, mut c) = Peer::start();
+    let (topic, start) = (peer.topic(150), now_ms() - 10_000);
+    let times = |partition: i32| [0, 1, 2].map(|step| start + 10 * i64::from(partition) + step);
+    for partition in 0..150 {
+        c.produce(&topic, partition, timed(CODECS[0], &times(partition)));
+    }
+    let epoch = c.leader_epoch(&topic);
+    let ask = |partition: i32| {
+        let (times, offset) = (times(partition), partition as usize % 3);
+        let (query, expected) = match partition % 7 {
+            0 => (LATEST, Ok((3, -1, epoch))),
+            1 => (HIGHEST_TIMESTAMP, Ok((2, times[2], epoch))),
+            2 => (times[2] + 1, NO_OFFSET),
+            _ => (times[offset], Ok((offset as i64, times[offset], epoch))),
+        };
+        ((partition, query), expected)
+    };
+    let (queries, expected): (Vec<_>, Vec<_>) = (0..150).map(ask).unzip();
+    assert_eq!(list(&mut c, 7, &list_offsets_request(&topic, &queries)), expected);
+}
+
+#[test]
 fn the_highest_timestamp_is_that_of_its_first_record() {
     let (peer, mut c) = Peer::start();
     let (topic, time) = (peer.topic(1), now_ms());
