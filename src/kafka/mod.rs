@@ -7,6 +7,7 @@ mod fetch;
 mod fetch_session;
 pub(crate) mod frame_size;
 mod produce;
+mod retried;
 mod sasl;
 
 use std::sync::Arc;

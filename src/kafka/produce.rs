@@ -9,6 +9,7 @@ use futures_util::future::{FutureExt, LocalBoxFuture, MaybeDone, maybe_done};
 use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
 
+use super::retried::AwaitedRetries;
 use super::{Context, detached, errors};
 use crate::auth::{Direction, Operation, Resource};
 use crate::broker::{AppendError, Appended, Pending, Reservation};
@@ -170,18 +171,20 @@ impl InFlight {
         &mut self,
         context: &mut std::task::Context<'_>,
         stats: &Stats,
+        retries: &mut AwaitedRetries,
         out: &mut BytesMut,
     ) -> Poll<Completed> {
         ready!(Pin::new(&mut self.pending).poll(context));
         let outside = ready!(self.poll_outside(context));
         let mut results = Pin::new(&mut self.pending).take_output().into_iter().flatten();
         let (version, mut failure) = (self.version, None);
+        retries.begin_reply();
         let keys = self
             .topics
             .iter()
             .flat_map(|topic| std::iter::repeat_n(&topic.key, topic.partition_count));
         let outcomes = self.partitions.iter().zip(keys).map(|(&(index, refusal), key)| {
-            let outcome = match refusal {
+            let mut outcome = match refusal {
                 Some(error) => failed(index, error, version),
                 None => match results.next().unwrap_or(Err(AppendError::Stopping)) {
                     Err(AppendError::NoTransaction) => failed(index, outside, version),
@@ -189,6 +192,7 @@ impl InFlight {
                 },
             };
             if outcome.error != 0 {
+                retries.review(key, &mut outcome);
                 stats.add(Counter::RefusedBatches, 1);
                 failure.get_or_insert_with(|| describe(key, &outcome));
             }

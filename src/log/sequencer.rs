@@ -48,8 +48,7 @@ impl Sequencer {
         let (header, marker) = (batch.header(), batch.verdict());
         if marker.is_none() && header.producer_id() >= 0 {
             let checked = self.producers.check(header, self.start_offset, &self.transactions);
-            // The gap is ours. Told of one, librdkafka begins a new epoch and sends again what is
-            // under way to any partition, which would store that twice.
+            // The refusal has left the gap, so it is the cause to give.
             if matches!(checked, Err(AppendError::OutOfOrder { .. })) {
                 room.clone()?;
             }

@@ -64,6 +64,11 @@ impl Connection {
     }
 
     #[track_caller]
+    pub fn set_for_topic(&mut self, topic: &Topic, name: &str, value: &str) {
+        self.edit(topic, &[set(name, value)]);
+    }
+
+    #[track_caller]
     pub fn set_for_group(&mut self, group: &str, name: &str, value: &str) {
         assert_eq!(self.try_edit(resource(GROUP, group, &[set(name, value)])).0, None);
     }

@@ -6,6 +6,7 @@ use std::io::Write;
 use bytes::Bytes;
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 
+use crate::batches::Producer;
 use crate::fetch::partitions;
 use crate::offsets::epoch_end;
 use crate::peer::*;
@@ -42,6 +43,40 @@ fn a_partition_without_a_disk_gets_a_code_that_each_version_knows_and_retries() 
         let written = added.and_then(|()| t.try_write(protocol.pick(11, 12), &topic, 0, "a"));
         assert!(written.is_err_and(|error| error.is_retriable()), "{protocol:?}: {written:?}");
     }
+}
+
+/// librdkafka answers a gap with a new epoch, in which it repeats what is not yet acknowledged.
+#[test]
+fn batches_in_flight_behind_a_refusal_that_has_ended_are_retried_and_not_told_of_a_gap() {
+    if kafka_address().is_some() {
+        return;
+    }
+    let disks = Disks::new();
+    let mut broker = disks.broker("abc", "").start();
+    let settings =
+        [("weirlog.disks", "b,c"), ("weirlog.copies", "2"), ("min.insync.replicas", "2")];
+    let topic = broker.fill("t", 1, 0, &settings);
+    let producer = Producer::new(&mut broker.connect());
+    assert_eq!(producer.send(&mut broker.connect(), &topic, 0, 1), Ok(0));
+    broker.stop();
+    disks.unmount("c");
+    broker.restart();
+    let mut c = broker.connect();
+    assert!(producer.send(&mut c, &topic, 1, 1).is_err_and(|error| error.is_retriable()));
+    broker.connect().set_for_topic(&topic, "min.insync.replicas", "1");
+    for sequence in 2..6 {
+        assert_eq!(producer.send(&mut c, &topic, sequence, 1), Err(NotEnoughReplicas));
+    }
+    // This one was sent after the refusal had been heard.
+    assert_eq!(producer.send(&mut c, &topic, 6, 1), Err(OutOfOrderSequenceNumber));
+    assert_eq!([1, 2].map(|sequence| producer.send(&mut c, &topic, sequence, 1)), [Ok(1), Ok(2)]);
+
+    // One partition's refusal hides no gap in another.
+    let other = broker.fill("other", 1, 0, &[("weirlog.disks", "a")]);
+    broker.connect().set_for_topic(&topic, "min.insync.replicas", "2");
+    assert_eq!(producer.send(&mut c, &other, 0, 1), Ok(0));
+    assert_eq!(producer.send(&mut c, &topic, 3, 1), Err(NotEnoughReplicas));
+    assert_eq!(producer.send(&mut c, &other, 2, 1), Err(OutOfOrderSequenceNumber));
 }
 
 #[test]

@@ -26,7 +26,7 @@ impl Connection {
             let mut progress = Poll::Pending;
             while let Some(oldest) = self.produces.front_mut()
                 && let Poll::Ready(completed) =
-                    oldest.poll(context, self.broker.stats(), &mut self.out)
+                    oldest.poll(context, self.broker.stats(), &mut self.retries, &mut self.out)
             {
                 self.produces.pop_front();
                 progress = Poll::Ready(Ok(()));
@@ -63,7 +63,8 @@ impl Connection {
     pub(super) async fn flush(&mut self, stream: &Stream) -> io::Result<()> {
         let is_large = self.out.capacity() > OUT_BYTES_KEPT;
         let queue_bytes = self.produces.capacity() * size_of::<produce::InFlight>()
-            + self.commits.capacity() * size_of::<commit::InFlight>();
+            + self.commits.capacity() * size_of::<commit::InFlight>()
+            + self.retries.bytes();
         self.held
             .resize(self.own_bytes + queue_bytes + if is_large { self.out.capacity() } else { 0 });
         send::bytes(&self.broker, stream, &self.out).await?;
@@ -73,7 +74,7 @@ impl Connection {
             self.held.resize(self.own_bytes + queue_bytes);
         }
         if queue_bytes > 0 && self.in_flight() == 0 && !self.held.memory().has_room() {
-            (self.produces, self.commits) = Default::default();
+            (self.produces, self.commits, self.retries) = Default::default();
             self.held.resize(self.own_bytes);
         }
         Ok(())

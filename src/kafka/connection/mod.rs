@@ -16,6 +16,7 @@ use super::control::groups::commit;
 use super::fetch_session::Sessions;
 use super::frame_size::{Expected, PREFIX_LEN, Requests};
 use super::produce;
+use super::retried::AwaitedRetries;
 use super::sasl::Sasl;
 use crate::broker::{Broker, Caller, Principal, Reservation};
 use crate::door::{self, Entered, Entrances, LOGIN_TOO_SLOW, Patience, Stream, is_farewell};
@@ -55,10 +56,11 @@ struct Connection {
     /// At most one of these two holds anything.
     produces: VecDeque<produce::InFlight>,
     commits: VecDeque<commit::InFlight>,
+    retries: AwaitedRetries,
     sessions: Sessions,
     /// Replies that have not been sent.
     out: BytesMut,
-    /// What it costs while idle. `held` covers that, the two queues and a large `out`.
+    /// What it costs while idle. `held` covers that, the two queues, `retries` and a large `out`.
     own_bytes: usize,
     held: Reservation,
 }
@@ -98,6 +100,7 @@ impl Connection {
             client_id: Vec::new(),
             produces: VecDeque::new(),
             commits: VecDeque::new(),
+            retries: AwaitedRetries::default(),
             sessions: Sessions::default(),
             out: BytesMut::new(),
             own_bytes: held.bytes(),

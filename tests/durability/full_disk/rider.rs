@@ -53,8 +53,8 @@ impl Rider {
                 self.acknowledged_bytes += size;
                 continue;
             }
-            // A client expects this of the batches behind one that was refused.
-            let is_behind = was_refused && outcome.error_code == OutOfOrderSequenceNumber.code();
+            // Room has returned, and it must wait for the retry of the one before it.
+            let is_behind = was_refused && outcome.error_code == NotEnoughReplicas.code();
             assert!(is_behind || outcome.error_code == KafkaStorageError.code(), "{outcome:?}");
             was_refused = true;
         }
