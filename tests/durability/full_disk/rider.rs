@@ -1,6 +1,6 @@
 //! An idempotent producer that retries through a full disk, as a stock client does.
 
-use kafka_protocol::ResponseError::{KafkaStorageError, OutOfOrderSequenceNumber};
+use kafka_protocol::ResponseError::{KafkaStorageError, NotEnoughReplicas};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use weirlog::record::{Builder, Codec};
 
