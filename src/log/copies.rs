@@ -109,9 +109,11 @@ impl Store {
                 standing: ours.standing,
                 ..theirs
             };
-            growth += equal.size_bytes() as i64 - ours.size_bytes() as i64;
             match copied {
-                Ok(()) => update.logs.push((log, equal.encoded())),
+                Ok(()) => {
+                    growth += equal.size_bytes() as i64 - ours.size_bytes() as i64;
+                    update.logs.push((log, equal.encoded()));
+                }
                 Err(error) => failed.push((log, error)),
             }
         }

@@ -276,6 +276,31 @@ fn a_topic_that_was_deleted_while_a_disk_was_away_goes_from_it_too() {
 }
 
 #[test]
+fn a_topic_that_is_deleted_at_any_point_of_a_move_takes_no_room_afterwards() {
+    const STEP: Duration = Duration::from_millis(40);
+    for steps in 0..60 {
+        let bay = bay(2, true);
+        let work = async |node: &Node| {
+            let topic = node.create_with("t", 1, &[("weirlog.disks", "/a")]).await;
+            node.fill(&topic, 0..30).await;
+            node.fill(&*node.create("stays", 1).await, 0..30).await;
+            bay.disk("/b").state().background_wait = STEP;
+            node.set("t", "weirlog.disks", "/b").await;
+            sleep(STEP * steps / 2).await;
+            let doomed = vec![TopicRef::Id(topic.id)];
+            node.broker().delete_topics(&node.caller, doomed).await.remove(0).unwrap();
+            sleep(50 * STEP).await;
+            node.check_copies_are_equal(&bay).await?;
+            let stores = node.broker().shared.stores();
+            let mut logs = stores.iter().flat_map(|store| store.logs());
+            ensure!(logs.all(|log| log.topic != topic.id), "a checkpoint still lists it");
+            Ok(())
+        };
+        assert_eq!(bay.run(1, &[], work).flatten(), Ok(()), "after {steps} steps");
+    }
+}
+
+#[test]
 fn a_copy_may_leave_and_come_back_at_any_point_of_a_compaction() {
     const STEP: Duration = Duration::from_millis(300);
     for (steps, comes_back) in (0..12).flat_map(|steps| [(steps, false), (steps, true)]) {

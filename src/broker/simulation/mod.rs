@@ -1,4 +1,5 @@
-//! Whole brokers on the simulated disk, in simulated time. A seed decides everything.
+//! Whole brokers on the simulated disk, in simulated time. A seed decides the workload and the
+//! faults. The order of tasks that are ready together still varies, so a rare failure may take many runs.
 
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
