@@ -12,7 +12,7 @@ use super::lane::Lane;
 use super::pacing::pace;
 use super::replica::{Replica, Role};
 use super::{Partition, Shard};
-use crate::log::{AppendError, DiskId, Epochs, LogId, Segment, Transfer, Update};
+use crate::log::{AppendError, DiskId, Epochs, LogId, Segment, Store, Transfer, Update};
 use crate::stats::Counter;
 
 const POLL: Duration = Duration::from_millis(5);
@@ -128,7 +128,7 @@ impl Shard {
     async fn begin_joining(
         self: &Rc<Self>,
         lane: &Rc<Lane>,
-        mut logs: Vec<(LogId, Option<(Epochs, i64)>)>,
+        logs: Vec<(LogId, Option<(Epochs, i64)>)>,
     ) -> Result<(), AppendError> {
         // A compaction, a mend or a sweep that began while a copy was attached still uses its files.
         for (log, _) in &logs {
@@ -141,15 +141,25 @@ impl Shard {
         if self.stopping.get() {
             return Err(AppendError::Stopping);
         }
+        self.edit_undeleted(lane, logs, |&(log, _)| log, |store, logs| store.begin_joining(&logs))
+            .await
+    }
+
+    /// Edits the disk's checkpoint in its turn. The logs of deleted topics are left to the purge,
+    /// which may have let go of them for good.
+    async fn edit_undeleted<T: Send + 'static>(
+        self: &Rc<Self>,
+        lane: &Rc<Lane>,
+        mut items: Vec<T>,
+        log_of: fn(&T) -> LogId,
+        edit: fn(&Store, Vec<T>) -> std::io::Result<()>,
+    ) -> Result<(), AppendError> {
         let shard = self.clone();
         let in_turn = async move |lane: Rc<Lane>| {
             lane.outlast_readers().await;
             let _turn = lane.urgent_checkpoint_turn().await;
-            // The checkpoint may have let go of a deleted topic for good.
-            logs.retain(|&(log, _)| shard.directory.seats(log).is_some());
-            lane.run(move |store| store.begin_joining(&logs))
-                .await
-                .map_err(|error| lane.trouble(error))
+            items.retain(|item| shard.directory.seats(log_of(item)).is_some());
+            lane.run(move |store| edit(store, items)).await.map_err(|error| lane.trouble(error))
         };
         lane.attempt(in_turn).await?
     }
@@ -272,10 +282,10 @@ impl Shard {
         let emptied = Vec::from_iter(logs.iter().map(|&log| (log, None)));
         self.begin_joining(&lane, emptied).await?;
         lane.attempt_checkpoint().await?;
-        lane.attempt_writing(move |store| {
+        let remove = |store: &Store, logs: Vec<LogId>| {
             store.remove_logs(&logs)?;
             store.save(Update { removed: logs, ..Update::default() }, &[], true)
-        })
-        .await
+        };
+        self.edit_undeleted(&lane, logs, |&log| log, remove).await
     }
 }

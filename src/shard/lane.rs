@@ -248,9 +248,8 @@ impl Lane {
         }
     }
 
-    /// A copy that has been let go is never saved again: its topic is gone, or another shard has it.
     pub fn mark_dirty(&self, replica: &Rc<Replica>) {
-        if !replica.deleted.get() && !replica.dirty.replace(true) && !self.is_shut() {
+        if !replica.dirty.replace(true) && !self.is_shut() {
             self.dirty.borrow_mut().push(replica.clone());
             self.checkpointer.notify_one();
         }

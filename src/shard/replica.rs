@@ -118,6 +118,10 @@ impl Replica {
 
     /// It is given no more batches, and its lane finishes with those that it has.
     pub fn freeze(self: &Rc<Self>, partition: &Partition) {
+        // Another checkpoint of it could bring back a log that has been deleted since.
+        if !self.is_attached() {
+            return;
+        }
         self.frozen.replace(Some(Box::new(partition.sequencer.borrow().clone())));
         self.mark_altered();
         self.lane.want_checkpoint();

@@ -278,25 +278,38 @@ fn a_topic_that_was_deleted_while_a_disk_was_away_goes_from_it_too() {
 #[test]
 fn a_topic_that_is_deleted_at_any_point_of_a_move_takes_no_room_afterwards() {
     const STEP: Duration = Duration::from_millis(40);
-    for steps in 0..60 {
-        let bay = bay(2, true);
+    for (steps, source_fails) in (0..60).flat_map(|steps| [(steps, false), (steps, true)]) {
+        let bay = bay(3, true);
         let work = async |node: &Node| {
-            let topic = node.create_with("t", 1, &[("weirlog.disks", "/a")]).await;
+            let topic = node.create_with("t", 2, &[("weirlog.disks", "/a")]).await;
+            let other = node.create_with("other", 1, &[("weirlog.disks", "/c")]).await;
             node.fill(&topic, 0..30).await;
-            node.fill(&*node.create("stays", 1).await, 0..30).await;
+            node.fill(&other, 0..60).await;
             bay.disk("/b").state().background_wait = STEP;
-            node.set("t", "weirlog.disks", "/b").await;
+            let onto_b = |name| node.set(name, "weirlog.disks", "/b");
+            tokio::join!(onto_b("t"), onto_b("other"));
             sleep(STEP * steps / 2).await;
+            if source_fails {
+                let stores = node.broker().shared.stores();
+                stores.iter().find(|store| store.fs.root().ends_with("a")).unwrap().fail();
+                bay.disk("/a").state().dead = true;
+                sleep(5 * STEP).await;
+            }
             let doomed = vec![TopicRef::Id(topic.id)];
             node.broker().delete_topics(&node.caller, doomed).await.remove(0).unwrap();
-            sleep(50 * STEP).await;
+            sleep(100 * STEP).await;
+            if source_fails {
+                let image = bay.disk("/a").state().image.clone();
+                bay.insert("/a", image);
+                sleep(100 * STEP).await;
+            }
             node.check_copies_are_equal(&bay).await?;
             let stores = node.broker().shared.stores();
             let mut logs = stores.iter().flat_map(|store| store.logs());
             ensure!(logs.all(|log| log.topic != topic.id), "a checkpoint still lists it");
             Ok(())
         };
-        assert_eq!(bay.run(1, &[], work).flatten(), Ok(()), "after {steps} steps");
+        assert_eq!(bay.run(1, &[], work).flatten(), Ok(()), "{steps} steps, {source_fails}");
     }
 }
 
