@@ -197,6 +197,9 @@ impl Coordinator {
     pub fn commit(&mut self, id: &str, commit: Commit, env: Env) -> Result<(), GroupError> {
         let missing =
             if commit.knows_member_epochs { NO_SUCH_GROUP } else { GroupError::IllegalGeneration };
+        if commit.identity.is_nobody() {
+            self.expire_overdue(id, env);
+        }
         self.enter(id, (commit.identity.epoch >= 0).then_some(missing), env, |group, turn| {
             group.commit(commit, turn)
         })
@@ -241,12 +244,14 @@ impl Coordinator {
         if id.is_empty() {
             return Err(GroupError::InvalidGroupId);
         }
+        self.expire_overdue(id, env);
         self.enter(id, Some(NO_SUCH_GROUP), env, |group, turn| {
             group.delete_offsets(partitions, turn)
         })
     }
 
     pub fn delete(&mut self, id: &str, env: Env) -> Result<(), GroupError> {
+        self.expire_overdue(id, env);
         self.enter(id, Some(NO_SUCH_GROUP), env, |group, turn| {
             if group.member_count() > 0 {
                 return Err(GroupError::NonEmptyGroup);
@@ -323,6 +328,14 @@ impl Coordinator {
             for id in Vec::from_iter(self.groups.keys().cloned()) {
                 self.turn(&id, env, |group, turn| group.expire_offsets(sweep_period(&env), turn));
             }
+        }
+    }
+
+    /// For calls that members stand in the way of. The timer may ring a little after a session's end.
+    fn expire_overdue(&mut self, id: &str, env: Env) {
+        let deadline = self.groups.get(id).and_then(|entry| entry.deadline);
+        if deadline.is_some_and(|deadline| deadline <= env.now.ms) {
+            self.turn(id, env, Group::expire_members);
         }
     }
 

@@ -65,6 +65,26 @@ fn an_initial_delay_gathers_an_empty_groups_members_and_holds_up_no_later_round(
 }
 
 #[test]
+fn members_are_in_nobodys_way_once_their_sessions_end_though_the_timer_is_late() {
+    let calls: [fn(&mut World) -> bool; 3] = [
+        |world| world.call(|groups, env| groups.delete(GROUP, env)).is_ok(),
+        |world| world.commit(identity("", -1), 7).is_ok(),
+        |world| {
+            let deleted =
+                world.call(|groups, env| groups.delete_offsets(GROUP, &[(TOPIC, 0)], env));
+            deleted.unwrap()[0].is_ok()
+        },
+    ];
+    for succeeds in calls {
+        let (mut world, _) = pair();
+        world.pass(i64::from(SESSION_MS) - 1);
+        assert!(!succeeds(&mut world));
+        world.now.ms += 1;
+        assert!(succeeds(&mut world));
+    }
+}
+
+#[test]
 fn a_silent_member_is_named_with_the_pause_and_the_partitions_that_moved() {
     let (mut world, members) = pair();
     world.pass(9000);
