@@ -29,7 +29,7 @@ PEERS = {
     "weirlog / Kafka, syncing": ("Kafka syncing every write", "#a9b8c6"),
 }
 WIDTH, TOP, ROW_HEIGHT, BAR_HEIGHT = 820, 76, 34, 13
-EVEN_X, DOUBLING_WIDTH = 430, 62
+EVEN_X, DOUBLING_WIDTH = 400, 58
 
 
 def read_table():
