@@ -12,6 +12,9 @@ from clients import ClientError, Confluent, Driven, Kcat
 from processes import CACHE, JAVA, TIMEOUT_S, Weirlog, apache_kafka, wait_for
 
 OTHER_BROKER = os.environ.get("KAFKA_BOOTSTRAP")
+# Kafka deletes records by their own times. A test whose records are too old then fails in every
+# run, not only in one that meets a check.
+EAGER_RETENTION = {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 100}
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +23,7 @@ def kafka(tmp_path_factory):
     if running := os.environ.get("KAFKA_ORACLE"):
         yield running
     else:
-        with apache_kafka(tmp_path_factory.mktemp("kafka")) as address:
+        with apache_kafka(tmp_path_factory.mktemp("kafka"), EAGER_RETENTION) as address:
             yield address
 
 

@@ -10,6 +10,7 @@ import json
 import re
 import tempfile
 import uuid
+from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
@@ -17,11 +18,10 @@ from confluent_kafka.admin import AdminClient
 
 from clients import Driven
 from processes import JAVA, TIMEOUT_S, wait_for
+from records import START_MS
 from tool_runs import Site
 
 PROTOCOLS = ["classic", "consumer"]
-# 2020-09-13T12:26:40Z. The record at offset n is n seconds later.
-FIRST_TIME_MS = 1_600_000_000_000
 # Where these two are not set, each broker shows a default of its own.
 PINNED = "--config segment.bytes=2000000 --config min.insync.replicas=1"
 # weirlog puts a client's text in quotes where it repeats it.
@@ -79,13 +79,13 @@ def on_both_with_each_protocol(scenario):
 
 
 def create(site, topic="NAME", counts=(0,)):
-    """Makes a topic with this many records in each partition, one to a batch."""
+    """Makes a topic with this many records in each partition, one to a batch, a second apart."""
     site.run(f"topics --create --topic {topic} --partitions {len(counts)} {PINNED}", "Created")
     site.read(f"get-offsets --topic {topic}", f":{len(counts) - 1}:0")
     producer = Producer({"bootstrap.servers": site.address, "batch.num.messages": 1})
     for partition, count in enumerate(counts):
         for offset in range(count):
-            time = FIRST_TIME_MS + 1000 * offset
+            time = START_MS + 1000 * offset
             name = topic.replace("NAME", site.name)
             producer.produce(name, f"p{partition}o{offset}", partition=partition, timestamp=time)
     assert producer.flush(TIMEOUT_S) == 0
@@ -181,7 +181,7 @@ def test_get_offsets(site):
     site.run("get-offsets --topic NAME --time earliest-local", "NAME:1:0")
     site.run("get-offsets --topic NAME --time latest-tiered")
     site.run("get-offsets --topic NAME --time max-timestamp", "NAME:1:4")
-    site.run(f"get-offsets --topic NAME --time {FIRST_TIME_MS + 2500}", r"\ANAME:1:3\Z")
+    site.run(f"get-offsets --topic NAME --time {START_MS + 2500}", r"\ANAME:1:3\Z")
     site.run("get-offsets --topic-partitions NAME:1-", r"\ANAME:1:5\nNAME:2:0\Z")
     site.run("get-offsets --topic NAME-none", "Could not match")
 
@@ -219,7 +219,7 @@ def test_kafkas_formatter_reads_the_offsets_topic(jvm, own_broker):
     )
     record, _ = json.JSONDecoder().raw_decode(next(one for one in lines if one.startswith("{")))
     assert record["key"]["data"] == {"group": "g", "topic": "NAME", "partition": 0}
-    assert record["value"]["data"].pop("commitTimestamp") > FIRST_TIME_MS
+    assert record["value"]["data"].pop("commitTimestamp") > START_MS
     assert record["value"]["data"] == {"offset": 2, "leaderEpoch": -1, "metadata": ""}
 
 
@@ -342,6 +342,7 @@ def reset_in_every_way(site, plan):
     create(site, "NAME-b", counts=(2,))
     group = "consumer-groups --group NAME"
     plan.write_text(f"{site.name},0,5\n{site.name},1,1\n")
+    between = datetime.fromtimestamp(START_MS / 1000 + 2.5, UTC).strftime("%FT%T.500")
     for how, offsets in [
         ("--topic NAME --topic NAME-b --to-latest --execute", (6, 8)),
         ("--topic NAME --to-earliest --dry-run", (6, 8)),
@@ -349,9 +350,9 @@ def reset_in_every_way(site, plan):
         ("--topic NAME --to-offset 7 --execute", (6, 7)),
         ("--topic NAME:1 --shift-by -3 --execute", (6, 4)),
         ("--all-topics --to-current --execute", (6, 4)),
-        ("--topic NAME --to-datetime 2020-09-13T12:26:42.500 --execute", (3, 3)),
-        ("--topic NAME --by-duration PT1H --execute", (6, 8)),
-        ("--topic NAME --by-duration P9000D --execute --export", (0, 0)),
+        (f"--topic NAME --to-datetime {between} --execute", (3, 3)),
+        ("--topic NAME --by-duration PT10M --execute", (6, 8)),
+        ("--topic NAME --by-duration P1D --execute --export", (0, 0)),
         (f"--from-file {plan} --execute", (5, 1)),
     ]:
         site.run(f"{group} --reset-offsets {how}", "NAME.?[ ,]1[ ,]", ordered=False)

@@ -7,7 +7,8 @@ from confluent_kafka import KafkaException, Producer
 
 from clients import Confluent
 from processes import TIMEOUT_S, wait_for
-from test_tools import FIRST_TIME_MS, compare, create, jvm, on_both  # noqa: F401
+from records import START_MS
+from test_tools import compare, create, jvm, on_both  # noqa: F401
 
 # Each broker has its own producer ids and times.
 LISTED = {"masks": [(r"^(NAME\S* 1) \d+", r"\1 PRODUCER")], "own_lines": True, "ordered": False}
@@ -15,7 +16,7 @@ DESCRIBED = {"masks": [(r"^(1 NAME\S*) \d+", r"\1 PRODUCER"), (r"\d{13} \d+", "S
 PRODUCER_ID = (r"^\d+", "PRODUCER")
 # Kafka shows the coordinator epoch and the time of the last marker. weirlog keeps neither, and
 # goes on showing -1 and the time of the last record.
-LAST_MARKER = (rf"(-1 2 {FIRST_TIME_MS}|\d+ 2 \d+) None", "EPOCH 2 TIME None")
+LAST_MARKER = (rf"(-1 2 {START_MS}|\d+ 2 \d+) None", "EPOCH 2 TIME None")
 DESCRIBE = "transactions describe --transactional-id NAME"
 DESCRIBE_PRODUCERS = "transactions describe-producers --topic NAME --partition 0"
 
@@ -32,7 +33,7 @@ def transactional(address, transactional_id):
 def begin(producer, topic, values):
     producer.begin_transaction()
     for value in values:
-        producer.produce(topic, value, partition=0, timestamp=FIRST_TIME_MS)
+        producer.produce(topic, value, partition=0, timestamp=START_MS)
     assert producer.flush(TIMEOUT_S) == 0
 
 
@@ -67,7 +68,7 @@ def test_transactions_are_listed_and_described(site):
     site.run("transactions list --transactional-id-pattern NAME-.*", "NAME-idle 1", **LISTED)
     site.run("transactions list --duration-filter 3600000", "TransactionState", **LISTED)
     site.run(DESCRIBE, r"Ongoing 60000 \d+ \d+ NAME-0", **DESCRIBED)
-    site.run(DESCRIBE_PRODUCERS, rf" 0 -1 2 {FIRST_TIME_MS} 2\Z", masks=[PRODUCER_ID])
+    site.run(DESCRIBE_PRODUCERS, rf" 0 -1 2 {START_MS} 2\Z", masks=[PRODUCER_ID])
     # Its records look old, so the tool asks the coordinator, which knows the transaction.
     for scope in ["--topic NAME", "--topic NAME --partition 0", "--broker-id 1"]:
         site.run(f"transactions find-hanging {scope}", "Topic Partition", own_lines=True)
