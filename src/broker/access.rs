@@ -79,6 +79,15 @@ impl Caller {
         self.ends.has_come.get()
     }
 
+    pub(super) fn revoke_if_deleted(&self, catalog: &Snapshot) {
+        if let Principal::User(name) = self.principal()
+            && !catalog.access().users.contains_key(&name)
+        {
+            self.ends.has_come.set(true);
+            self.ends.comes.notify_waiters();
+        }
+    }
+
     pub async fn revoked(&self) {
         while !self.is_revoked() {
             self.ends.comes.notified().await;
@@ -214,13 +223,7 @@ impl Broker {
 
     fn end_connections_of_deleted_users(&self) {
         let catalog = self.catalog();
-        for caller in self.clients.borrow().open.values() {
-            if matches!(caller.principal(), Principal::User(name) if !catalog.access().users.contains_key(&name))
-            {
-                caller.ends.has_come.set(true);
-                caller.ends.comes.notify_waiters();
-            }
-        }
+        self.clients.borrow().open.values().for_each(|caller| caller.revoke_if_deleted(&catalog));
     }
 }
 

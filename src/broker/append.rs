@@ -184,6 +184,15 @@ impl Appending<'_> {
         self.refuse(AppendError::Stopping);
     }
 
+    /// The shard that gets all of the batches so far, if one does.
+    pub fn sole_shard(&self) -> Option<u16> {
+        match (&self.remote[..], self.pending.commits.is_empty()) {
+            ([], false) => Some(self.broker.index),
+            ([(shard, ..)], true) => Some(*shard),
+            _ => None,
+        }
+    }
+
     /// Sends one message to each other shard. The next request may begin when this returns.
     pub async fn dispatch(mut self) -> Pending {
         self.send_remote().await;

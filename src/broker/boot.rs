@@ -144,6 +144,7 @@ impl Shared {
         let shared = Arc::new(Shared {
             // One to spare, so that a slow batch never holds up all others.
             recompressors: Semaphore::new(stats.len() + 1),
+            steady_connections: stats.iter().map(|_| 0.into()).collect(),
             memory: Memory::new(0),
             session_memory: Memory::new(0),
             member_memory: Memory::new(0),

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Caller, Principal};
+use super::{Affinity, Broker, Caller, Principal};
 use crate::config::Protocol;
 use crate::log::LogId;
 use crate::record::{Checked, Codec};
@@ -24,7 +24,7 @@ const REFUSAL_CHARS_KEPT: usize = 300;
 /// One connection, since it opened.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClientUsage {
-    /// Never reused on its shard.
+    /// Never reused.
     pub serial: u64,
     pub address: String,
     #[serde(default)]
@@ -80,7 +80,6 @@ impl ClientUsage {
 
 #[derive(Default)]
 pub(super) struct Clients {
-    next_serial: u64,
     pub open: BTreeMap<u64, Rc<Caller>>,
     closed: VecDeque<ClientUsage>,
 }
@@ -114,22 +113,51 @@ impl Caller {
 }
 
 impl Broker {
-    /// [`Self::disconnect`] must follow.
+    /// [`Self::disconnect`] or [`Self::release`] must follow.
     pub fn connect(&self, address: SocketAddr) -> Rc<Caller> {
-        let mut clients = self.clients.borrow_mut();
-        clients.next_serial += 1;
-        let (serial, connected_ms) = (clients.next_serial, wall_clock_ms());
+        let connection = self.shared.connections.fetch_add(1, Relaxed) + 1;
         let usage = RefCell::new(ClientUsage {
-            serial,
+            serial: connection,
             address: address.to_string(),
-            connected_ms,
+            connected_ms: wall_clock_ms(),
             ..ClientUsage::default()
         });
-        let connection = self.shared.connections.fetch_add(1, Relaxed) + 1;
-        let caller = Rc::new(Caller { address, usage, connection, ..Caller::internal() });
-        clients.open.insert(serial, caller.clone());
         self.stats().add(Counter::ConnectionsOpened, 1);
+        self.list(Caller { address, usage, connection, ..Caller::internal() })
+    }
+
+    fn list(&self, caller: Caller) -> Rc<Caller> {
+        let caller = Rc::new(caller);
+        self.clients.borrow_mut().open.insert(caller.connection, caller.clone());
         caller
+    }
+
+    /// For a connection that opens here.
+    pub fn affinity(&self) -> Affinity {
+        Affinity::new(self.shared.steady_connections.clone(), self.index)
+    }
+
+    /// What another shard needs to [adopt](Self::adopt) the connection.
+    pub fn release(&self, caller: &Caller) -> Caller {
+        self.clients.borrow_mut().open.remove(&caller.connection);
+        self.stats().add(Counter::ConnectionsMovedOut, 1);
+        Caller {
+            principal: caller.principal().into(),
+            ends: Default::default(),
+            quotas: caller.quotas.take().into(),
+            address: caller.address,
+            usage: caller.usage.take().into(),
+            connection: caller.connection,
+            added: caller.added.take().into(),
+        }
+    }
+
+    /// As [`Self::connect`], for a connection that comes from another shard.
+    pub fn adopt(&self, caller: Caller) -> Rc<Caller> {
+        self.stats().add(Counter::ConnectionsMovedIn, 1);
+        // A deletion passes over a connection that is on no shard's list.
+        caller.revoke_if_deleted(&self.catalog());
+        self.list(caller)
     }
 
     pub fn disconnect(&self, caller: &Caller) {

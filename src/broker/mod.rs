@@ -3,6 +3,7 @@
 
 mod access;
 mod admin;
+mod affinity;
 mod alarm;
 mod append;
 mod boot;
@@ -58,6 +59,7 @@ use crate::stats::{Counter, Stats};
 pub use crate::log::{AppendError, FoundOffset, ReadError, clock_is_synchronised};
 pub use crate::shard::OffsetQuery;
 pub use access::{Missing, Principal};
+pub use affinity::Affinity;
 pub use append::{Appended, Appending, Pending};
 pub(crate) use boot::read_catalog;
 pub use boot::{Seed, boot};
@@ -128,6 +130,7 @@ pub struct Shared {
     hashers: Semaphore,
     buckets: throttle::Buckets,
     connections: AtomicU64,
+    steady_connections: affinity::SteadyCounts,
     /// Transactions that have ended and left their producer its epoch.
     ends_within_epoch: AtomicU64,
     /// Where a Kafka client has last asked each partition to go, since the start.

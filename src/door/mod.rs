@@ -21,7 +21,7 @@ pub use duplex::Duplex;
 pub use entrance::{Entered, Entrance, Entrances, LOGIN_TOO_SLOW};
 pub use frames::{Frames, Framing};
 pub use patience::Patience;
-pub use stream::Stream;
+pub use stream::{Detached, Stream};
 pub use tls::{Credentials, TlsError};
 
 /// A client may go at any time without it being a fault.

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,7 +21,25 @@ pub struct Stream {
     pub tls: Option<Box<RefCell<Session>>>,
 }
 
+/// A socket that belongs to no thread.
+pub struct Detached {
+    tcp: std::net::TcpStream,
+    tls: Option<Box<RefCell<Session>>>,
+}
+
+impl Detached {
+    pub fn attach(self) -> io::Result<Stream> {
+        Ok(Stream { tcp: TcpStream::from_std(self.tcp)?, tls: self.tls })
+    }
+}
+
 impl Stream {
+    /// What is left is only to be dropped. After an error, it is as it was.
+    pub fn detach(&mut self) -> io::Result<Detached> {
+        let tcp = self.tcp.as_fd().try_clone_to_owned()?.into();
+        Ok(Detached { tcp, tls: self.tls.take() })
+    }
+
     pub async fn readable(&self) -> io::Result<()> {
         poll_fn(|context| self.poll_readable(context)).await
     }

@@ -37,6 +37,8 @@ pub struct InFlight {
     started: Instant,
     /// How long its quota holds the client back.
     pub throttle: Duration,
+    /// The shard that has taken all of its batches, if one has.
+    pub sole_shard: Option<u16>,
     topics: SmallVec<[Topic; 1]>,
     /// Each partition's index, and its error if it never reached the broker.
     partitions: SmallVec<[(i32, Option<ResponseError>); 1]>,
@@ -115,6 +117,7 @@ pub async fn begin(
             }
         }
     }
+    let sole_shard = appending.sole_shard();
     let (correlation_id, pending) = (header.correlation_id, appending.dispatch().await);
     Ok(InFlight {
         correlation_id,
@@ -122,6 +125,7 @@ pub async fn begin(
         acks,
         started,
         throttle,
+        sole_shard,
         topics,
         partitions: indexes,
         pending: maybe_done(pending),

@@ -304,11 +304,10 @@ async fn hand_over(
     let stream = stream.into_std()?;
     let serve = async move |broker| {
         // Boxed, or the task would hold room for it twice.
-        let is_kafka = entrance.load().listener.is_kafka();
-        match is_kafka {
-            true => Box::pin(kafka::serve(broker, stream, entrance)).await,
-            false => Box::pin(ingest::serve(broker, stream, entrance)).await,
+        if entrance.load().listener.is_kafka() {
+            return Box::pin(kafka::serve(broker, stream, entrance, Box::new(place))).await;
         }
+        Box::pin(ingest::serve(broker, stream, entrance)).await;
         drop(place);
     };
     drop(node.shared.send(shard, serve).await);

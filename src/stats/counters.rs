@@ -18,6 +18,8 @@ macro_rules! counters {
 counters! {
     ConnectionsOpened = "connections_opened",
     ConnectionsClosed = "connections_closed",
+    ConnectionsMovedIn = "connections_moved_in",
+    ConnectionsMovedOut = "connections_moved_out",
     Logins = "logins",
     FailedLogins = "failed_logins",
     Denials = "denials",

@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from confluent_kafka import Producer
 
 from clients import ClientError, Driven
-from processes import CACHE, JAVA, WEIRLOG, wait_for, write_properties
+from processes import CACHE, JAVA, TIMEOUT_S, WEIRLOG, wait_for, write_properties
 from records import NEARLY_1_MB, Record, numbered
 from secured import MECHANISMS, USER, Secured, command, issue
 from tool_runs import Site
@@ -114,6 +115,19 @@ def streaming(broker, driven):
 
 def counters(broker):
     return broker.admin("status")["counters"]
+
+
+def test_a_connection_takes_its_tls_to_another_shard(broker, driven, topic):
+    way, before = broker.way("SCRAM-SHA-256"), counters(broker)
+    assert command("topic", "create", topic, "--partitions=2", *broker.way("mutual").flags()).returncode == 0
+    producer = Producer({"bootstrap.servers": way.address, "retries": 0} | way.librdkafka())
+    sent = [(number // 100, str(number).encode()) for number in range(200)]
+    for partition, value in sent:
+        producer.produce(topic, value, partition=partition)
+        assert producer.flush(TIMEOUT_S) == 0
+    assert counters(broker)["connections_moved_in"] > before["connections_moved_in"]
+    read = way.client("confluent", driven).consume(topic, partitions=2)
+    assert sorted((record.partition, record.value) for record in read) == sorted(sent)
 
 
 @long

@@ -29,6 +29,7 @@ mod leaders;
 mod listeners;
 mod log_dirs;
 mod metadata;
+mod moving;
 mod offsets;
 mod peer;
 mod produce;

@@ -18,7 +18,7 @@ const CANNOT_WAIT: &str = "it is far over its quota, and limits.memory has no ro
 
 impl Connection {
     pub(super) fn debt(&self) -> Duration {
-        self.broker.charge_in_full(&self.caller, &self.client_id, Direction::Produce, 0)
+        self.broker.charge_in_full(&self.caller, &self.state.client_id, Direction::Produce, 0)
     }
 
     /// Waits out the present debt, but not what others who share the quota add to it meanwhile.

@@ -25,8 +25,12 @@ impl Connection {
         poll_fn(|context| {
             let mut progress = Poll::Pending;
             while let Some(oldest) = self.produces.front_mut()
-                && let Poll::Ready(completed) =
-                    oldest.poll(context, self.broker.stats(), &mut self.retries, &mut self.out)
+                && let Poll::Ready(completed) = oldest.poll(
+                    context,
+                    self.broker.stats(),
+                    &mut self.state.retries,
+                    &mut self.out,
+                )
             {
                 self.produces.pop_front();
                 progress = Poll::Ready(Ok(()));
@@ -64,18 +68,19 @@ impl Connection {
         let is_large = self.out.capacity() > OUT_BYTES_KEPT;
         let queue_bytes = self.produces.capacity() * size_of::<produce::InFlight>()
             + self.commits.capacity() * size_of::<commit::InFlight>()
-            + self.retries.bytes();
-        self.held
-            .resize(self.own_bytes + queue_bytes + if is_large { self.out.capacity() } else { 0 });
+            + self.state.retries.bytes();
+        self.state.held.resize(
+            self.state.own_bytes + queue_bytes + if is_large { self.out.capacity() } else { 0 },
+        );
         send::bytes(&self.broker, stream, &self.out).await?;
         self.out.clear();
         if is_large {
             self.out = BytesMut::new();
-            self.held.resize(self.own_bytes + queue_bytes);
+            self.state.held.resize(self.state.own_bytes + queue_bytes);
         }
-        if queue_bytes > 0 && self.in_flight() == 0 && !self.held.memory().has_room() {
-            (self.produces, self.commits, self.retries) = Default::default();
-            self.held.resize(self.own_bytes);
+        if queue_bytes > 0 && self.in_flight() == 0 && !self.state.held.memory().has_room() {
+            (self.produces, self.commits, self.state.retries) = Default::default();
+            self.state.held.resize(self.state.own_bytes);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::time::timeout_at;
 
-use super::{Closed, Connection, Frames};
+use super::{Closed, Connection, Frames, State};
 use crate::broker::{Broker, Caller, Reservation, STEP_BYTES};
 use crate::door::{LOGIN_TOO_SLOW, Stream, send};
 use crate::kafka::control::groups::commit;
@@ -47,14 +47,14 @@ impl Connection {
         memory: Reservation,
     ) -> Result<Throttle, Closed> {
         // The rarer ways are boxed, so that they add nothing to the size of every connection's task.
-        if self.sasl.expects() == Expected::Token {
+        if self.state.sasl.expects() == Expected::Token {
             return Box::pin(self.log_in(stream, None, frame)).await;
         }
         let (key, header) = self.read_header(&mut frame)?;
         if matches!(key, ApiKey::SaslHandshake | ApiKey::SaslAuthenticate) {
             return Box::pin(self.log_in(stream, Some(header), frame)).await;
         }
-        self.sasl.admits(key)?;
+        self.state.sasl.admits(key)?;
         if key == ApiKey::Produce {
             if !self.commits.is_empty() {
                 Box::pin(self.finish_in_flight(stream)).await?;
@@ -64,7 +64,9 @@ impl Connection {
             if is_first && !self.debt().is_zero() {
                 Box::pin(self.await_debt(stream, Some(&memory))).await?;
             }
+            let (bytes, is_alone) = (frame.len(), self.produces.is_empty());
             let request = produce::begin(&self.context(&header), &header, frame, memory).await?;
+            self.state.affinity.note_request(request.sole_shard, bytes, is_alone);
             let throttle = request.throttle;
             self.produces.push_back(request);
             if throttle <= Broker::QUOTA_WAIT_MAX {
@@ -79,14 +81,14 @@ impl Connection {
         }
         // A request may wait for long, and should not keep the read buffer meanwhile.
         let body = Bytes::copy_from_slice(&std::mem::take(&mut frame));
-        if self.held.memory().is_nearly_full() {
+        if self.state.held.memory().is_nearly_full() {
             frames.tighten();
         }
         Box::pin(self.handle_alone(stream, (key, header), body, memory)).await
     }
 
     fn read_header(&mut self, frame: &mut Bytes) -> Result<(ApiKey, RequestHeader), Closed> {
-        if self.caller.is_anonymous() && self.entrance.load().listener.authenticates() {
+        if self.caller.is_anonymous() && self.state.entrance.load().listener.authenticates() {
             return Err(Closed::Unwelcome("its listener now authenticates"));
         }
         let mut header = wire::request_header(frame)?;
@@ -114,11 +116,12 @@ impl Connection {
         self.finish_in_flight(stream).await?;
         let (who, out, started) = ((&*self.broker, &*self.caller), &mut self.out, Instant::now());
         let outcome = match &header {
-            None => self.sasl.token(who, &body, out).await,
-            Some(header) if header.api_key == ApiKey::SaslHandshake as i16 => {
-                self.sasl.handshake(who, &self.entrance.load().listener.sasl, header, body, out)?
-            }
-            Some(header) => self.sasl.authenticate(who, header, body, out).await?,
+            None => self.state.sasl.token(who, &body, out).await,
+            Some(header) if header.api_key == ApiKey::SaslHandshake as i16 => self
+                .state
+                .sasl
+                .handshake(who, &self.state.entrance.load().listener.sasl, header, body, out)?,
+            Some(header) => self.state.sasl.authenticate(who, header, body, out).await?,
         };
         header.inspect(|header| {
             self.broker.stats().requests(header.api_key).record(started.elapsed())
@@ -152,7 +155,7 @@ impl Connection {
     fn bytes_to_wait_for(&self, key: ApiKey, body: &[u8]) -> Option<usize> {
         use ApiKey::*;
         let needed = (body.len() > SMALL_BYTES_MAX).then(|| decoded_bytes(body.len()));
-        let is_overrun = || self.held.memory().is_overrun();
+        let is_overrun = || self.state.held.memory().is_overrun();
         // These replies grow with what the broker holds.
         let listed = match key {
             Metadata
@@ -234,20 +237,21 @@ impl Connection {
     fn note_request(&mut self, client_id: &[u8]) {
         let mut usage = self.caller.usage.borrow_mut();
         usage.requests += 1;
-        if self.client_id != client_id {
-            self.client_id = client_id.to_vec();
+        if self.state.client_id != client_id {
+            self.state.client_id = client_id.to_vec();
             usage.set_id(client_id);
         }
     }
 
     fn follow_listener(&mut self) {
-        self.advertised
-            .clone_from(self.entrance.load().listener.advertise.as_ref().unwrap_or(&self.arrival));
+        self.state.advertised.clone_from(
+            self.state.entrance.load().listener.advertise.as_ref().unwrap_or(&self.state.arrival),
+        );
     }
 
     fn context(&self, header: &RequestHeader) -> Context<'_> {
-        let (host, port) = (self.advertised.0.as_str(), self.advertised.1);
-        let Connection { broker, caller, client_id, entrance, .. } = self;
+        let (host, port) = (self.state.advertised.0.as_str(), self.state.advertised.1);
+        let Connection { broker, caller, state: State { client_id, entrance, .. }, .. } = self;
         Context {
             broker,
             caller,

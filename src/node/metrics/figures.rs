@@ -138,6 +138,8 @@ fn meaning(counter: Counter) -> &'static str {
     match counter {
         ConnectionsOpened => "Client connections that opened.",
         ConnectionsClosed => "Client connections that closed.",
+        ConnectionsMovedIn => "Connections that came to the shard that they write to.",
+        ConnectionsMovedOut => "Connections that left a shard for the one that they write to.",
         BatchesIn => "Batches that producers wrote.",
         RecordsIn => "Records that producers wrote.",
         BytesIn => "Bytes of the batches that producers wrote.",

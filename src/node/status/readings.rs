@@ -132,9 +132,12 @@ impl Readings {
         let shard = |(index, stats): (usize, &Arc<Stats>)| ShardStatus {
             core: self.threads[index].core,
             partitions: partitions.get(index).copied().unwrap_or(0),
-            connections: stats
-                .get(Counter::ConnectionsOpened)
-                .saturating_sub(stats.get(Counter::ConnectionsClosed)),
+            connections: {
+                let sum = |counters: [Counter; 2]| counters.map(|one| stats.get(one)).iter().sum();
+                let came = sum([Counter::ConnectionsOpened, Counter::ConnectionsMovedIn]);
+                let went = sum([Counter::ConnectionsClosed, Counter::ConnectionsMovedOut]);
+                u64::saturating_sub(came, went)
+            },
             cpu_percent: span.cpu_percent(index),
             requests_rate: span.rate(index, |reading| reading.requests),
             bytes_in_rate: span.rate(index, |reading| reading.counters[Counter::BytesIn as usize]),

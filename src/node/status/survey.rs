@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::groups::{is_rebalancing, summarise};
 use super::readings::push_bounded;
@@ -173,12 +173,17 @@ impl Survey {
         self.facts = facts;
     }
 
-    fn update_clients(&mut self, clients: Vec<(usize, ClientUsage)>, seconds: f64) {
-        let earlier = std::mem::take(&mut self.clients);
+    /// Shards answer at different times, so a client that moves may be listed twice, or not at all.
+    fn update_clients(&mut self, mut clients: Vec<(usize, ClientUsage)>, seconds: f64) {
+        let mut listed = FxHashSet::default();
+        clients.retain(|(_, usage)| listed.insert(usage.serial));
+        let (earlier, time_ms) = (std::mem::take(&mut self.clients), self.time_ms);
         let earlier: FxHashMap<_, _> =
-            earlier.iter().map(|old| ((old.shard, old.usage.serial), &old.usage)).collect();
+            earlier.iter().map(|old| (old.usage.serial, &old.usage)).collect();
         let client = |(shard, usage): (usize, ClientUsage)| {
-            let before = earlier.get(&(shard, usage.serial));
+            let before = earlier.get(&usage.serial);
+            let age = (time_ms - usage.connected_ms) as f64 / 1000.0;
+            let seconds = if before.is_some() { seconds } else { seconds.max(age) };
             let rate = |count: fn(&ClientUsage) -> u64| {
                 (count(&usage) - before.map_or(0, |before| count(before))) as f64 / seconds
             };
@@ -250,4 +255,26 @@ fn cleaner(
         }
     }
     sum
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_moves_is_listed_once_and_keeps_its_rate() {
+        let mut survey = Survey::default();
+        // It has sent ten requests in each second since it connected.
+        let mut rates_at = |second: u64, shards: &[usize]| {
+            let usage = ClientUsage { serial: 1, requests: 10 * second, ..ClientUsage::default() };
+            survey.time_ms = second as i64 * 1000;
+            survey.update_clients(shards.iter().map(|&at| (at, usage.clone())).collect(), 1.0);
+            Vec::from_iter(survey.clients.iter().map(|client| client.requests_rate))
+        };
+        assert_eq!(rates_at(1, &[0]), [10.0]);
+        assert_eq!(rates_at(2, &[0, 1]), [10.0]);
+        assert_eq!(rates_at(3, &[1]), [10.0]);
+        assert!(rates_at(4, &[]).is_empty());
+        assert_eq!(rates_at(5, &[0]), [10.0]);
+    }
 }

@@ -1,6 +1,7 @@
 //! How a login ends: by time, by the deletion of its user, or by a new rule for its listener.
 
 use super::*;
+use crate::moving::{STEADY, moves};
 
 /// Kafka must have the same for this mechanism.
 const SHORT: &str = "[security]\nsession_lifetime = \"2s\"";
@@ -87,6 +88,24 @@ fn deleting_a_user_ends_its_connections_also_while_they_wait() {
     assert!(parked.closes() || parked.closes());
     assert!(bystander.is_served());
     assert!(site.connect().log_in(NEWEST, "PLAIN", (&user, &PASSWORD)).is_err());
+}
+
+#[test]
+fn a_connection_that_has_moved_keeps_its_user_and_ends_with_it() {
+    let Some(mut site) = Site::own("") else { return };
+    let user = site.user(&[(Operation::Write, ResourceType::Topic)]);
+    let (name, mut c) = (site.name(), site.log_in(&user));
+    let [own, other] = [&*name, "other"].map(|name| site.admin.create_topic(name, 2, &[]));
+    for n in 0..2 * STEADY {
+        c.produce(&own, n / STEADY, batch(&["a"]));
+    }
+    assert!(moves(site.broker()) > 0);
+    let refusal = c.try_produce(&other, 0, batch(&["a"])).error_code;
+    assert_eq!(error(refusal), Some(TopicAuthorizationFailed));
+    for hash in Hash::ALL {
+        site.delete_credential(&user, hash);
+    }
+    assert!(c.closes());
 }
 
 #[test]
