@@ -12,7 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 const STEADY_REQUESTS: u64 = 64;
 const SMALL_BYTES_MAX: usize = 16 << 10;
 
-/// How many steady connections each shard serves.
+/// How many of the connections that each shard serves have ever been steady. One that no longer is
+/// stays where it has moved to, so it must go on counting there.
 pub(super) type SteadyCounts = Arc<[AtomicUsize]>;
 
 /// One connection's.
@@ -21,23 +22,21 @@ pub struct Affinity {
     here: u16,
     /// The shard of its latest requests, and how many they are.
     streak: Option<(u16, u64)>,
+    is_counted: bool,
 }
 
 impl Affinity {
     pub(super) fn new(counts: SteadyCounts, here: u16) -> Affinity {
-        Affinity { counts, here, streak: None }
+        Affinity { counts, here, streak: None, is_counted: false }
     }
 
     /// `shard` is the one that has all of the request's partitions, if any has.
     pub fn note_request(&mut self, shard: Option<u16>, bytes: usize, is_alone: bool) {
         let shard = shard.filter(|_| is_alone && bytes <= SMALL_BYTES_MAX);
-        if self.streak.is_some_and(|(latest, _)| Some(latest) != shard) {
-            self.end_streak();
-        }
-        let Some(shard) = shard else { return };
-        let (_, length) = self.streak.get_or_insert((shard, 0));
-        *length += 1;
-        if *length == STEADY_REQUESTS {
+        let before = self.streak.filter(|&(latest, _)| Some(latest) == shard);
+        self.streak = shard.map(|shard| (shard, before.map_or(0, |(_, length)| length) + 1));
+        if !self.is_counted && self.steady_shard().is_some() {
+            self.is_counted = true;
             self.count(self.here).fetch_add(1, Relaxed);
         }
     }
@@ -60,13 +59,6 @@ impl Affinity {
         self.streak.filter(|&(_, length)| length >= STEADY_REQUESTS).map(|(shard, _)| shard)
     }
 
-    fn end_streak(&mut self) {
-        if self.steady_shard().is_some() {
-            self.count(self.here).fetch_sub(1, Relaxed);
-        }
-        self.streak = None;
-    }
-
     fn count(&self, shard: u16) -> &AtomicUsize {
         &self.counts[usize::from(shard)]
     }
@@ -74,7 +66,9 @@ impl Affinity {
 
 impl Drop for Affinity {
     fn drop(&mut self) {
-        self.end_streak();
+        if self.is_counted {
+            self.count(self.here).fetch_sub(1, Relaxed);
+        }
     }
 }
 
@@ -126,6 +120,22 @@ mod tests {
     }
 
     #[test]
+    fn nor_does_it_draw_those_that_are_steady_only_now_and_then() {
+        let counts = counts(2);
+        let mut all = Vec::from_iter((0..100).map(|n| Affinity::new(counts.clone(), n % 2)));
+        for turn in 0..500 {
+            let affinity = &mut all[turn % 100];
+            (0..STEADY_REQUESTS).for_each(|_| affinity.note_request(Some(1), 9, true));
+            if let Some(there) = affinity.better_shard() {
+                affinity.move_to(there);
+            }
+            affinity.note_request(Some(1), 9, false);
+        }
+        let drawn = all.iter().filter(|one| one.here == 1).count();
+        assert!((51..=54).contains(&drawn), "{drawn}");
+    }
+
+    #[test]
     fn a_large_overlapping_or_scattered_request_ends_the_streak() {
         let others =
             [(Some(1), 17_000, true), (Some(1), 9, false), (None, 9, true), (Some(2), 9, true)];
@@ -138,7 +148,7 @@ mod tests {
             }
             assert_eq!((affinity.better_shard(), read(&counts)), (Some(1), vec![1, 0, 0]));
             affinity.note_request(shard, bytes, is_alone);
-            assert_eq!((affinity.better_shard(), read(&counts)), (None, vec![0; 3]));
+            assert_eq!((affinity.better_shard(), read(&counts)), (None, vec![1, 0, 0]));
         }
     }
 }

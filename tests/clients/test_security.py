@@ -55,9 +55,9 @@ def contents(records):
     return [(record.offset, record.value) for record in records]
 
 
-def create(broker, topic):
+def create(broker, topic, *flags):
     way = broker.way("mutual")
-    assert command("topic", "create", topic, *way.flags()).returncode == 0
+    assert command("topic", "create", topic, *flags, *way.flags()).returncode == 0
 
 
 @pytest.mark.parametrize(("name", "way"), MATRIX)
@@ -119,7 +119,7 @@ def counters(broker):
 
 def test_a_connection_takes_its_tls_to_another_shard(broker, driven, topic):
     way, before = broker.way("SCRAM-SHA-256"), counters(broker)
-    assert command("topic", "create", topic, "--partitions=2", *broker.way("mutual").flags()).returncode == 0
+    create(broker, topic, "--partitions=2")
     producer = Producer({"bootstrap.servers": way.address, "retries": 0} | way.librdkafka())
     sent = [(number // 100, str(number).encode()) for number in range(200)]
     for partition, value in sent:

@@ -31,11 +31,13 @@ pub(super) fn leave(opened: Opened, departure: Departure) -> LocalBoxFuture<'sta
     let (Connection { broker, caller, mut state, .. }, _) = *opened;
     let (Departure { shard, socket }, caller) = (departure, broker.release(&caller));
     state.affinity.move_to(shard);
+    state.held.resize(state.own_bytes + state.retries.bytes());
     let arrive = move |there: Rc<Broker>| {
         let opened = arrive(&there, caller, state, socket);
         async {
             if let Some(opened) = opened {
-                Connection::serve(opened).await;
+                // Boxed, or the task would hold room for it twice.
+                Box::pin(Connection::serve(opened)).await;
             }
         }
     };
