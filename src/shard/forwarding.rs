@@ -119,9 +119,11 @@ impl Shard {
 
     pub async fn backlog(self: Rc<Self>, log: LogId, from: Hold) -> Result<Backlog, ReadError> {
         let partition = self.partition(log)?;
+        let position = self.position(log, Some(partition.resumption(from).offset)).await?;
+        // Either end may have moved meanwhile, and the records must agree with their bytes.
         let Hold { epoch, offset } = partition.resumption(from);
-        let position = self.position(log, Some(offset)).await?;
-        let records = (position.records_end - offset).max(0) as u64;
+        let end = partition.sequencer.borrow().transactions.records_end(partition.high_watermark());
+        let records = (end - offset).max(0) as u64;
         let leader = partition.leader();
         let copy = leader.copy.borrow();
         let ahead = copy.segments().iter().rev().take_while(|one| one.end.offset > offset);
