@@ -13,11 +13,13 @@ fn urgent_topics_pass_a_limited_backlog_and_every_setting_is_live() {
     let urgent = site.connect().create_topic("t-urgent", 1, &[]);
     write(&site, &urgent, "alarm");
     centre.mend();
-    let limited =
-        status_when(&site, |status| status.sent_records >= 2 && status.backlog_records < 20);
+    // The rate is measured afresh when a backlog begins to drain.
+    let limited = status_when(&site, |status| {
+        status.sent_records >= 2 && status.backlog_records < 20 && status.out_rate > 0.0
+    });
     assert_eq!(centre.values("t-urgent"), "alarm");
     assert!(limited.backlog_records > 10 && limited.backlogs[0].topic.as_ref() == "t-bulk");
-    assert!(limited.out_rate > 0.0 && limited.rate_limit == Some(2048));
+    assert_eq!(limited.rate_limit, Some(2048));
 
     let changes = site.reload_with(centre.uplink("compression = 'zstd'")).unwrap();
     assert!(changes.contains(r#"uplink.rate: "2KiB" -> "unlimited""#), "{changes}");
